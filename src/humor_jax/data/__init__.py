@@ -1,0 +1,1 @@
+"""Files to rows, rows to views, views to packed batches. NumPy only."""

@@ -1,0 +1,54 @@
+"""One edit of one headline."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
+MAX_EDIT = 200
+
+_SPAN = re.compile(r"<([^<]*?)/>")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+
+
+class Edit(NamedTuple):
+    """A headline cut at its span, and what goes in the span's place."""
+
+    before: str
+    word: str
+    after: str
+    replacement: str
+
+    @property
+    def original(self) -> str:
+        return self.before + self.word + self.after
+
+    @property
+    def headline(self) -> str:
+        """What all edits of one headline share, wherever their spans fall."""
+        return self.original.replace(" ", "")
+
+
+def tidy(text: str) -> str:
+    """Single plain spaces and composed accents: either would otherwise change the tokens."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    return " ".join(text.split())
+
+
+def parse_edit(headline: str, replacement: str) -> Edit:
+    """Split `Senate passes <budget/> bill`. A ValueError says what is wrong with it."""
+    for what, text, limit in ("headline", headline, MAX_HEADLINE), ("edit", replacement, MAX_EDIT):
+        if len(text) > limit:
+            raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
+    headline, replacement = tidy(headline), tidy(replacement)
+    spans = list(_SPAN.finditer(headline))
+    if len(spans) != 1:
+        found = f"{len(spans)} spans" if spans else "no span"
+        raise ValueError(f"the headline has {found}; mark exactly one, as in <word/>")
+    (span,) = spans
+    if not span[1].strip():
+        raise ValueError("the span is empty")
+    if not replacement:
+        raise ValueError("the edit is empty")
+    return Edit(headline[: span.start()], span[1].strip(), headline[span.end() :], replacement)

@@ -1,0 +1,117 @@
+"""Text to token ids, with the span found by its character offsets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import tokenizers
+
+from humor_jax.errors import HumorJaxError
+
+Pieces = tuple[list[int], list[tuple[int, int]]]  # Token ids, and the characters each covers.
+
+
+class Spanned(NamedTuple):
+    """Token ids without special tokens, with the span at `start:stop`."""
+
+    ids: list[int]
+    start: int
+    stop: int
+
+
+class Tokenizer(ABC):
+    mask: int
+    unknown: int
+    max_length: int
+    # The special tokens around one sequence, and between the two of a pair.
+    opening: tuple[int, ...] = ()
+    closing: tuple[int, ...] = ()
+    between: tuple[int, ...] = ()
+    has_types = False
+
+    @abstractmethod
+    def split(self, texts: list[str]) -> list[Pieces]: ...
+
+    def around(self, parts: Sequence[tuple[str, str, str]]) -> list[Spanned]:
+        """Tokenize each `before + span + after` whole."""
+        spanned = []
+        pieces = self.split(["".join(part) for part in parts])
+        for (before, span, _), (ids, offsets) in zip(parts, pieces, strict=True):
+            left, right = len(before), len(before) + len(span)
+            inside = [i for i, (a, b) in enumerate(offsets) if a < right and b > left]
+            if inside:
+                spanned.append(Spanned(ids, inside[0], inside[-1] + 1))
+            else:  # The normaliser dropped the whole span, as BERT's does control characters.
+                at = sum(b <= left for _, b in offsets)
+                spanned.append(Spanned([*ids[:at], self.unknown, *ids[at:]], at, at + 1))
+        return spanned
+
+    def masked(self, parts: Sequence[tuple[str, str]]) -> list[Spanned]:
+        """Put one mask token between each `before` and `after`."""
+        # The mask stands for a word with its leading space, as in RoBERTa's pretraining.
+        befores = self.split([before.rstrip() for before, _ in parts])
+        afters = self.split([after for _, after in parts])
+        return [
+            Spanned([*left, self.mask, *right], len(left), len(left) + 1)
+            for (left, _), (right, _) in zip(befores, afters, strict=True)
+        ]
+
+
+class SubwordTokenizer(Tokenizer):
+    """A transformer's own tokenizer, from the text of its tokenizer.json."""
+
+    def __init__(self, definition: str, max_length: int, has_types: bool) -> None:
+        self.max_length, self.has_types = max_length, has_types
+        self._backend = backend = tokenizers.Tokenizer.from_str(definition)
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True  # A typed `<mask>` or `[SEP]` stays text.
+        self.size = backend.get_vocab_size()
+        self.mask = self._special("<mask>", "[MASK]")
+        self.unknown = self._special("<unk>", "[UNK]")
+        first, last = self._special("<s>", "[CLS]"), self._special("</s>", "[SEP]")
+        self.opening, self.closing = (first,), (last,)
+        self.between = (last,) * max(1, backend.num_special_tokens_to_add(is_pair=True) - 2)
+
+    def _special(self, *spellings: str) -> int:
+        for number, token in self._backend.get_added_tokens_decoder().items():
+            if token.content in spellings:
+                return number
+        raise ValueError(f"it has no {' or '.join(spellings)} token")
+
+    def split(self, texts: list[str]) -> list[Pieces]:
+        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        return [(encoding.ids, encoding.offsets) for encoding in encodings]
+
+
+class WordTokenizer(Tokenizer):
+    """spaCy's English rules over a table of word vectors, whose first two rows are reserved."""
+
+    unknown, mask, max_length = 0, 1, 2048
+
+    def __init__(self, row_of: Callable[[str], int | None]) -> None:
+        try:
+            import spacy
+        except ImportError:
+            raise HumorJaxError(
+                "Word-vector models need spaCy's tokenizer: pip install spacy"
+            ) from None
+        self._words = spacy.blank("en").tokenizer
+        self._row_of = row_of
+
+    def split(self, texts: list[str]) -> list[Pieces]:
+        pieces = []
+        for document in self._words.pipe(texts):
+            words = [word for word in document if not word.is_space]
+            ids = [self._row_of(w.text) or self._row_of(w.lower_) or self.unknown for w in words]
+            pieces.append((ids, [(word.idx, word.idx + len(word)) for word in words]))
+        return pieces
+
+
+class BlindTokenizer(Tokenizer):
+    """For the baseline, which reads no text: every headline is one unknown token."""
+
+    unknown, mask, max_length = 0, 0, 1
+
+    def split(self, texts: list[str]) -> list[Pieces]:
+        return [([], []) for _ in texts]

@@ -1,0 +1,23 @@
+"""The masked-language-model head that BERT, RoBERTa and DistilBERT were pretrained with."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.layers import Dense, gelu, layer_norm, matmul
+
+
+class MaskedLM(nnx.Module):
+    def __init__(self, shape: Architecture, dtype: str, rngs: nnx.Rngs) -> None:
+        self.dtype = dtype
+        self.transform = Dense(shape.size, shape.size, rngs, dtype)
+        self.norm = layer_norm(shape.size, shape.epsilon, rngs)
+        self.bias = nnx.Param(jnp.zeros(shape.vocabulary))
+
+    def __call__(
+        self, hidden: Float[Array, "picks size"], words: Float[Array, "vocabulary size"]
+    ) -> Float[Array, "picks vocabulary"]:
+        """Logits. The output layer is tied to the word embeddings."""
+        x = self.norm(gelu(self.transform(hidden)))
+        return matmul(words, x.T, self.dtype).T + self.bias[...]

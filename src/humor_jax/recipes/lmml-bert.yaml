@@ -1,0 +1,3 @@
+description: LMML with BERT.
+extends: lmml-roberta
+encoder: {name: bert-base-uncased}

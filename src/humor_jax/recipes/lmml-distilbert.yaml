@@ -1,0 +1,3 @@
+description: LMML with DistilBERT.
+extends: lmml-roberta
+encoder: {name: distilbert-base-uncased}

@@ -1,0 +1,1 @@
+"""Batched prediction, and the object that `humor_jax.load` returns."""

@@ -1,0 +1,1 @@
+"""Everything on disk: pretrained weights, runs, checkpoints, exports and caches."""

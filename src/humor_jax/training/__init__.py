@@ -1,0 +1,1 @@
+"""The gradient loop, the kernel solve, ensembles and sweeps."""
