@@ -11,7 +11,7 @@ from humor_jax.errors import HumorJaxError, Interrupted
 if TYPE_CHECKING:
     from humor_jax.data.humicroedit import Humicroedit
     from humor_jax.scoring.model import Model, load
-    from humor_jax.training.run import train
+    from humor_jax.training.recipe import train
 
 __version__ = "0.1.0"
 __all__ = ["Humicroedit", "HumorJaxError", "Interrupted", "Model", "load", "train"]
@@ -21,7 +21,7 @@ _HOMES = {
     "Humicroedit": "data.humicroedit",
     "Model": "scoring.model",
     "load": "scoring.model",
-    "train": "training.run",
+    "train": "training.recipe",
 }
 
 

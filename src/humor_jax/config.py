@@ -79,7 +79,7 @@ class KernelConfig(Section):
     widths: Annotated[tuple[Positive, ...], Field(min_length=1)] = (1.0, 2.0)
     ridges: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.7, 1.5)
     same_source: Annotated[float, Field(ge=1)] = 1.3
-    exact_rows: Count = 24_000
+    exact_rows: Count = 20_000
     landmarks: Count = 8_000
 
 

@@ -8,7 +8,7 @@ class HumorJaxError(Exception):
     """Something the user can put right. The message names the cause."""
 
 
-class Interrupted(KeyboardInterrupt):
+class Interrupted(BaseException):
     """A signal stopped training. The run is saved, and the same call resumes it."""
 
     def __init__(self, message: str, signal: int) -> None:

@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from humor_jax.errors import HumorJaxError
 
 MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
@@ -52,3 +55,17 @@ def parse_edit(headline: str, replacement: str) -> Edit:
     if not replacement:
         raise ValueError("the edit is empty")
     return Edit(headline[: span.start()], span[1].strip(), headline[span.end() :], replacement)
+
+
+def parse_edits(headlines: Sequence[str], replacements: Sequence[str]) -> list[Edit]:
+    if len(headlines) != len(replacements):
+        raise HumorJaxError(f"There are {len(headlines)} headlines but {len(replacements)} edits.")
+    edits = []
+    for number, (headline, replacement) in enumerate(zip(headlines, replacements, strict=True), 1):
+        try:
+            if not (isinstance(headline, str) and isinstance(replacement, str)):
+                raise ValueError(f"expected text, not {headline!r} and {replacement!r}")
+            edits.append(parse_edit(headline, replacement))
+        except ValueError as error:
+            raise HumorJaxError(f"Edit {number}: {error}.") from None
+    return edits

@@ -69,7 +69,9 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
     )
 
 
-def _tokenize(edits: Sequence[Edit], view: View, marked: bool, tokenizer: Tokenizer) -> list[Spanned]:
+def _tokenize(
+    edits: Sequence[Edit], view: View, marked: bool, tokenizer: Tokenizer
+) -> list[Spanned]:
     if view == "context":
         return tokenizer.masked([(edit.before, edit.after) for edit in edits])
     parts = [(e.before, e.replacement if view == "edit" else e.word, e.after) for e in edits]

@@ -47,7 +47,13 @@ class Predictor:
         whole = params if self.model.shapes.keys() <= params.keys() else self._frozen | params
         everything = np.arange(len(views.readings))
         features = read_all(
-            Siamese.read, self.model, whole, self.devices, views, everything, self.pretrained.vectors
+            Siamese.read,
+            self.model,
+            whole,
+            self.devices,
+            views,
+            everything,
+            self.pretrained.vectors,
         )
         return self.grade(params, features, views.examples)
 
@@ -85,7 +91,9 @@ class Predictor:
             features[places] = select(pooled)
             if count > 2:
                 left = (time.perf_counter() - started) / done * (count - done)
-                log.info("Encoding %d views: %d%%, %.0f s left", len(todo), 100 * done / count, left)
+                log.info(
+                    "Encoding %d views: %d%%, %.0f s left", len(todo), 100 * done / count, left
+                )
         return features
 
     def release_encoder(self) -> None:

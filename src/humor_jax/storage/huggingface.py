@@ -108,9 +108,7 @@ class HuggingFaceFolder(Pretrained):
             "tokenizer.json": self._tokenizer_json.encode(),
         }
 
-    def save(self, folder: Path, params: Params) -> Params:
-        for name, content in self.description_files().items():
-            (folder / name).write_bytes(content)
+    def save_weights(self, folder: Path, params: Params) -> Params:
         names = self._names
         if "mlm.bias" in params:
             prefixed = {k: [f"{self._family}.{name}" for name in v] for k, v in names.items()}
@@ -172,4 +170,6 @@ def _weight_files(folder: Path) -> list[Path]:
 def _is_complete(folder: Path) -> bool:
     files = _weight_files(folder)
     has_tokenizer = any(folder.glob("tokenizer.json")) or any(folder.glob("vocab.*"))
-    return bool(files) and has_tokenizer and all(p.exists() for p in [folder / "config.json", *files])
+    return (
+        bool(files) and has_tokenizer and all(p.exists() for p in [folder / "config.json", *files])
+    )

@@ -33,6 +33,11 @@ class Pretrained:
         """The small files from which the tokenizer and the architecture are rebuilt."""
         return {}
 
-    def save(self, folder: Path, params: Params) -> Params:
-        """Write a copy with the weights in `params`, and return the parameters it left out."""
+    def save_inputs(self, folder: Path) -> None:
+        """Write all that is needed to turn text into batches."""
+        for name, content in self.description_files().items():
+            (folder / name).write_bytes(content)
+
+    def save_weights(self, folder: Path, params: Params) -> Params:
+        """Write what belongs in the encoder's own format, and return the rest of `params`."""
         return params

@@ -34,7 +34,9 @@ def check_shapes(params: Params, shapes: Mapping[str, tuple[int, ...]], origin: 
     faults += [f"{name} has no place in the model" for name in params if name not in shapes]
     for name, wanted in shapes.items():
         found = params[name].shape if name in params else wanted
-        if len(found) != len(wanted) or any(w not in (0, f) for w, f in zip(wanted, found, strict=True)):
+        if len(found) != len(wanted) or any(
+            w not in (0, f) for w, f in zip(wanted, found, strict=True)
+        ):
             faults.append(f"{name} has shape {found}, not {wanted}")
     if faults:
         more = f"; and {len(faults) - 4} more" if len(faults) > 4 else ""

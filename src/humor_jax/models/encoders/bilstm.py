@@ -58,7 +58,9 @@ class BiLSTM(Encoder):
         self.size, self.rate, dtype = 2 * config.hidden, config.dropout or 0.0, execution.dtype
         self.embedding = WordEmbedding(shape.size)
         self.forwards, self.backwards = (
-            nnx.List([Direction(n, config.hidden, back, dtype, rngs) for n in (shape.size, self.size)])
+            nnx.List(
+                [Direction(n, config.hidden, back, dtype, rngs) for n in (shape.size, self.size)]
+            )
             for back in (False, True)
         )
         self.qkv = Dense(self.size, 3 * self.size, rngs, dtype)

@@ -1,0 +1,3 @@
+from humor_jax.cli import main
+
+main()

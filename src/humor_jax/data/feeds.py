@@ -1,0 +1,162 @@
+"""A training step's inputs, split over devices and microbatches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from humor_jax.batch import Graded
+from humor_jax.data.ladder import Ladder
+from humor_jax.data.order import Order
+from humor_jax.data.packing import Layout, Shape, fill, lay_out, row_width
+from humor_jax.data.views import Views
+
+_TYPICAL_BATCHES = 100
+
+
+class Shares(NamedTuple):
+    """A batch is split over `devices`, and then into `microbatches` on each."""
+
+    devices: int = 1
+    own: Sequence[int] = (0,)  # The devices that this process feeds.
+    microbatches: int = 1
+
+    @property
+    def count(self) -> int:
+        return self.devices * self.microbatches
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One entry for each edit."""
+
+    views: Views
+    grades: NDArray
+    sources: NDArray
+
+
+class Feed:
+    """Gives arrays with the leading axes [own devices, steps, microbatches]."""
+
+    steps_per_call = 1
+
+    def __init__(self, examples: Examples, order: Order, shares: Shares) -> None:
+        self.examples, self.order, self.shares = examples, order, shares
+        self.slots = -(-order.batch_size * order.edits_per_row // shares.count)
+
+    def __call__(self, step: int, count: int = 1) -> Graded:
+        raise NotImplementedError
+
+
+class CachedFeed(Feed):
+    """Indices into features that stay on the device. Steps are short, so a call holds many."""
+
+    steps_per_call = 32
+
+    def __call__(self, step: int, count: int = 1) -> Graded:
+        shares, examples = self.shares, self.examples
+        edits = np.zeros((self.steps_per_call, shares.count * self.slots), np.int32)
+        weights = np.zeros(edits.shape, np.float32)
+        for i in range(count):
+            chosen = self.order.edits(step + i)
+            edits[i, : len(chosen)] = chosen
+            weights[i, : len(chosen)] = self.order.edits_per_row / len(chosen)
+        edits, weights = (
+            array.reshape(len(array), shares.devices, shares.microbatches, -1).swapaxes(0, 1)[
+                list(shares.own)
+            ]
+            for array in (edits, weights)
+        )
+        readings = examples.views.examples[edits]
+        return Graded(readings, examples.grades[edits], weights, examples.sources[edits])
+
+
+class TokenFeed(Feed):
+    """Token batches: packed into one of `shapes` sizes or, if that is None, one sequence a row.
+
+    Every process plans the whole batch from lengths alone, and so picks the same shape, but
+    writes tokens only for its own devices.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        order: Order,
+        shares: Shares,
+        shapes: int | None,
+        share_sequences: bool = False,
+        vectors: NDArray | None = None,
+    ) -> None:
+        super().__init__(examples, order, shares)
+        views = self.views = examples.views
+        self._share_sequences, self._vectors = share_sequences, vectors
+        self._width = row_width(views) if shapes else None
+        self._tokens = views.lengths[views.readings[views.examples, 0]].sum(axis=1)
+        typical = [self._plan(edits)[1] for edits in order.typical(_TYPICAL_BATCHES)]
+        self._rows = Ladder([max(part.rows for part in plan) for plan in typical], shapes or 1)
+        self._picks = Ladder([max(map(self._count_picks, plan)) for plan in typical], 1)
+
+    def __call__(self, step: int, count: int = 1) -> Graded:
+        parts, layouts = self._plan(self.order.edits(step))
+        shape, micro = self._shape(layouts), self.shares.microbatches
+        mine = [device * micro + m for device in self.shares.own for m in range(micro)]
+        weight = self._weight(parts, layouts)
+        graded = [self._graded(parts[i], layouts[i], shape, weight, (step, i)) for i in mine]
+        return _stack(graded, (len(self.shares.own), 1, micro))
+
+    def token_counts(self, step: int) -> tuple[int, int]:
+        """The real tokens in a step, and how many are computed."""
+        layouts = self._plan(self.order.edits(step))[1]
+        shape = self._shape(layouts)
+        real = sum(int(self.views.lengths[layout.sequences].sum()) for layout in layouts)
+        return real, shape.rows * shape.width * len(layouts)
+
+    def _plan(self, edits: NDArray) -> tuple[list[NDArray], list[Layout]]:
+        parts, count = [edits], self.shares.count
+        if count > 1:
+            # Longest first, dealt back and forth, gives every share about as many tokens.
+            edits = edits[np.argsort(-self._tokens[edits], kind="stable")]
+            lap, seat = np.divmod(np.arange(len(edits)), count)
+            seat = np.where(lap % 2, count - 1 - seat, seat)
+            parts = [edits[seat == share] for share in range(count)]
+        layouts = []
+        for part in parts:
+            readings = self.views.examples[part]
+            groups = None if self._share_sequences else np.repeat(part, readings.shape[1])
+            layouts.append(lay_out(self.views, readings.ravel(), self._width, groups))
+        return parts, layouts
+
+    def _shape(self, layouts: Sequence[Layout]) -> Shape:
+        longest = max(int(self.views.lengths[part.sequences].max(initial=1)) for part in layouts)
+        return Shape(
+            rows=self._rows.fit(max(layout.rows for layout in layouts)),
+            width=self._width or -(-longest // 8) * 8,
+            readings=self.slots * self.views.examples.shape[1],
+            picks=self._picks.fit(max(map(self._count_picks, layouts))),
+        )
+
+    def _count_picks(self, layout: Layout) -> int:
+        return layout.picks
+
+    def _weight(self, parts: Sequence[NDArray], layouts: Sequence[Layout]) -> float:
+        """The loss is a mean over rows, and a pair's two errors are added."""
+        return self.order.edits_per_row / sum(map(len, parts))
+
+    def _graded(
+        self, edits: NDArray, layout: Layout, shape: Shape, weight: float, place: tuple[int, int]
+    ) -> Graded:
+        slots, weights = np.zeros(self.slots, np.int32), np.zeros(self.slots, np.float32)
+        slots[: len(edits)], weights[: len(edits)] = edits, weight
+        batch = fill(self.views, layout, shape, self._vectors)
+        return Graded(batch, self.examples.grades[slots], weights, self.examples.sources[slots])
+
+
+def _stack(parts: Sequence[Any], leading: tuple[int, ...]) -> Any:
+    first = parts[0]
+    if isinstance(first, tuple):
+        return type(first)(*(_stack(field, leading) for field in zip(*parts, strict=True)))
+    if first is None:
+        return None
+    return (np.stack(parts) if len(parts) > 1 else first).reshape(*leading, *first.shape)

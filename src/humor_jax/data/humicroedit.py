@@ -1,0 +1,110 @@
+"""The task's data as a tensorflow-datasets builder. It needs no TensorFlow."""
+
+import hashlib
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import requests
+import tensorflow_datasets as tfds
+
+from humor_jax.data.records import parse_records
+from humor_jax.data.tables import parse_table
+from humor_jax.errors import HumorJaxError
+from humor_jax.files import cache_folder, write_bytes
+
+URLS = (
+    "https://cs.rochester.edu/u/nhossain/semeval-2020-task-7-dataset.zip",
+    "https://zenodo.org/records/3969509/files/semeval-2020-task-7-dataset.zip?download=1",
+)
+SHA256 = "12a6cbf28c8b698ad80be42a65ac867b57e4c71662eedab607805e167ba791ab"
+_TIMEOUT = (3, 15)  # Seconds to connect, and between bytes.
+
+_FILES = {"train": "train", "funlines": "train_funlines", "dev": "dev", "test": "test"}
+_EDIT = {"original": np.str_, "edit": np.str_, "grades": np.str_, "meanGrade": np.float64}
+_COLUMNS: dict[str, dict[str, Any]] = {
+    "subtask-1": _EDIT,
+    "subtask-2": {name + side: kind for side in "12" for name, kind in _EDIT.items()}
+    | {"label": np.int64},
+}
+
+
+class Humicroedit(tfds.core.GeneratorBasedBuilder):
+    """Humicroedit and FunLines, with the official columns and the official order of rows.
+
+    >>> builder = Humicroedit(config="subtask-1")
+    >>> builder.download_and_prepare()
+    >>> builder.as_data_source(split="dev")[0]
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    BUILDER_CONFIGS: ClassVar = [tfds.core.BuilderConfig(name=name) for name in _COLUMNS]
+
+    def __init__(
+        self, *, urls: Sequence[str] | None = None, sha256: str | None = None, **kwargs: Any
+    ) -> None:
+        self._urls, self._sha256 = urls or URLS, sha256 or SHA256
+        # TFDS never notices a changed source, so each archive gets a folder of its own.
+        kwargs.setdefault("data_dir", cache_folder("datasets", self._sha256[:16]))
+        kwargs.setdefault("file_format", "parquet")
+        super().__init__(**kwargs)
+
+    def download_and_prepare(self, **kwargs: Any) -> None:
+        kwargs.setdefault("download_config", tfds.download.DownloadConfig(try_download_gcs=False))
+        if not self.is_prepared():
+            self._archive()  # First, so that a failure is not wrapped in TFDS's own errors.
+        super().download_and_prepare(**kwargs)
+
+    def _info(self) -> Any:
+        columns = {"id": np.str_, **_COLUMNS[self.builder_config.name]}
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=(
+                "Edited news headlines with funniness grades (SemEval-2020 Task 7), written and "
+                "graded by the crowd workers of Humicroedit (Hossain, Krumm and Gamon 2019) and "
+                "the players of FunLines (Hossain, Krumm, Sajed and Kautz 2020)."
+            ),
+            features=tfds.features.FeaturesDict(columns),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        stem = f"semeval-2020-task-7-dataset/{self.builder_config.name}"
+        return {split: self._generate_examples(f"{stem}/{f}.csv") for split, f in _FILES.items()}
+
+    def _generate_examples(self, member: str) -> Iterator[tuple[int, dict[str, Any]]]:
+        columns = _COLUMNS[self.builder_config.name]
+        with zipfile.ZipFile(self._archive()) as archive:
+            table = parse_table(archive.read(member), member, ["id"])
+        records = parse_records(table, list(columns), [], lambda record: record)
+        for index, (_, row_id, record) in enumerate(records):
+            yield index, {"id": row_id} | {n: kind(record[n]).item() for n, kind in columns.items()}
+
+    def _archive(self) -> Path:
+        """The official zip. TFDS's downloader has no mirrors, and retries for minutes."""
+        path = Path(self._data_dir_root) / "downloads" / f"{self._sha256}.zip"
+        if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == self._sha256:
+            return path
+        failures = []
+        for url in self._urls:
+            try:
+                response = requests.get(url, timeout=_TIMEOUT)
+                response.raise_for_status()
+            except requests.exceptions.ChunkedEncodingError:
+                failures.append(f"{url}: the download was cut off")
+            except requests.HTTPError:
+                failures.append(f"{url}: HTTP status {response.status_code}")
+            except requests.RequestException:
+                failures.append(f"{url}: could not connect")
+            else:
+                if hashlib.sha256(response.content).hexdigest() == self._sha256:
+                    write_bytes(path, response.content)
+                    return path
+                failures.append(f"{url}: its sha256 is not the expected one")
+        raise HumorJaxError(
+            "Could not download the Humicroedit data:\n  "
+            + "\n  ".join(failures)
+            + "\nPass a local copy, the zip or its folder, with --data or HUMOR_JAX_DATA."
+        )
