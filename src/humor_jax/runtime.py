@@ -34,7 +34,7 @@ class _CurrentStderr(logging.Handler):
 @cache
 def prepare() -> None:
     """Log to standard error and keep compiled programs, unless the host program has chosen."""
-    if not log.hasHandlers():
+    if not log.handlers and log.level == logging.NOTSET:
         log.addHandler(_CurrentStderr())
         log.setLevel(logging.INFO)
         log.propagate = False

@@ -26,7 +26,7 @@ def dropout(x: Array, rate: float, key: Key) -> Array:
 
 
 def gelu(x: Array) -> Array:
-    """Exact GELU. `jax.nn.gelu` writes it with erfc, which takes a CPU almost three times as long."""
+    """Exact GELU. `jax.nn.gelu` writes it with erfc, which takes a CPU over twice as long."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 2**-0.5))).astype(x.dtype)
 

@@ -40,7 +40,8 @@ On the dev rows{caveat}.
 
 ## Limits
 
-- It imitates the taste of whoever graded its training data. Judges disagree widely, so one grade says little.
+- It imitates the taste of whoever graded its training data. Judges disagree widely,
+  so one grade says little.
 - It knows English headlines with one word or name replaced, of up to {limit:,} characters.
 - It does not judge whether a joke is true, fair or offensive.
 """
