@@ -83,12 +83,21 @@ def sweep(
         print("".join(f"{out / cell.folder}\n" for cell in cells), end="")
         return
 
-    from humor_jax.training.sweep import run_sweep
+    from humor_jax.analysis import sweep_table
+    from humor_jax.files import write_text
+    from humor_jax.training.sweep import claim_folder, conclude, train_cells
 
-    table, failures = run_sweep(rows, cells, data, out, final=shard is None)
-    print(table, end="")
-    for failure in failures:
-        print(f"Failed: {failure}", file=sys.stderr)
+    claim_folder(out)
+    failures = train_cells(cells, data, out)
+    if shard is None:
+        outcomes = conclude(rows, data, out, failures)
+        write_text(out / "results.csv", sweep_table.to_csv(outcomes))
+        write_text(out / "results.md", table := sweep_table.to_markdown(outcomes))
+        print(table, end="")
+    else:
+        print("When all shards are done, run without --shard for the table.", file=sys.stderr)
+    for folder, reason in failures.items():
+        print(f"Failed: {out / folder}: {reason}", file=sys.stderr)
     raise typer.Exit(1 if failures else 0)
 
 

@@ -106,12 +106,10 @@ class TokenFeed(Feed):
         graded = [self._graded(parts[i], layouts[i], shape, weight, (step, i)) for i in mine]
         return _stack(graded, (len(self.shares.own), 1, micro))
 
-    def token_counts(self, step: int) -> tuple[int, int]:
-        """The real tokens in a step, and how many are computed."""
+    def plan(self, step: int) -> tuple[Shape, list[Layout]]:
+        """The shape that a step takes, and the layout of each of its shares."""
         layouts = self._plan(self.order.edits(step))[1]
-        shape = self._shape(layouts)
-        real = sum(int(self.views.lengths[layout.sequences].sum()) for layout in layouts)
-        return real, shape.rows * shape.width * len(layouts)
+        return self._shape(layouts), layouts
 
     def _plan(self, edits: NDArray) -> tuple[list[NDArray], list[Layout]]:
         parts, count = [edits], self.shares.count

@@ -73,10 +73,11 @@ class Rows:
         """The task's `pred` column, from a grade for each of `edits`."""
         return grades if self.subtask == 1 else funnier(grades.reshape(-1, 2))
 
-    def judge(self, answers: NDArray) -> Metrics:
+    def judge(self, answers: NDArray, chosen: NDArray | slice = slice(None)) -> Metrics:
+        """The task's metrics for answers to all the rows, or to the `chosen` ones."""
         if self.subtask == 1:
-            return grade_metrics(self.grades[:, 0], answers)
-        return pair_metrics(self.grades, self.labels, answers)
+            return grade_metrics(self.grades[chosen, 0], answers)
+        return pair_metrics(self.grades[chosen], self.labels[chosen], answers)
 
     def evaluate(self, grades: NDArray) -> Metrics:
         return self.judge(self.answers(grades)) | {"rmse": rmse(self.grades.ravel(), grades)}

@@ -43,7 +43,7 @@ def from_settings(
     try:
         return (EnsembleConfig if members else Config).model_validate(_nest(flat))
     except ValidationError as error:
-        raise HumorJaxError(f"{origin}: " + "; ".join(map(_explain, error.errors()))) from None
+        raise HumorJaxError(f"{origin}: {explain(error)}") from None
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -114,7 +114,11 @@ def _settings(recipe: str, folder: Path, chain: tuple[Path, ...]) -> dict[str, A
     return inherited | own
 
 
-def _explain(error: Any) -> str:
+def explain(error: ValidationError) -> str:
+    return "; ".join(map(_explain_one, error.errors()))
+
+
+def _explain_one(error: Any) -> str:
     key = ".".join(map(str, error["loc"]))
     message = error["msg"].removeprefix("Value error, ")
     if isinstance(error["input"], dict):

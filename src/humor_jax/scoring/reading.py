@@ -20,8 +20,18 @@ Method = Callable[[Siamese, Params, Batch], jax.Array]
 
 
 @lru_cache(maxsize=32)
-def _compiled(method: Method, model: Siamese, devices: Devices) -> Callable[..., jax.Array]:
+def compiled(method: Method, model: Siamese, devices: Devices) -> Callable[..., jax.Array]:
     return devices.map(lambda _, p, batch: jax.lax.all_gather(method(model, p, batch), AXIS))
+
+
+def call(
+    method: Method, model: Siamese, devices: Devices, params: Params, stacked: Batch
+) -> jax.Array:
+    """Apply `method` to one batch on each device."""
+    if jax.config.values["jax_disable_jit"] and len(devices) == 1:
+        # Under shard_map, every eager operation would be traced as a mapped program of its own.
+        return method(model, params, jax.device_put(jax.tree.map(lambda x: x[0], stacked)))[None]
+    return compiled(method, model, devices)((), params, stacked)
 
 
 def read_all(
@@ -35,14 +45,13 @@ def read_all(
 ) -> NDArray:
     """Apply `Siamese.read` or `Siamese.pool`; one result for each of `readings`, in order."""
     shape, shares = plan(views, readings, devices)
-    function = _compiled(method, model, devices)
 
     def calls() -> Iterator[tuple[list[NDArray], jax.Array]]:
         for first in range(0, len(shares), len(devices)):
             group = shares[first : first + len(devices)]
             batches = [fill(views, layout, shape, vectors) for _, layout in group]
             stacked = jax.tree.map(lambda *parts: np.stack(parts), *batches)
-            yield [places for places, _ in group], function((), params, stacked)
+            yield [places for places, _ in group], call(method, model, devices, params, stacked)
 
     pending = list(calls())  # Everything is dispatched before anything is awaited.
     like = pending[0][1]

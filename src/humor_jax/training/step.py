@@ -41,13 +41,13 @@ class Report(NamedTuple):
 
 
 def gradients(
-    loss: Loss, params: Params, fixed: Params, graded: Graded, key: Array
+    loss: Loss, axis: str | None, params: Params, fixed: Params, graded: Graded, key: Array
 ) -> tuple[Array, Params]:
     """The whole batch's loss and gradient, summed over microbatches and then over devices."""
-    count = len(graded.weights)
+    count, device = len(graded.weights), jax.lax.axis_index(axis) if axis else 0
 
     def microbatch(index: Any) -> tuple[Array, Params]:
-        own_key = jax.random.fold_in(key, jax.lax.axis_index(AXIS) * count + index)
+        own_key = jax.random.fold_in(key, device * count + index)
         return jax.value_and_grad(lambda p: loss(fixed | p, _at(graded, index), own_key))(params)
 
     if count == 1:
@@ -55,17 +55,19 @@ def gradients(
     else:
         zeros = (jnp.zeros(()), optax.tree.zeros_like(params))
         total = jax.lax.fori_loop(0, count, lambda i, t: optax.tree.add(t, microbatch(i)), zeros)
-    # XLA's CPU backend copies every gradient even for a sum over one device.
-    return jax.lax.psum(total, AXIS) if jax.lax.axis_size(AXIS) > 1 else total
+    return _across(total, axis)
 
 
 def steps(
-    loss: Loss, optimizer: Optimizer, state: State, shared: Shared, work: Work
+    loss: Loss, optimizer: Optimizer, axis: str | None, state: State, shared: Shared, work: Work
 ) -> tuple[State, Report]:
+    """Take the steps in `work`. `axis` names the devices, and is None if there is only one."""
+
     def step(index: Any, carried: tuple[State, Array]) -> tuple[State, Array]:
         state, losses = carried
         key = jax.random.fold_in(jax.random.key(shared.schedule.seed), state.step)
-        value, grads = gradients(loss, state.params, shared.fixed, _at(work.graded, index), key)
+        graded = _at(work.graded, index)
+        value, grads = gradients(loss, axis, state.params, shared.fixed, graded, key)
         with jax.named_scope("optimizer"):
             value = jnp.where(jnp.isfinite(optax.tree.norm(grads)), value, jnp.nan)
             state = optimizer.update(state, grads, shared.schedule.rate(state.step))
@@ -76,7 +78,7 @@ def steps(
     state, losses = (
         step(0, start) if most == 1 else jax.lax.fori_loop(0, work.orders[0], step, start)
     )
-    return state, Report(losses, jax.lax.psum(work.orders[1], AXIS))
+    return state, Report(losses, _across(work.orders[1], axis))
 
 
 @lru_cache(maxsize=8)
@@ -84,7 +86,12 @@ def compile_steps(
     loss: Loss, optimizer: Optimizer, devices: Devices
 ) -> Callable[[State, Shared, Work], tuple[State, Report]]:
     """`steps` over all devices. The state that it is given is donated."""
-    return devices.map(partial(steps, loss, optimizer), donate=True)
+    axis = AXIS if len(devices) > 1 else None
+    return devices.map(partial(steps, loss, optimizer, axis), donate=True)
+
+
+def _across(values: Any, axis: str | None) -> Any:
+    return jax.lax.psum(values, axis) if axis else values
 
 
 def _at(graded: Graded, index: Any) -> Graded:

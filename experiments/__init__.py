@@ -1,0 +1,1 @@
+"""Measurements and comparisons. Run them from the repository's root: python -m experiments.NAME."""

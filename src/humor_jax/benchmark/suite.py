@@ -1,0 +1,48 @@
+"""Running cases one after another. This process never touches a device, so each case can."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from humor_jax.benchmark.cases import Case
+from humor_jax.errors import HumorJaxError
+
+
+def describe_machine(precisions: Sequence[str] = ("float32", "bfloat16")) -> dict[str, Any]:
+    return _in_own_process("machine", list(precisions))
+
+
+def run_case(case: Case, machine: dict[str, Any]) -> dict[str, Any]:
+    print(f"Timing: {case.name}", file=sys.stderr, flush=True)
+    result = asdict(case) | _in_own_process("measure", asdict(case))
+    # Several CPU devices share the cores that one had to itself.
+    chips = 1 if machine["platform"] == "cpu" else case.devices
+    peak = chips * machine["ceiling_flops"][case.precision]
+    return result | {
+        "utilisation": result["flops_per_second"] / peak,
+        "model_utilisation": result["model_flops_per_second"] / peak,
+    }
+
+
+def run_cases(cases: Sequence[Case], machine: dict[str, Any]) -> list[dict[str, Any]]:
+    results = [run_case(case, machine) for case in cases]
+    for eager in (result for result in results if not result["compiled"]):
+        compiled = next(r for r in results if r["compiled"] and r["scoring"] == eager["scoring"])
+        saved = eager["step_seconds"] - compiled["step_seconds"]
+        cost = compiled["compile_cold_seconds"] * compiled["shapes"]
+        compiled["break_even_steps"] = cost / saved if saved > 0 else None
+    return results
+
+
+def _in_own_process(module: str, argument: Any) -> dict[str, Any]:
+    command = [sys.executable, "-m", f"humor_jax.benchmark.{module}", json.dumps(argument)]
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if process.returncode:
+        raise HumorJaxError(f"The benchmark's process ended with status {process.returncode}.")
+    result = json.loads(process.stdout.splitlines()[-1])
+    if "error" in result:
+        raise HumorJaxError(result["error"])
+    return result
