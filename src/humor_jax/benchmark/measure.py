@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from humor_jax import runtime
+from humor_jax.allocator import keep_freed_memory
 from humor_jax.benchmark.arithmetic import forward_flops
 from humor_jax.benchmark.cases import Case
 from humor_jax.data.feeds import TokenFeed
@@ -165,6 +166,7 @@ def _peak_memory() -> int:
 
 
 def main() -> None:
+    keep_freed_memory()
     case = Case(**json.loads(sys.argv[1]))
     jax.config.update("jax_num_cpu_devices", case.devices)
     with tempfile.TemporaryDirectory() as empty:

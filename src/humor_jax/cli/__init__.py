@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from humor_jax.allocator import keep_freed_memory
 from humor_jax.cli import analysis, scoring, training
 from humor_jax.errors import HumorJaxError, Interrupted
 
@@ -23,6 +24,7 @@ for command in (
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app(prog_name="humor-jax")
     except Interrupted as stop:

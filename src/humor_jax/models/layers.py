@@ -1,5 +1,6 @@
 """Building blocks shared by the encoders and heads."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,21 @@ def split_key(key: Key, count: int) -> list[Key]:
 def dropout(x: Array, rate: float, key: Key) -> Array:
     if key is None or rate == 0:
         return x
-    return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+    kept = _noise(key, x.shape) >= jnp.uint32(rate * 2**32)
+    return jnp.where(kept, x / (1 - rate), 0)
+
+
+def _noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """Uniform 32-bit integers: each element's index through MurmurHash3's finaliser, twice.
+
+    This fuses into whatever uses it. Threefry makes several passes over memory on a CPU.
+    """
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    for word in jax.random.bits(key, (2,), jnp.uint32):
+        bits ^= word
+        bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
+        bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return bits
 
 
 def gelu(x: Array) -> Array:
@@ -37,36 +52,53 @@ def masked_softmax(scores: Array, allowed: Bool[Array, "..."]) -> Array:
     return jnp.where(allowed, jax.nn.softmax(scores), 0)
 
 
-def _product(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+def _product(a: Array, b: Array, a_axis: int = -1, b_axis: int = -2) -> Array:
+    stack = tuple(range(a.ndim - 2))
     return jax.lax.dot_general(
         a,
         b,
-        (((a_axis,), (b_axis,)), ((), ())),
+        (((a_axis % a.ndim,), (b_axis % b.ndim,)), (stack, stack)),
         precision=EXACT if a.dtype == jnp.float32 else None,
         preferred_element_type=jnp.float32,
     )
 
 
+def _product_over_rows(a: Array, b: Array) -> Array:
+    return _product(a, b, a_axis=-2)
+
+
+def _product_over_rows_on_cpu(a: Array, b: Array) -> Array:
+    """XLA's bfloat16 kernel for CPUs takes no transposed left side, and falls back to float32.
+
+    Flattened behind a barrier, the transpose is written out and not folded into the product.
+    """
+    if a.dtype == jnp.float32 or a.ndim > 2:
+        return _product_over_rows(a, b)
+    return _product(jax.lax.optimization_barrier(a.T.ravel()).reshape(a.T.shape), b)
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def matmul(
-    x: Float[Array, "tokens inputs"], kernel: Float[Array, "inputs outputs"], dtype: str
-) -> Float[Array, "tokens outputs"]:
+    a: Float[Array, "*stack m k"], b: Float[Array, "*stack k n"], dtype: str
+) -> Float[Array, "*stack m n"]:
     """Multiply float32 arrays as `dtype`, accumulating in float32, forwards and backwards.
 
     Autodiff would multiply by a float32 cotangent, which makes both backward products float32.
     """
-    return _matmul_forward(x, kernel, dtype)[0]
+    return _matmul_forward(a, b, dtype)[0]
 
 
-def _matmul_forward(x: Array, kernel: Array, dtype: str) -> tuple[Array, tuple[Array, Array]]:
-    x, kernel = x.astype(dtype), kernel.astype(dtype)
-    return _product(x, kernel, 1, 0), (x, kernel)
+def _matmul_forward(a: Array, b: Array, dtype: str) -> tuple[Array, tuple[Array, Array]]:
+    a, b = a.astype(dtype), b.astype(dtype)
+    return _product(a, b), (a, b)
 
 
 def _matmul_backward(dtype: str, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    x, kernel = saved
+    a, b = saved
     grad = grad.astype(dtype)
-    return _product(grad, kernel, 1, 1), _product(x, grad, 0, 0)
+    return _product(grad, b, b_axis=-1), jax.lax.platform_dependent(
+        a, grad, cpu=_product_over_rows_on_cpu, default=_product_over_rows
+    )
 
 
 matmul.defvjp(_matmul_forward, _matmul_backward)

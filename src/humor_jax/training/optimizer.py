@@ -75,8 +75,9 @@ class Optimizer:
         return State(np.int32(0), params, mu, nu, average)
 
     def update(self, state: State, grads: Params, rate: Array) -> State:
-        params, stateless = state.params, optax.EmptyState()
-        updates, _ = optax.clip_by_global_norm(self.clip_norm).update(grads, stateless)
+        params = state.params
+        # One factor for all: optax.clip_by_global_norm divides, in a pass of its own on a CPU.
+        updates = optax.tree.scale(jnp.minimum(1, self.clip_norm / optax.tree.norm(grads)), grads)
         if self.l2:  # PyTorch Adam's weight_decay: after clipping, before the moments.
             updates = optax.tree.add_scale(updates, self.l2, params)
         moments = optax.ScaleByAdamState(state.step, state.mu, state.nu)

@@ -11,13 +11,13 @@ from humor_jax.batch import Batch
 from humor_jax.config import EncoderConfig
 from humor_jax.models.encoders.base import Architecture, Encoder, Execution
 from humor_jax.models.layers import (
-    EXACT,
     Dense,
     Key,
     dropout,
     gelu,
     layer_norm,
     masked_softmax,
+    matmul,
     split_key,
 )
 from humor_jax.models.pooling import Hidden
@@ -72,17 +72,12 @@ class Block(nnx.Module):
     def _attend(self, x: Tokens, allowed: Allowed, key: Key) -> Tokens:
         rows, _, width, _ = allowed.shape
         heads, size = self.shape.heads, self.shape.size // self.shape.heads
-        qkv = self.qkv(x).astype(self.dtype).reshape(rows, width, 3, heads, size)
-        q, k, v = (qkv[:, :, i].swapaxes(1, 2) for i in range(3))
-        precision = EXACT if self.dtype == "float32" else None
-        scores = jnp.einsum(
-            "rhqd,rhkd->rhqk", q, k, precision=precision, preferred_element_type=jnp.float32
+        q, k, v = (
+            part.reshape(rows, width, heads, size).swapaxes(1, 2)
+            for part in jnp.split(self.qkv(x), 3, axis=-1)
         )
-        weights = masked_softmax(scores * size**-0.5, allowed)
-        weights = dropout(weights, self.shape.attention_dropout, key).astype(self.dtype)
-        mixed = jnp.einsum(
-            "rhqk,rhkd->rhqd", weights, v, precision=precision, preferred_element_type=jnp.float32
-        )
+        weights = masked_softmax(matmul(q, k.mT, self.dtype) * size**-0.5, allowed)
+        mixed = matmul(dropout(weights, self.shape.attention_dropout, key), v, self.dtype)
         return mixed.swapaxes(1, 2).reshape(x.shape)
 
 
