@@ -31,7 +31,13 @@ def serialize(model: Siamese, params: Params, takes_vectors: bool) -> bytes:
     if takes_vectors:
         inputs.append(jax.ShapeDtypeStruct((*grid, model.architecture.size), jnp.float32))
     weights = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in params.items()}
-    exported = jax.export.export(jax.jit(score), platforms=PLATFORMS)(weights, *inputs)
+    # Source locations would put this machine's paths into a file that is meant to be shared.
+    frames = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        exported = jax.export.export(jax.jit(score), platforms=PLATFORMS)(weights, *inputs)
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", frames)
     return bytes(exported.serialize())
 
 

@@ -1,0 +1,77 @@
+"""What could starve an accelerator: the host's cost for a step, and stalls while saving.
+
+The encoder is tiny but has as many arrays as roberta-base, which is what dispatch pays for.
+"""
+
+import logging
+import tempfile
+import time
+from unittest import mock
+
+import jax
+import numpy as np
+
+import humor_jax
+from humor_jax.allocator import keep_freed_memory
+from humor_jax.benchmark import synthetic
+from humor_jax.benchmark.cases import Case
+from humor_jax.data.sources import open_source
+from humor_jax.data.splits import load_splits
+from humor_jax.parallel import Devices
+from humor_jax.storage.checkpoint_writer import CheckpointWriter
+from humor_jax.storage.encoders import open_pretrained
+from humor_jax.training.grading import grading_task
+from humor_jax.training.optimizer import Schedule
+from humor_jax.training.step import Shared, Work, compile_steps
+
+
+def step_cost(encoder, data):
+    config = Case(encoder, data, "float32").config()
+    config = config.model_copy(update={"train": config.train.model_copy(update={"shapes": 1})})
+    devices, splits = Devices.choose(1), load_splits(open_source(data), config.data)
+    task = grading_task(config, splits, open_pretrained(config.encoder), devices)
+    take = compile_steps(task.loss, task.optimizer, devices)
+    state = devices.replicate(task.optimizer.initial(task.params))
+    shared = Shared(task.fixed, devices.replicate(Schedule.of(config.train, 1000)))
+    times = []
+    for step in range(200):
+        marks = [time.thread_time()]
+        work = Work.of(task.feed, step)
+        marks.append(time.thread_time())
+        state, _ = take(state, shared, work)
+        times.append(np.diff([*marks, time.thread_time()]))
+        jax.block_until_ready(state)  # So that the step does not compete for the host's core.
+    packing, dispatch = 1e3 * np.median(times[5:], axis=0)
+    print(f"Packing {packing:.2f} ms; transfer and dispatch {dispatch:.2f} ms a step.")
+
+
+def saving_cost(encoder, data):
+    """How long the loop is held by each save, with one of each kind at every validation."""
+    held = []
+
+    def timed(save):
+        def call(*arguments):
+            started = time.perf_counter()
+            save(*arguments)
+            held.append(time.perf_counter() - started)
+
+        return call
+
+    overrides = {"encoder.name": encoder, "data.limit": 256, "train.epochs": 20, "train.shapes": 1}
+    overrides |= {"train.validations_per_epoch": 1, "train.keep": "last"}
+    logging.getLogger("humor_jax").setLevel(logging.WARNING)
+    with (
+        mock.patch.object(CheckpointWriter, "save_best", timed(CheckpointWriter.save_best)),
+        mock.patch.object(CheckpointWriter, "save_latest", timed(CheckpointWriter.save_latest)),
+        tempfile.TemporaryDirectory() as out,
+    ):
+        overrides["train.checkpoint_every"] = 8
+        humor_jax.train("duluth-roberta-finetune", data=data, out=out, overrides=overrides)
+    print(f"{len(held)} saves held the loop for at most {1e3 * max(held):.2f} ms each.")
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    folders = str(synthetic.random_encoder("tiny")), str(synthetic.random_data())
+    step_cost(*folders)
+    saving_cost(*folders)

@@ -1,0 +1,50 @@
+"""Score a finished run on test, once its settings are final, and keep it in results/NAME."""
+
+import argparse
+from pathlib import Path
+
+from humor_jax import runtime
+from humor_jax.data import submissions
+from humor_jax.data.sources import open_source
+from humor_jax.data.splits import evaluation_rows
+from humor_jax.files import require_vacant, write_json, write_text
+from humor_jax.scoring.graders import open_grader
+from humor_jax.storage.feature_cache import DiskStore
+from humor_jax.storage.runs import RunFolder
+from humor_jax.storage.stored import open_stored
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("name")
+    parser.add_argument("--commit", required=True, help="the commit that trained the run")
+    parser.add_argument("--note", default="", help="how the run departs from its recipe")
+    options = parser.parse_args()
+    folder, run = RESULTS / options.name, RunFolder(options.run)
+    require_vacant(folder)
+    if run.summary is None:
+        parser.error(f"{options.run} has not finished")
+
+    runtime.prepare()
+    tables = evaluation_rows(open_source(None), "test")
+    grades = open_grader(open_stored(run.path)).grade_rows(tables, DiskStore())
+    for rows, part in zip(tables, grades, strict=True):
+        text = submissions.to_csv(rows, rows.answers(part))
+        write_text(folder / submissions.file_name(rows.subtask), text)
+    test = {}
+    for rows in tables:  # From the files as written, so that anyone can check them.
+        ((_, answers),) = submissions.read_answers(
+            folder / submissions.file_name(rows.subtask), [rows]
+        )
+        test |= rows.judge(answers)
+    facts = {"commit": options.commit, "note": options.note, "test": test}
+    config = run.config.model_dump(mode="json")
+    write_json(folder / "summary.json", {**facts, **run.summary, "config": config})
+    print(test)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+import json
+
+import numpy as np
+import pytest
+
+from humor_jax.benchmark import display, synthetic
+from humor_jax.benchmark.arithmetic import forward_flops
+from humor_jax.benchmark.cases import Case, parse_comparisons, vary
+from humor_jax.config import ViewsConfig
+from humor_jax.data.rows import read_rows
+from humor_jax.data.sources import SAMPLE
+from humor_jax.data.views import make_views
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.storage.huggingface import HuggingFaceFolder
+
+
+def test_flops_worked_by_hand():
+    shape, lengths = Architecture(size=4, layers=2, inner=16), np.array([3, 5])
+    weights, attention = 12 * 4 * 4, 2 * 4 * (9 + 25)
+    assert forward_flops(shape, lengths) == 2 * 2 * (8 * weights + attention)
+    assert forward_flops(shape, lengths) - forward_flops(shape, lengths, 1) == 2 * 7 * 9 * 4 * 4
+
+
+def test_random_rows_have_the_real_lengths():
+    rows = read_rows(synthetic.random_data() / "train.csv", graded=True)
+    tokenizer = HuggingFaceFolder(synthetic.random_encoder("tiny")).tokenizer
+    views = make_views(rows.edits, ViewsConfig(feature="original"), tokenizer)
+    assert views.lengths[views.readings[views.examples, 0]].mean() == pytest.approx(16.65, abs=0.3)
+
+
+def test_the_default_cases_cover_every_comparison():
+    cases = vary(Case("e", None, "float32"), parse_comparisons(None), [8, 32], [1, 2])
+    assert ", ".join(case.name for case in cases) == (
+        "reference, eager, padded, bfloat16, pmap, batch 8, 2 devices, scoring, scoring, eager"
+    )
+
+
+def test_bench_reports_plots_and_profiles(cli, encoders, tmp_path):
+    inputs = "--encoder", encoders["roberta"], "--data", SAMPLE, "--compare", "eager", "--steps", 1
+    outputs = "--plot", tmp_path / "plot.png", "--profile", tmp_path / "trace", "--json"
+    report = json.loads(cli("bench", *inputs, *outputs).out)
+    compiled, eager = report["cases"]
+    assert compiled["tokens_per_second"] / compiled["rows_per_second"] == pytest.approx(
+        eager["tokens_per_second"] / eager["rows_per_second"]
+    )
+    assert 0.5 < compiled["packing_efficiency"] <= 1 and "break_even_steps" in compiled
+    assert "| eager" in display.table(report) and display.is_plot(tmp_path / "plot.png")
+    assert b"feed_forward" in next(tmp_path.glob("trace/**/*.xplane.pb")).read_bytes()

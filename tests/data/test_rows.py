@@ -1,0 +1,129 @@
+import datetime
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from humor_jax import HumorJaxError
+from humor_jax.data import tables
+from humor_jax.data.rows import read_rows
+
+CELLS = [
+    ["007", '"Café" shuts, says <owner/>', "None", "0.2"],
+    ["1.10", "Mayor\u2019s <plan/>; it fails", "true", "1.0"],
+    ["=1+1", "<s> and [SEP] beat <.*/>", "=NA()", "3"],
+]
+HEADER = ["id", "original", "edit", "meanGrade"]
+FRAME = pd.DataFrame(CELLS, columns=HEADER)
+CSV = FRAME.to_csv(index=False, lineterminator="\n")
+COMMAS = FRAME.assign(meanGrade=FRAME.meanGrade.str.replace(".", ","))
+
+VARIANTS = {
+    "clean": CSV.encode(),
+    "bom": CSV.encode("utf-8-sig"),
+    "utf-16": CSV.encode("utf-16"),
+    "utf-16 without a mark": CSV.encode("utf-16-be"),
+    "windows": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "old mac line ends": CSV.replace("\n", "\r").encode(),
+    "semicolons and decimal commas": COMMAS.to_csv(index=False, sep=";").encode(),
+    "sep line": b"sep=|\n" + FRAME.to_csv(index=False, sep="|").encode(),
+    "tabs": FRAME.to_csv(index=False, sep="\t").encode(),
+    "tabs without quoting": "\n".join(map("\t".join, [HEADER, *CELLS])).encode(),
+    "title and blank rows": ('My "best edits, 2020\n\n' + CSV.replace("\n", "\n,,,\n\n")).encode(),
+    "header spelling": CSV.replace(",".join(HEADER), "ID, Original ,EDIT,Mean Grade").encode(),
+    "column order": FRAME[HEADER[::-1]].assign(note="x").to_csv().encode(),
+    "spaces": CSV.replace("None", "\u00a0None ").replace(" shuts", "\u00a0 shuts").encode(),
+    "json lines": FRAME.to_json(orient="records", lines=True).encode(),
+    "parquet": FRAME.astype({"meanGrade": float}).to_parquet(),
+}
+
+
+def check(rows):
+    assert rows.ids == ["007", "1.10", "=1+1"]
+    assert [edit.replacement for edit in rows.edits] == ["None", "true", "=NA()"]
+    assert [edit.original for edit in rows.edits] == [
+        '"Café" shuts, says owner',
+        "Mayor\u2019s plan; it fails",
+        "<s> and [SEP] beat .*",
+    ]
+    assert rows.grades.tolist() == [[0.2], [1.0], [3.0]]
+
+
+def read(tmp_path, content, graded=True):
+    path = tmp_path / "rows.txt"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_rows(path, graded)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_files_as_people_save_them(variant, tmp_path):
+    check(read(tmp_path, VARIANTS[variant]))
+
+
+def workbook(path, rows):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Edits")
+    for row in [["A title"], [], HEADER, *rows]:
+        sheet.append(row)
+    for cell in (cell for row in sheet for cell in row if cell.data_type == "f"):
+        cell.data_type = "s"
+    book.save(path)
+    return path
+
+
+def test_a_workbook_with_typed_cells(tmp_path):
+    rows = [CELLS[0], [*CELLS[1][:2], True, 1], CELLS[2]]
+    check(read_rows(workbook(tmp_path / "rows.xlsx", rows), graded=True))
+
+
+def test_an_id_that_a_spreadsheet_made_a_date_is_refused(tmp_path):
+    path = workbook(tmp_path / "rows.xlsx", [[datetime.date(2020, 1, 2), *CELLS[0][1:]]])
+    with pytest.raises(HumorJaxError, match=r"row 4: .*date"):
+        read_rows(path, graded=True)
+
+
+def test_rows_without_ids_are_numbered(tmp_path):
+    assert read(tmp_path, "original,edit\n<a/>,b\n\n<c/>,d", graded=False).ids == ["1", "2"]
+
+
+def test_pairs_are_told_by_their_columns_and_get_labels(tmp_path):
+    header = "original1,edit1,meanGrade1,original2,edit2,meanGrade2\n"
+    rows = read(tmp_path, header + "<a/>,b,1,<a/>,c,2\n<a/>,b,1,<a/>,d,1\n<a/>,b,1,<a/>,e,0")
+    assert (rows.subtask, rows.labels.tolist()) == (2, [2, 0, 1])
+
+
+def test_one_message_lists_the_faults_by_row(tmp_path):
+    lines = ["1,a,b,1", "2,<a/><b/>,c,1", "3,<a/>,,1", "3,<a/>,b,1", "5,<a/>,b,4", "6,<a/>,b,nan"]
+    with pytest.raises(HumorJaxError) as caught:
+        read(tmp_path, "\n".join([",".join(HEADER), *lines, "7,<a/>,b,1,2"]))
+    causes = ["no span", "2 spans", "edit is empty", "also on row 4", "'4'", "'nan'", "more cells"]
+    for row, (line, cause) in enumerate(zip(str(caught.value).split("\n"), causes, strict=True), 2):
+        assert f"rows.txt, row {row}: " in line and cause in line
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"id,original,edit,meanGrade\n", "no rows"),
+        (b"id,original,meanGrade\n1,<a/>,1", "no column edit"),
+        (b"a,b\n1,2", "no header"),
+        (b"original,edit,Edit,meanGrade\n<a/>,b,c,1", "edit twice"),
+        (b'original,edit,meanGrade\n"<a/>,b,1\n<a/>,b,1', "row 2: .*quotes"),
+        (b'{"original": "<a/>"}\n[', "row 2: not one JSON object"),
+        (b"PAR1 and no more", "damaged Parquet"),
+        (b"PK\x03\x04 and no more", "not a readable"),
+        (b"original,edit,meanGrade\n" + b"a,b,1\n" * 50, "Later rows were not checked"),
+    ],
+)
+def test_refusals(content, message, tmp_path):
+    with pytest.raises(HumorJaxError, match=message):
+        read(tmp_path, content)
+
+
+def test_a_file_over_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(tables.MAX_BYTES + 1)
+    with pytest.raises(HumorJaxError, match="limit of 512 MB"):
+        read_rows(tmp_path / "huge.csv", graded=False)

@@ -1,0 +1,188 @@
+"""Tiny encoders, tiny recipes and other things that many tests need."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import tokenizers
+
+from humor_jax.benchmark.synthetic import random_weights
+from humor_jax.data.rows import read_rows
+from humor_jax.data.sources import SAMPLE, open_source
+from humor_jax.data.splits import load_splits
+from humor_jax.parallel import AXIS, Devices
+from humor_jax.recipes import load_recipe
+from humor_jax.storage import naming
+from humor_jax.storage.encoders import open_pretrained
+from humor_jax.storage.tensors import save_tensors
+from humor_jax.training.grading import grading_task
+from humor_jax.training.step import gradients
+
+ROOT = Path(__file__).parents[1]
+TRAIN, DEV = (read_rows(SAMPLE / f"{split}.csv", graded=True) for split in ("train", "dev"))
+# Read on import, before conftest.py removes it from the environment.
+REAL_DATA = os.environ.get("HUMOR_JAX_DATA")
+needs_data = pytest.mark.skipif(not REAL_DATA, reason="HUMOR_JAX_DATA is not set")
+
+NO_DROPOUT = {"encoder.dropout": 0, "head.dropout": 0}
+SIZE, LAYERS = 16, 2
+
+
+def write_encoder(folder, family):
+    """A two-layer encoder with a masked-language-model head and a real kind of tokenizer."""
+    folder.mkdir(parents=True)
+    tokenizer = _byte_pairs() if family == "roberta" else _word_pieces()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"model_type": family, "vocab_size": 400, "max_position_embeddings": 258}
+    if family == "distilbert":
+        config |= {"dim": SIZE, "n_layers": LAYERS, "n_heads": 2, "hidden_dim": 32}
+    else:
+        config |= {"hidden_size": SIZE, "num_hidden_layers": LAYERS, "num_attention_heads": 2}
+        config |= {"intermediate_size": 32, "type_vocab_size": 1 if family == "roberta" else 2}
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = {f"{family}.{name}": x for name, x in random_weights(config, 0.3).items()}
+    random = np.random.default_rng(1)
+    for ours, (theirs,) in naming.masked_lm_names(family).items():
+        shape = {"mlm.bias": (400,), "mlm.transform.kernel": (SIZE, SIZE)}.get(ours, (SIZE,))
+        tensors[theirs] = 0.3 * random.standard_normal(shape, np.float32)
+    save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+    return str(folder)
+
+
+def _byte_pairs():
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.post_processor = tokenizers.processors.RobertaProcessing(
+        ("</s>", 2), ("<s>", 0), add_prefix_space=False
+    )
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([edit.original for edit in TRAIN.edits], trainer)
+    return tokenizer
+
+
+def _word_pieces():
+    letters = [chr(code) for code in range(33, 127) if not chr(code).isupper()]
+    words = sorted({word for edit in TRAIN.edits for word in edit.original.lower().split()})
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
+    vocabulary = {piece: i for i, piece in enumerate([*pieces, *words][:400])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.add_special_tokens(pieces[:5])
+    return tokenizer
+
+
+def write_vectors(path):
+    """Word vectors for every word of the sample, and one more."""
+    edits = TRAIN.edits + DEV.edits
+    words = sorted({w for e in edits for w in f"{e.original} {e.replacement}".lower().split()})
+    random = np.random.default_rng(0)
+    table = {word: random.normal(size=6).round(4) for word in [*words, "^", "<", "zeppelin"]}
+    path.write_text("".join(f"{w} {' '.join(map(str, v))}\n" for w, v in table.items()))
+    return str(path)
+
+
+def small(recipe, encoders, **changes):
+    """Overrides that shrink a packaged recipe. Keyword names have `__` for a dot."""
+    encoder = load_recipe(recipe).encoder
+    family = next((f for f in ("distilbert", "roberta", "bert") if f in encoder.name), "bert")
+    return {
+        "encoder.name": encoders[family if encoder.kind == "transformer" else "vectors"],
+        **{"encoder.hidden": 4, "head.hidden": 8, "data.sample": True},
+        **{"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": 3e-3},
+        **{"train.shapes": 1, "train.devices": 1, "train.log_every": 1},
+        **{key.replace("__", "."): value for key, value in changes.items()},
+    }
+
+
+def as_arguments(overrides):
+    return [word for key, value in overrides.items() for word in ("--set", f"{key}={value}")]
+
+
+def make_task(recipe, overrides, data=None):
+    config = load_recipe(recipe, overrides)
+    devices = Devices.choose(config.train.devices, config.train.parallel)
+    splits = load_splits(open_source(data, sample=True), config.data)
+    return grading_task(config, splits, open_pretrained(config.encoder), devices), devices
+
+
+def loss_and_gradients(recipe, overrides, step=0):
+    """One step's loss and gradients, by the product's own path."""
+    task, devices = make_task(recipe, overrides)
+
+    def on_device(params, fixed, graded):
+        graded = jax.tree.map(lambda array: array[0], graded)
+        return gradients(task.loss, AXIS, params, fixed, graded, jax.random.key(0))
+
+    return jax.device_get(devices.map(on_device)(task.params, task.fixed, task.feed(step)))
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance),
+        actual,
+        expected,
+    )
+
+
+def assert_identical(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
+def start(*arguments, prelude="", **options):
+    """The command in a process of its own, after running `prelude` there."""
+    code = f"{prelude}\nfrom humor_jax.cli import main\nmain()"
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, **options)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def history(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def stop_after(monkeypatch, step):
+    """Make this process's next run get a SIGTERM once it has prepared `step`."""
+    import signal
+
+    from humor_jax.training.step import Work
+
+    original = Work.of
+
+    def signalling(feed, first, count=1, stop=False):
+        if first + count >= step:
+            monkeypatch.setattr(Work, "of", original)
+            signal.raise_signal(signal.SIGTERM)
+        return original(feed, first, count, stop)
+
+    monkeypatch.setattr(Work, "of", signalling)

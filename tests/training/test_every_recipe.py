@@ -1,0 +1,42 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import humor_jax
+from humor_jax.config import Config
+from humor_jax.data.sources import SAMPLE
+from humor_jax.recipes import load_recipe, names
+from humor_jax.storage.stored import open_stored
+from tests.support import DEV, assert_close, assert_identical, history, small, stop_after
+
+SINGLE = [name for name in names() if isinstance(load_recipe(name), Config)]
+FRAME = pd.read_csv(SAMPLE / "dev.csv")
+
+
+@pytest.mark.parametrize("recipe", SINGLE)
+def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monkeypatch, cli):
+    unbroken, run, overrides = runs(recipe), tmp_path / "run", small(recipe, encoders)
+    by_gradient = load_recipe(recipe).head.kind not in ("mean", "kernel")
+    if by_gradient:
+        losses = [line["loss"] for line in history(unbroken) if "loss" in line]
+        assert np.mean(losses[5:]) < np.mean(losses[:5])
+        stop_after(monkeypatch, 3)
+        with pytest.raises(humor_jax.Interrupted):
+            humor_jax.train(recipe, out=run, overrides=overrides)
+    model = humor_jax.train(recipe, out=run, overrides=overrides)
+    assert_identical(open_stored(run).params, open_stored(unbroken).params)
+
+    grades = model.predict(FRAME).pred.to_numpy()
+    assert DEV.evaluate(grades)["rmse"] == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
+    cli("export", run, tmp_path / "export")
+    assert_close(humor_jax.load(tmp_path / "export").predict(FRAME).pred.to_numpy(), grades)
+
+
+def test_the_adapted_encoder_is_a_folder_that_any_recipe_can_name(runs, encoders, tmp_path):
+    run = runs("lmml-mlm")
+    dev = [line["dev_masked_loss"] for line in history(run / "adapt") if "dev_masked_loss" in line]
+    assert dev[1] < dev[0]
+    overrides = small("fast", encoders, encoder__name=run / "adapted-encoder")
+    summary = humor_jax.train("fast", out=tmp_path, overrides=overrides).summary
+    original = humor_jax.load(runs("fast")).summary
+    assert summary["encoder"]["fingerprint"] != original["encoder"]["fingerprint"]

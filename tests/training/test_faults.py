@@ -1,0 +1,162 @@
+"""Real processes that are killed, run out of room, or meet each other."""
+
+import json
+import signal
+import socket
+
+import pytest
+
+import humor_jax
+from humor_jax.storage.stored import open_stored
+from tests.support import (
+    NO_DROPOUT,
+    as_arguments,
+    assert_close,
+    assert_identical,
+    finish,
+    history,
+    small,
+    start,
+    wait_for,
+)
+
+FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
+
+# Each of these runs in the child before the command does.
+SLOW_STEPS = """
+import time
+from humor_jax.training.step import Work
+of = Work.of
+Work.of = lambda *arguments: time.sleep(0.3) or of(*arguments)
+"""
+KILL_BEFORE_RENAME = """
+import os, re, signal
+def dying(rename):
+    def call(source, target, **options):
+        if re.search({pattern!r}, str(target)):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return rename(source, target, **options)
+    return call
+os.rename, os.replace = dying(os.rename), dying(os.replace)
+"""
+FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+
+
+@pytest.fixture
+def command(encoders, tmp_path):
+    def arguments(recipe=FINETUNE, out="run", overrides=(), **changes):
+        settings = small(recipe, encoders, **changes) | dict(overrides)
+        settings = {key: value for key, value in settings.items() if value is not None}
+        return ["train", recipe, "--out", tmp_path / out, *as_arguments(settings)]
+
+    return arguments
+
+
+def assert_same_run(run, unbroken):
+    assert_identical(open_stored(run).params, open_stored(unbroken).params)
+    assert history(run) == history(unbroken)
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def test_sigkill_and_a_restart_end_bit_for_bit_where_an_unbroken_run_does(
+    command, runs, tmp_path, cli
+):
+    arguments, run = command(train__checkpoint_every=3), tmp_path / "run"
+    process = start(*arguments, prelude=SLOW_STEPS)
+    wait_for((run / "checkpoints/latest/3").exists, process)
+    process.send_signal(signal.SIGSTOP)
+    assert "Another process is training" in cli(*arguments, status=2).err
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    finish(start(*arguments))
+    assert summary(run)["resumed_from"] in (3, 6, 9)
+    assert_same_run(run, runs(FINETUNE))
+
+
+def test_a_kill_during_a_checkpoint(command, runs, tmp_path, cli):
+    prelude = SLOW_STEPS + KILL_BEFORE_RENAME.format(pattern="latest/[69]$")
+    arguments = command(train__checkpoint_every=3)
+    finish(start(*arguments, prelude=prelude), -signal.SIGKILL)
+    cli(*arguments)
+    assert_same_run(tmp_path / "run", runs(FINETUNE))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_stops(command, runs, tmp_path, cli, number):
+    process, log = start(*command(), prelude=SLOW_STEPS), tmp_path / "run/metrics.jsonl"
+    wait_for(lambda: log.exists() and log.read_text(), process)
+    process.send_signal(number)
+    _, err = finish(process, 128 + number)
+    cli(*command())
+    assert f"saved at step {summary(tmp_path / 'run')['resumed_from']} of 10" in err
+    assert_same_run(tmp_path / "run", runs(FINETUNE))
+
+
+def test_a_kill_during_a_cache_write(command, runs, tmp_path, cli, cache):
+    prelude = KILL_BEFORE_RENAME.format(pattern=r"features/.*safetensors$")
+    finish(start(*command(FROZEN), prelude=prelude), -signal.SIGKILL)
+    assert not list(cache.glob("features/*/*.safetensors"))
+    cli(*command(FROZEN))
+    assert_close(open_stored(tmp_path / "run").params, open_stored(runs(FROZEN)).params, 1e-4)
+
+
+def test_two_processes_share_one_cache(command, tmp_path, cache):
+    for process in [start(*command(FROZEN, out)) for out in "ab"]:
+        finish(process)
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_kill_during_an_export_leaves_no_export(runs, tmp_path, cli):
+    arguments = "export", runs(FINETUNE), tmp_path / "out"
+    prelude = KILL_BEFORE_RENAME.format(pattern=r"humor_jax\.json$")
+    finish(start(*arguments, prelude=prelude), -signal.SIGKILL)
+    assert not (tmp_path / "out").exists()
+    cli(*arguments)
+    assert humor_jax.load(tmp_path / "out").summary == summary(runs(FINETUNE))
+
+
+def test_a_full_disk_during_an_export(runs, tmp_path):
+    _, err = finish(start("export", runs(FINETUNE), tmp_path / "out", prelude=FULL_DISK), 2)
+    assert "Could not write" in err and "Traceback" not in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_during_training(command, runs, tmp_path, cli, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+    _, err = finish(start(*command(), prelude=FULL_DISK), 2)
+    assert "Could not write" in err and "checkpoints" in err and "Traceback" not in err
+    cli(*command())
+    assert_same_run(tmp_path / "run", runs(FINETUNE))
+
+
+def start_two(arguments, prelude=""):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    cluster = "--coordinator", address, "--processes", 2, "--process-id"
+    return [start(*arguments, *cluster, index, prelude=prelude) for index in (0, 1)]
+
+
+@pytest.mark.parametrize("recipe", [FINETUNE, FROZEN])
+def test_two_processes_train_what_one_does(command, tmp_path, cli, recipe):
+    cli(*command(recipe, "one", NO_DROPOUT))
+    leader, other = start_two(command(recipe, "two", NO_DROPOUT, train__devices=None))
+    assert "rmse" in finish(leader)[0]
+    assert "rmse" not in finish(other)[0]
+    assert_close(history(tmp_path / "two"), history(tmp_path / "one"), 1e-4)
+
+
+def test_sigterm_to_one_process_stops_both_and_one_device_resumes(command, tmp_path, cli):
+    processes = start_two(command(overrides=NO_DROPOUT, train__devices=None), SLOW_STEPS)
+    log = tmp_path / "run/metrics.jsonl"
+    wait_for(lambda: log.exists() and log.read_text(), processes[0])
+    processes[1].terminate()
+    messages = [finish(process, 143)[1] for process in processes]
+    cli(*command(overrides=NO_DROPOUT))
+    step = summary(tmp_path / "run")["resumed_from"]
+    assert all(f"saved at step {step} of 10" in message for message in messages)
+    cli(*command(FINETUNE, "one", NO_DROPOUT))
+    assert_close(history(tmp_path / "run"), history(tmp_path / "one"), 1e-4)

@@ -1,0 +1,202 @@
+import json
+import shutil
+import threading
+
+import jax
+import numpy as np
+import pytest
+
+import humor_jax
+from humor_jax import HumorJaxError
+from humor_jax.data.sources import SAMPLE
+from humor_jax.storage.checkpoints import Checkpoints
+from humor_jax.storage.stored import open_stored
+from humor_jax.training import loop
+from humor_jax.training.step import Report, compile_steps
+from tests.support import assert_close, assert_identical, history, small, stop_after
+
+FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
+
+
+@pytest.fixture
+def train(encoders, tmp_path):
+    def run(recipe=FINETUNE, out="run", data=None, **changes):
+        overrides = small(recipe, encoders, **changes)
+        return humor_jax.train(recipe, out=tmp_path / out, data=data, overrides=overrides).summary
+
+    return run
+
+
+def test_a_run_validates_by_thirds_and_keeps_only_its_best_step(runs):
+    run = runs(FINETUNE)
+    dev = {line["step"]: line["dev_rmse"] for line in history(run) if "dev_rmse" in line}
+    summary = json.loads((run / "summary.json").read_text())
+    assert list(dev) == [2, 4, 5, 7, 9, 10]
+    assert (summary["best_step"], summary["resumed_from"]) == (min(dev, key=dev.get), None)
+    assert [path.name for path in run.glob("checkpoints/*/*")] == [str(summary["best_step"])]
+    assert b"dev_rmse" in next(run.glob("tensorboard/events.*")).read_bytes()
+
+
+def test_patience_stops_early_and_keep_last_keeps_a_worse_step(train, monkeypatch):
+    worse = iter(range(100))
+    monkeypatch.setattr("humor_jax.data.rows.Rows.evaluate", lambda *_: {"rmse": next(worse)})
+    stopped = train(out="a", train__patience=2)
+    assert (stopped["best_step"], stopped["steps"]) == (2, 5)
+    assert train(out="b", train__keep="last")["best_step"] == 10
+
+
+def test_pairs_select_on_accuracy(train, pairs, tmp_path):
+    summary = train(FROZEN, data=pairs, data__subtask=2, train__batch_size=16)
+    accuracies = [line["dev_accuracy"] for line in history(tmp_path / "run") if "dev_rmse" in line]
+    assert summary["dev"]["accuracy"] == max(accuracies)
+
+
+def test_a_non_finite_loss_stops_the_run_and_spares_the_best_step(train, tmp_path, monkeypatch):
+    original = loop.Work.of
+
+    def poisoned(feed, step, *rest):
+        work = original(feed, step, *rest)
+        work.graded.targets[...] *= np.nan if step == 2 else 1
+        return work
+
+    monkeypatch.setattr(loop.Work, "of", poisoned)
+    with pytest.raises(HumorJaxError, match=r"not finite at step 3\. The best step so far, 2,"):
+        train(train__checkpoint_every=1)
+    assert np.isfinite(humor_jax.load(tmp_path / "run").score("a <b/>", "c")).all()
+    assert max(Checkpoints(tmp_path / "run/checkpoints").steps("latest")) == 2
+
+
+def test_a_run_compiles_a_handful_of_shapes_and_another_seed_or_rate_none(train):
+    compile_steps.cache_clear()
+    compiled = []
+
+    def note(event, seconds, **details):
+        if event.endswith("backend_compile_duration") and "on_device" in details["fun_name"]:
+            compiled.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        train(out="a", train__shapes=2, train__epochs=4)
+        first = len(compiled)
+        train(out="b", train__shapes=2, train__seed=2, train__learning_rate=0.01, train__epochs=3)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert 1 <= first <= 3  # Two for training, and one for validation.
+    assert len(compiled) == first
+
+
+def test_a_loss_is_read_only_after_the_next_step_is_on_its_way(train, monkeypatch):
+    events = []
+
+    class Watched:
+        def __init__(self, losses, step):
+            self.losses, self.step = losses, step
+
+        def __array__(self, *_, **__):
+            events.append(("read", self.step))
+            return np.asarray(self.losses)
+
+    def watching(*arguments):
+        def take(*inputs):
+            state, report = compile_steps(*arguments)(*inputs)
+            events.append(("dispatch", sum(kind == "dispatch" for kind, _ in events)))
+            return state, Report(Watched(report.losses, events[-1][1]), report.stop)
+
+        return take
+
+    monkeypatch.setattr(loop, "compile_steps", watching)
+    train(train__epochs=1, train__validations_per_epoch=1)
+    assert all(events.index(("read", n)) > events.index(("dispatch", n + 1)) for n in range(4))
+
+
+def test_training_goes_on_while_a_write_hangs(train, tmp_path, monkeypatch):
+    ended, write, validation = threading.Event(), Checkpoints.write, loop.Journal.validation
+    waits = []
+
+    def hanging(*arguments):
+        waits.append(ended.wait(60))
+        write(*arguments)
+
+    def watching(journal, step, *rest):
+        validation(journal, step, *rest)
+        if step == 10:
+            ended.set()
+
+    monkeypatch.setattr(Checkpoints, "write", hanging)
+    monkeypatch.setattr(loop.Journal, "validation", watching)
+    summary = train(train__checkpoint_every=1)
+    assert all(waits) and len(waits) <= 5  # Waiting checkpoints gave way to newer ones.
+    assert open_stored(tmp_path / "run").summary["best_step"] == summary["best_step"]
+
+
+@pytest.mark.parametrize("damage", ["a flipped byte", "a missing file"])
+def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(
+    train, runs, tmp_path, monkeypatch, capsys, damage
+):
+    for step in 3, 6:
+        stop_after(monkeypatch, step)
+        with pytest.raises(humor_jax.Interrupted):
+            train()
+    files = [path for path in (tmp_path / "run/checkpoints/latest/6").rglob("*") if path.is_file()]
+    largest = max(
+        (path for path in files if path.parent.name == "d"), key=lambda p: p.stat().st_size
+    )
+    if damage == "a missing file":
+        largest.unlink()
+    else:
+        content = bytearray(largest.read_bytes())
+        content[len(content) // 2] ^= 1
+        largest.write_bytes(content)
+    assert train()["resumed_from"] == 3
+    assert "damaged. Falling back" in capsys.readouterr().err
+    assert_identical(open_stored(tmp_path / "run").params, open_stored(runs(FINETUNE)).params)
+    assert history(tmp_path / "run") == history(runs(FINETUNE))
+
+
+def test_a_moved_run_resumes_on_other_devices(train, tmp_path, monkeypatch):
+    plain = {"encoder__dropout": 0}
+    expected = train(out="unbroken", **plain)
+    stop_after(monkeypatch, 3)
+    with pytest.raises(humor_jax.Interrupted):
+        train(**plain)
+    (tmp_path / "run").rename(tmp_path / "moved")
+    resumed = train(out="moved", train__devices=4, train__parallel="pmap", **plain)
+    assert resumed["resumed_from"] == 3
+    assert_close(resumed["dev"]["rmse"], expected["dev"]["rmse"], 1e-4)
+
+
+def test_another_config_other_data_or_a_users_folder_is_refused(train, tmp_path):
+    data = shutil.copytree(SAMPLE, tmp_path / "data")
+    first = train("baseline", data=data)
+    assert train("baseline", data=SAMPLE) == first
+    with pytest.raises(HumorJaxError, match=r"train\.seed is 1, not 2"):
+        train("baseline", train__seed=2)
+    (data / "dev.csv").write_text("original,edit,meanGrade\n<a/>,b,1")
+    with pytest.raises(HumorJaxError, match="different data"):
+        train("baseline", data=data)
+    with pytest.raises(HumorJaxError, match="is not a run"):
+        train("baseline", out="data")
+    assert sorted(path.name for path in data.iterdir()) == ["README.md", "dev.csv", "train.csv"]
+
+
+@pytest.mark.parametrize("recipe", [FINETUNE, FROZEN, "lmml-bilstm"])
+def test_init_from_starts_at_another_models_parameters(train, runs, tmp_path, recipe):
+    train(recipe, train__init_from=str(runs(recipe)), train__learning_rate=1e-9, train__seed=5)
+    assert_close(open_stored(tmp_path / "run").params, open_stored(runs(recipe)).params)
+
+
+def test_init_from_must_fit(train, runs):
+    with pytest.raises(HumorJaxError, match=r"head\.output\.kernel has shape"):
+        train("duluth-roberta-edit", train__init_from=str(runs(FINETUNE)))
+
+
+def test_a_source_offset_keeps_funlines_generosity_out_of_the_grades(train, tmp_path):
+    import pandas as pd
+
+    frame = pd.read_csv(SAMPLE / "train.csv")
+    for split, grade in ("train", 1), ("dev", 1), ("train_funlines", 2):
+        frame.assign(meanGrade=grade).to_csv(tmp_path / f"{split}.csv")
+    settings = {"data": tmp_path, "data__funlines": True, "train__keep": "last"}
+    settings |= {"train__epochs": 20, "train__learning_rate": 0.02, "head__dropout": 0}
+    assert train(FROZEN, "pooled", **settings)["dev"]["rmse"] > 0.3
+    assert train(FROZEN, "offset", train__source_offset=True, **settings)["dev"]["rmse"] < 0.1
