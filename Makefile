@@ -19,5 +19,5 @@ lint: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile -r requirements.txt -e .
+	$(BIN)/pip install --quiet -r requirements.txt -e .
 	touch $@

@@ -72,6 +72,6 @@ def saving_cost(encoder, data):
 
 if __name__ == "__main__":
     keep_freed_memory()
-    folders = str(synthetic.random_encoder("tiny")), str(synthetic.random_data())
+    folders = str(synthetic.random_encoder("thin")), str(synthetic.random_data())
     step_cost(*folders)
     saving_cost(*folders)

@@ -71,6 +71,7 @@ def cli(capsys, monkeypatch):
 
     def run(*arguments, status=0):
         capsys.readouterr()
+        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
         monkeypatch.setattr(sys, "argv", ["humor-jax", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()

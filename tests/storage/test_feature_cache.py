@@ -44,7 +44,7 @@ def test_an_interrupted_pass_keeps_what_it_had_and_nothing_is_encoded_twice(enco
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[:-9], lambda b: b[:-900] + bytes(900), lambda b: b""]
+    "damage", [lambda b: b[:-9], lambda b: b[:900] + bytes(8) + b[908:], lambda b: b""]
 )
 def test_a_damaged_entry_is_encoded_again(encode, cache, capsys, damage):
     expected, _ = encode()

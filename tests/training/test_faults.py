@@ -39,7 +39,12 @@ def dying(rename):
     return call
 os.rename, os.replace = dying(os.rename), dying(os.replace)
 """
-FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+FULL_DISK = """
+import os, resource, sys
+sys.dont_write_bytecode = True  # It would be cut short too, as would compiled programs.
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+"""
 
 
 @pytest.fixture
@@ -52,6 +57,14 @@ def command(encoders, tmp_path):
     return arguments
 
 
+@pytest.fixture(scope="module")
+def unbroken(encoders, tmp_path_factory):
+    """From a process like the others here: this one's extra devices change the order of sums."""
+    run = tmp_path_factory.mktemp("unbroken")
+    finish(start("train", FINETUNE, "--out", run, *as_arguments(small(FINETUNE, encoders))))
+    return run
+
+
 def assert_same_run(run, unbroken):
     assert_identical(open_stored(run).params, open_stored(unbroken).params)
     assert history(run) == history(unbroken)
@@ -62,7 +75,7 @@ def summary(run):
 
 
 def test_sigkill_and_a_restart_end_bit_for_bit_where_an_unbroken_run_does(
-    command, runs, tmp_path, cli
+    command, unbroken, tmp_path, cli
 ):
     arguments, run = command(train__checkpoint_every=3), tmp_path / "run"
     process = start(*arguments, prelude=SLOW_STEPS)
@@ -73,26 +86,26 @@ def test_sigkill_and_a_restart_end_bit_for_bit_where_an_unbroken_run_does(
     finish(process, -signal.SIGKILL)
     finish(start(*arguments))
     assert summary(run)["resumed_from"] in (3, 6, 9)
-    assert_same_run(run, runs(FINETUNE))
+    assert_same_run(run, unbroken)
 
 
-def test_a_kill_during_a_checkpoint(command, runs, tmp_path, cli):
+def test_a_kill_during_a_checkpoint(command, unbroken, tmp_path):
     prelude = SLOW_STEPS + KILL_BEFORE_RENAME.format(pattern="latest/[69]$")
     arguments = command(train__checkpoint_every=3)
     finish(start(*arguments, prelude=prelude), -signal.SIGKILL)
-    cli(*arguments)
-    assert_same_run(tmp_path / "run", runs(FINETUNE))
+    finish(start(*arguments))
+    assert_same_run(tmp_path / "run", unbroken)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_saves_and_stops(command, runs, tmp_path, cli, number):
+def test_a_signal_saves_and_stops(command, unbroken, tmp_path, number):
     process, log = start(*command(), prelude=SLOW_STEPS), tmp_path / "run/metrics.jsonl"
     wait_for(lambda: log.exists() and log.read_text(), process)
     process.send_signal(number)
     _, err = finish(process, 128 + number)
-    cli(*command())
+    finish(start(*command()))
     assert f"saved at step {summary(tmp_path / 'run')['resumed_from']} of 10" in err
-    assert_same_run(tmp_path / "run", runs(FINETUNE))
+    assert_same_run(tmp_path / "run", unbroken)
 
 
 def test_a_kill_during_a_cache_write(command, runs, tmp_path, cli, cache):
@@ -124,12 +137,11 @@ def test_a_full_disk_during_an_export(runs, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_full_disk_during_training(command, runs, tmp_path, cli, monkeypatch):
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+def test_a_full_disk_during_training(command, unbroken, tmp_path):
     _, err = finish(start(*command(), prelude=FULL_DISK), 2)
     assert "Could not write" in err and "checkpoints" in err and "Traceback" not in err
-    cli(*command())
-    assert_same_run(tmp_path / "run", runs(FINETUNE))
+    finish(start(*command()))
+    assert_same_run(tmp_path / "run", unbroken)
 
 
 def start_two(arguments, prelude=""):

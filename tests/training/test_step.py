@@ -109,7 +109,7 @@ def test_the_step_lowers_for_accelerators_with_bfloat16_products(encoders, platf
     take = compile_steps(task.loss, task.optimizer, devices)
     exported = jax.export.export(take, platforms=[platform])(*arguments)
     assert (exported.platforms, exported.nr_devices) == ((platform,), 4)
-    products = [line for line in exported.mlir_module().splitlines() if "dot_general" in line]
+    products = [line for line in exported.mlir_module().splitlines() if ".dot_general" in line]
     wide = [line for line in products if "bf16" not in line and "HIGHEST" in line]
     assert len(wide) == 3 and len(products) > 20  # Only the head's: one forward, two backward.
     assert all(line.count("xbf16>") >= 2 for line in products if line not in wide)

@@ -23,7 +23,14 @@ for command in (
     app.command()(command)
 
 
+def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    """After a failed checkpoint, each of its other writes complains that no one is waiting."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
+    sys.unraisablehook = _report_unraisable
     keep_freed_memory()
     try:
         app(prog_name="humor-jax")
