@@ -14,10 +14,10 @@ import numpy as np
 import humor_jax
 from humor_jax.allocator import keep_freed_memory
 from humor_jax.benchmark import synthetic
-from humor_jax.benchmark.cases import Case
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
 from humor_jax.parallel import Devices
+from humor_jax.recipes import load_recipe
 from humor_jax.storage.checkpoint_writer import CheckpointWriter
 from humor_jax.storage.encoders import open_pretrained
 from humor_jax.training.grading import grading_task
@@ -25,24 +25,26 @@ from humor_jax.training.optimizer import Schedule
 from humor_jax.training.step import Shared, Work, compile_steps
 
 
-def step_cost(encoder, data):
-    config = Case(encoder, data, "float32").config()
-    config = config.model_copy(update={"train": config.train.model_copy(update={"shapes": 1})})
+def step_cost(encoder, data, steps):
+    overrides = {"encoder.name": encoder, "train.shapes": 1, "train.steps_per_call": steps}
+    config = load_recipe("duluth-roberta-finetune", overrides)
     devices, splits = Devices.choose(1), load_splits(open_source(data), config.data)
     task = grading_task(config, splits, open_pretrained(config.encoder), devices)
     take = compile_steps(task.loss, task.optimizer, devices)
     state = devices.replicate(task.optimizer.initial(task.params))
     shared = Shared(task.fixed, devices.replicate(Schedule.of(config.train, 1000)))
     times = []
-    for step in range(200):
+    for step in range(0, 25 * steps, steps):
         marks = [time.thread_time()]
-        work = Work.of(task.feed, step)
+        work = Work.of(task.feed, step, steps)
         marks.append(time.thread_time())
         state, _ = take(state, shared, work)
         times.append(np.diff([*marks, time.thread_time()]))
         jax.block_until_ready(state)  # So that the step does not compete for the host's core.
-    packing, dispatch = 1e3 * np.median(times[5:], axis=0)
-    print(f"Packing {packing:.2f} ms; transfer and dispatch {dispatch:.2f} ms a step.")
+    packing, dispatch = 1e3 * np.median(times[5:], axis=0) / steps
+    print(
+        f"{steps} a call: packing {packing:.2f} ms, transfer and dispatch {dispatch:.2f} ms a step."
+    )
 
 
 def saving_cost(encoder, data):
@@ -67,11 +69,15 @@ def saving_cost(encoder, data):
     ):
         overrides["train.checkpoint_every"] = 8
         humor_jax.train("duluth-roberta-finetune", data=data, out=out, overrides=overrides)
-    print(f"{len(held)} saves held the loop for at most {1e3 * max(held):.2f} ms each.")
+    median, longest = 1e3 * np.median(held), 1e3 * max(held)
+    print(
+        f"{len(held)} saves held the loop for {median:.2f} ms each, and {longest:.0f} ms at most."
+    )
 
 
 if __name__ == "__main__":
     keep_freed_memory()
     folders = str(synthetic.random_encoder("thin")), str(synthetic.random_data())
-    step_cost(*folders)
+    for steps in 1, 8:  # The defaults on a CPU and on an accelerator.
+        step_cost(*folders, steps)
     saving_cost(*folders)

@@ -107,6 +107,7 @@ class TrainConfig(Section):
     devices: Count | None = None
     packing: bool = True
     shapes: Count | None = None
+    steps_per_call: Count | None = None
     remat: bool = False
     scan_layers: bool = False
     checkpoint_every: Count | None = None

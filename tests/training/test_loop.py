@@ -153,6 +153,24 @@ def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(
     assert history(tmp_path / "run") == history(runs(FINETUNE))
 
 
+def test_a_signal_at_the_last_step_still_stops(train, runs, tmp_path, monkeypatch):
+    stop_after(monkeypatch, 10)
+    with pytest.raises(humor_jax.Interrupted):
+        train()
+    assert train()["resumed_from"] == 10
+    assert_identical(open_stored(tmp_path / "run").params, open_stored(runs(FINETUNE)).params)
+
+
+def test_resuming_within_a_block_of_steps_changes_nothing(train, tmp_path, monkeypatch):
+    settings = {"train__steps_per_call": 3, "train__shapes": 3}
+    train(out="unbroken", **settings)
+    stop_after(monkeypatch, 4)
+    with pytest.raises(humor_jax.Interrupted):
+        train(**settings)
+    assert train(**settings)["resumed_from"] == 4
+    assert history(tmp_path / "run") == history(tmp_path / "unbroken")
+
+
 def test_a_moved_run_resumes_on_other_devices(train, tmp_path, monkeypatch):
     plain = {"encoder__dropout": 0}
     expected = train(out="unbroken", **plain)

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ def to_markdown(outcomes: Sequence[Outcome]) -> str:
             mean, spread = _over_seeds(metrics, metric)
             scores.append(_number(mean) + (f" ± {spread:.4f}" if spread is not None else ""))
         paper = f"{published[metric]:g}" if metric in published else ""
-        name = outcome.row.name
-        rows.append([name, _settings(outcome), outcome.status, metric, *scores, paper])
-    return markdown(["Row", "Settings", "Status", "Metric", "Dev", "Test", "Published"], rows)
+        labels = [outcome.row.name, _encoder(outcome), _settings(outcome), outcome.status]
+        rows.append([*labels, metric, *scores, paper])
+    headings = ["Row", "Encoder", "Settings", "Status", "Metric", "Dev", "Test", "Published"]
+    return markdown(headings, rows)
 
 
 def to_csv(outcomes: Sequence[Outcome]) -> str:
@@ -47,6 +49,7 @@ def to_csv(outcomes: Sequence[Outcome]) -> str:
                 }
         line |= {f"published_{metric}": outcome.row.published.get(metric) for metric in _METRICS}
         line["wall_seconds"] = round(sum(summary["wall_seconds"] for summary in summaries))
+        line["encoder"] = _encoder(outcome)
         for key in "precision", "hardware":
             line[key] = "; ".join(sorted({summary.get(key, "") for summary in summaries}))
         lines.append(line)
@@ -67,6 +70,12 @@ def _over_seeds(
 
 def _number(value: float | None) -> str:
     return "" if value is None else f"{value:.4f}"
+
+
+def _encoder(outcome: Outcome) -> str:
+    """What was really used, which an override may have changed."""
+    names = {PurePath(s["encoder"]["name"]).name for s in outcome.summaries if "encoder" in s}
+    return "; ".join(sorted(names))
 
 
 def _settings(outcome: Outcome) -> str:

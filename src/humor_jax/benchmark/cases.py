@@ -36,6 +36,7 @@ class Case:
             "encoder.name": self.encoder,
             "views.feature": "context" if self.scoring else "original",
             "train.packing": self.packed,
+            "train.steps_per_call": None if self.compiled else 1,
         }
         for key in "precision", "parallel", "batch_size", "devices", "scan_layers", "remat":
             overrides[f"train.{key}"] = getattr(self, key)

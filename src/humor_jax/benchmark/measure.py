@@ -33,7 +33,7 @@ from humor_jax.training.parameters import partition
 from humor_jax.training.step import Shared, Work, compile_steps, steps
 
 # An accelerator's steps are timed in runs, so that dispatch overlaps them as it does in training.
-_ACCELERATOR_RUN = 20
+_ACCELERATOR_RUN = 24
 
 
 def time_training(case: Case) -> dict[str, Any]:
@@ -52,6 +52,7 @@ def time_training(case: Case) -> dict[str, Any]:
     task.params = {}
     shared = Shared(task.fixed, devices.replicate(Schedule.of(config.train, total)))
     run = _ACCELERATOR_RUN if case.compiled and not devices.is_cpu else 1
+    each = feed.steps_per_call
     plans = [feed.plan(step) for step in range(max(total, case.steps * run))]
     timed = plans[: case.steps * run]
     result: dict[str, Any] = {"shapes": len({shape for shape, _ in plans[:total]})}
@@ -65,15 +66,14 @@ def time_training(case: Case) -> dict[str, Any]:
     if case.compiled:
         take = compile_steps(task.loss, task.optimizer, devices)
         result |= _compile_times(lambda: take.lower(state, shared, Work.of(feed, 0)).compile())
-    for step in {shape: step for step, (shape, _) in enumerate(timed)}.values():
+    for step in {timed[step][0]: step for step in range(0, len(timed), each)}.values():
         state, _ = jax.block_until_ready(take(state, shared, Work.of(feed, step)))
-    seconds, host = [], []
+    seconds = []
     with _tracing(case):
         for first in range(0, len(timed), run):
-            started, busy = time.perf_counter(), time.thread_time()
-            for step in range(first, first + run):
-                state, report = take(state, shared, Work.of(feed, step))
-            host.append((time.thread_time() - busy) / run)
+            started = time.perf_counter()
+            for step in range(first, first + run, each):
+                state, report = take(state, shared, Work.of(feed, step, each))
             jax.block_until_ready((state, report))
             seconds.append((time.perf_counter() - started) / run)
 
@@ -85,7 +85,6 @@ def time_training(case: Case) -> dict[str, Any]:
     spent, shape = sum(seconds) * run, pretrained.architecture
     return result | {
         **_spread(seconds),
-        "host_seconds": float(np.median(host)) if case.compiled else None,
         "rows_per_second": feed.order.rows_before(len(timed)) / spent,
         "tokens_per_second": float(real.sum()) / spent,
         "packing_efficiency": float(np.concatenate(lengths(plans[:total])).sum()) / computed,

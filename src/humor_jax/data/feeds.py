@@ -24,7 +24,7 @@ class Shares(NamedTuple):
     microbatches: int = 1
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return self.devices * self.microbatches
 
 
@@ -38,39 +38,44 @@ class Examples:
 
 
 class Feed:
-    """Gives arrays with the leading axes [own devices, steps, microbatches]."""
+    """Gives arrays with the leading axes [own devices, steps_per_call, microbatches].
 
-    steps_per_call = 1
+    A call takes steps from one block of `steps_per_call`, and blocks are counted from step 0.
+    """
 
-    def __init__(self, examples: Examples, order: Order, shares: Shares) -> None:
+    def __init__(
+        self, examples: Examples, order: Order, shares: Shares, steps_per_call: int
+    ) -> None:
         self.examples, self.order, self.shares = examples, order, shares
-        self.slots = -(-order.batch_size * order.edits_per_row // shares.count)
+        self.steps_per_call = steps_per_call
+        self.slots = -(-order.batch_size * order.edits_per_row // shares.total)
+
+    def left_in_block(self, step: int) -> int:
+        return self.steps_per_call - step % self.steps_per_call
 
     def __call__(self, step: int, count: int = 1) -> Graded:
         raise NotImplementedError
 
 
 class CachedFeed(Feed):
-    """Indices into features that stay on the device. Steps are short, so a call holds many."""
-
-    steps_per_call = 32
+    """Indices into features that stay on the device."""
 
     def __call__(self, step: int, count: int = 1) -> Graded:
         shares, examples = self.shares, self.examples
-        edits = np.zeros((self.steps_per_call, shares.count * self.slots), np.int32)
+        edits = np.zeros((self.steps_per_call, shares.total * self.slots), np.int32)
         weights = np.zeros(edits.shape, np.float32)
         for i in range(count):
             chosen = self.order.edits(step + i)
             edits[i, : len(chosen)] = chosen
             weights[i, : len(chosen)] = self.order.edits_per_row / len(chosen)
-        edits, weights = (
-            array.reshape(len(array), shares.devices, shares.microbatches, -1).swapaxes(0, 1)[
-                list(shares.own)
-            ]
-            for array in (edits, weights)
-        )
-        readings = examples.views.examples[edits]
-        return Graded(readings, examples.grades[edits], weights, examples.sources[edits])
+        own = self._own(edits)
+        readings, grades = examples.views.examples[own], examples.grades[own]
+        return Graded(readings, grades, self._own(weights), examples.sources[own])
+
+    def _own(self, by_step: NDArray) -> NDArray:
+        shares = self.shares
+        by_device = by_step.reshape(len(by_step), shares.devices, shares.microbatches, -1)
+        return by_device.swapaxes(0, 1)[list(shares.own)]
 
 
 class TokenFeed(Feed):
@@ -86,33 +91,47 @@ class TokenFeed(Feed):
         order: Order,
         shares: Shares,
         shapes: int | None,
+        steps_per_call: int = 1,
         share_sequences: bool = False,
         vectors: NDArray | None = None,
     ) -> None:
-        super().__init__(examples, order, shares)
+        super().__init__(examples, order, shares, steps_per_call)
         views = self.views = examples.views
         self._share_sequences, self._vectors = share_sequences, vectors
         self._width = row_width(views) if shapes else None
         self._tokens = views.lengths[views.readings[views.examples, 0]].sum(axis=1)
         typical = [self._plan(edits)[1] for edits in order.typical(_TYPICAL_BATCHES)]
-        self._rows = Ladder([max(part.rows for part in plan) for plan in typical], shapes or 1)
+        rows = [max(layout.rows for layout in plan) for plan in typical]
+        self._rows = Ladder(rows, shapes or 1, steps_per_call)
         self._picks = Ladder([max(map(self._count_picks, plan)) for plan in typical], 1)
 
     def __call__(self, step: int, count: int = 1) -> Graded:
-        parts, layouts = self._plan(self.order.edits(step))
-        shape, micro = self._shape(layouts), self.shares.microbatches
-        mine = [device * micro + m for device in self.shares.own for m in range(micro)]
-        weight = self._weight(parts, layouts)
-        graded = [self._graded(parts[i], layouts[i], shape, weight, (step, i)) for i in mine]
-        return _stack(graded, (len(self.shares.own), 1, micro))
+        shape, plans = self._block(step)
+        micro, graded = self.shares.microbatches, []
+        for device in self.shares.own:
+            for taken in range(step, step + count):
+                parts, layouts = plans[taken % self.steps_per_call]
+                weight = self._weight(parts, layouts)
+                graded += [
+                    self._graded(parts[i], layouts[i], shape, weight, (taken, i))
+                    for i in range(device * micro, (device + 1) * micro)
+                ]
+            graded += graded[-micro:] * (self.steps_per_call - count)  # Filler, never stepped on.
+        return _stack(graded, (len(self.shares.own), self.steps_per_call, micro))
 
     def plan(self, step: int) -> tuple[Shape, list[Layout]]:
         """The shape that a step takes, and the layout of each of its shares."""
-        layouts = self._plan(self.order.edits(step))[1]
-        return self._shape(layouts), layouts
+        shape, plans = self._block(step)
+        return shape, plans[step % self.steps_per_call][1]
+
+    def _block(self, step: int) -> tuple[Shape, list[tuple[list[NDArray], list[Layout]]]]:
+        """A step has the shape of its whole block, so that resuming within one changes nothing."""
+        first = step - step % self.steps_per_call
+        plans = [self._plan(self.order.edits(first + i)) for i in range(self.steps_per_call)]
+        return self._shape([layout for _, layouts in plans for layout in layouts]), plans
 
     def _plan(self, edits: NDArray) -> tuple[list[NDArray], list[Layout]]:
-        parts, count = [edits], self.shares.count
+        parts, count = [edits], self.shares.total
         if count > 1:
             # Longest first, dealt back and forth, gives every share about as many tokens.
             edits = edits[np.argsort(-self._tokens[edits], kind="stable")]

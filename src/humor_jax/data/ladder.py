@@ -14,10 +14,12 @@ class Ladder:
     size and a further compilation; it never loses a row.
     """
 
-    def __init__(self, needs: Sequence[int], count: int) -> None:
+    def __init__(self, needs: Sequence[int], count: int, together: int = 1) -> None:
+        """`together` needs in a row share one size, which must fit the largest of them."""
         sample = np.array(needs)
         self.rungs = [max(1, int(sample.max()), int(np.ceil(sample.mean() + 4.5 * sample.std())))]
-        candidates = sorted(set(needs) - set(self.rungs))
+        sample = np.max([np.roll(sample, shift) for shift in range(together)], axis=0)
+        candidates = sorted(set(sample.tolist()) - set(self.rungs))
 
         def cost(extra: int) -> int:
             rungs = np.array(sorted([*self.rungs, extra]))

@@ -26,13 +26,14 @@ class MaskingFeed(TokenFeed):
         seed: int,
         shares: Shares,
         shapes: int | None,
+        steps_per_call: int = 1,
     ) -> None:
         self._tokenizer, self._rate = tokenizer, config.mask_rate
         originals = {edit.headline: edit._replace(replacement=edit.word) for edit in edits}
         views = make_views(list(originals.values()), ViewsConfig(feature="edit"), tokenizer)
         unused = np.zeros(len(originals), np.int32)
         order = Order(len(originals), 1, config.batch_size, seed)
-        super().__init__(Examples(views, unused, unused), order, shares, shapes)
+        super().__init__(Examples(views, unused, unused), order, shares, shapes, steps_per_call)
 
     def _masked_in(self, layout: Layout) -> NDArray:
         words = self.views.lengths[layout.sequences] - 2

@@ -28,4 +28,5 @@ class Blueprint(Generic[M]):
         return dict(zip(self.shapes, leaves, strict=True))
 
     def bind(self, params: Params) -> M:
-        return nnx.merge(self._graph, self._tree.unflatten([params[n] for n in self.shapes]))
+        leaves = [params[name] for name in self.shapes]
+        return nnx.merge(self._graph, jax.tree.unflatten(self._tree, leaves))

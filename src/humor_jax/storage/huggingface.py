@@ -113,7 +113,7 @@ class HuggingFaceFolder(Pretrained):
         if "mlm.bias" in params:
             prefixed = {k: [f"{self._family}.{name}" for name in v] for k, v in names.items()}
             names = prefixed | naming.masked_lm_names(self._family)
-        tensors = {}
+        tensors: Params = {}
         for ours, theirs in names.items():
             array = np.asarray(params[ours])
             parts = np.split(array.T if ours.endswith("kernel") else array, len(theirs))

@@ -27,7 +27,8 @@ from humor_jax.storage.pretrained import Pretrained
 _FREE_KEYS = (
     "description",
     *(f"train.{key}" for key in ("devices", "parallel", "accumulation", "packing", "shapes")),
-    *(f"train.{key}" for key in ("remat", "scan_layers", "checkpoint_every", "log_every")),
+    *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call")),
+    *("train.checkpoint_every", "train.log_every"),
 )
 _LOCK = ".lock"
 

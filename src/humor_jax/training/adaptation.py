@@ -18,7 +18,7 @@ from humor_jax.storage.tensors import check_shapes
 from humor_jax.training.losses import MaskedLoss
 from humor_jax.training.optimizer import Optimizer
 from humor_jax.training.parameters import assemble
-from humor_jax.training.task import Task, shapes_of, shares_of
+from humor_jax.training.task import Task, shapes_of, shares_of, steps_per_call
 
 
 def adaptation_config(config: Config) -> Config:
@@ -42,21 +42,23 @@ def adaptation_task(
     check_shapes(params, model.encoder.shapes | model.masked_lm.shapes, pretrained.name)
     shares, loss = shares_of(config.train, devices), MaskedLoss(model)
 
-    def feed(rows: Rows, seed: int, shapes: int | None) -> MaskingFeed:
-        return MaskingFeed(rows.edits, pretrained.tokenizer, config.adapt, seed, shares, shapes)
+    def feed(rows: Rows, seed: int, shapes: int | None, steps: int) -> MaskingFeed:
+        tokenizer, adapt = pretrained.tokenizer, config.adapt
+        return MaskingFeed(rows.edits, tokenizer, adapt, seed, shares, shapes, steps)
 
     def batch_loss(_: tuple[()], snapshot: Params, graded: Graded) -> jax.Array:
         microbatches = jax.tree.map(lambda array: array[0], graded)
         total = jnp.sum(jax.lax.map(lambda part: loss(snapshot, part, None), microbatches))
         return jax.lax.psum(total, AXIS)
 
-    dev, mapped = feed(splits.dev, 0, 1), devices.map(batch_loss)
+    dev, mapped = feed(splits.dev, 0, 1, 1), devices.map(batch_loss)
 
     def validate(snapshot: Params) -> Metrics:
         steps = range(dev.order.steps_per_epoch)
         losses = [mapped((), snapshot, devices.split(dev(step))) for step in steps]
         return {"masked_loss": float(np.mean([np.asarray(value) for value in losses]))}
 
-    train = feed(splits.train, config.train.seed, shapes_of(config.train, devices))
+    sizes = shapes_of(config.train, devices), steps_per_call(config.train, devices)
+    train = feed(splits.train, config.train.seed, *sizes)
     optimizer, stored = Optimizer(config.train.clip_norm), tuple(params)
     return Task(loss, optimizer, train, params, {}, lambda p: assemble(p, {}, stored), validate)

@@ -20,7 +20,7 @@ from humor_jax.storage.pretrained import Pretrained
 from humor_jax.training.losses import FEATURES, CachedLoss, Loss, TokenLoss
 from humor_jax.training.optimizer import Optimizer
 from humor_jax.training.parameters import assemble, partition
-from humor_jax.training.task import Task, shapes_of, shares_of
+from humor_jax.training.task import Task, shapes_of, shares_of, steps_per_call
 
 
 def grading_task(config: Config, splits: Splits, pretrained: Pretrained, devices: Devices) -> Task:
@@ -34,17 +34,18 @@ def grading_task(config: Config, splits: Splits, pretrained: Pretrained, devices
     trained, fixed, stored = partition(config, model, pretrained, views.tokens)
     dev_grades = _dev_grader(predictor, splits.dev)
 
+    steps = steps_per_call(config.train, devices, config.cacheable)
     loss: Loss
     feed: Feed
     if config.cacheable:
         fixed[FEATURES] = predictor.cached_features(views, DiskStore())
         predictor.release_encoder()
-        loss, feed = CachedLoss(model), CachedFeed(examples, order, shares)
+        loss, feed = CachedLoss(model), CachedFeed(examples, order, shares, steps)
     else:
         shapes = shapes_of(config.train, devices)
         loss = TokenLoss(model)
         feed = TokenFeed(
-            examples, order, shares, shapes, not model.encoder_drops, pretrained.vectors
+            examples, order, shares, shapes, steps, not model.encoder_drops, pretrained.vectors
         )
     fixed = devices.replicate(fixed)
     frozen = {name: array for name, array in fixed.items() if name in model.shapes}

@@ -26,8 +26,7 @@ from humor_jax.training.step import Report, Shared, Work, compile_steps
 from humor_jax.training.task import Task, badness
 
 _CHECKPOINT_SECONDS = 180
-# How many calls the host runs ahead of the device. A stop waits for them, and a CPU's are long.
-_CPU_LEAD, _ACCELERATOR_LEAD = 1, 8
+_AGREEMENT_CALLS = 20
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +77,6 @@ class Loop:
         task, devices = self.task, self.devices
         take_steps = compile_steps(task.loss, task.optimizer, devices)
         shared = Shared(task.fixed, devices.replicate(Schedule.of(self.config, self.total)))
-        lead = _CPU_LEAD if devices.is_cpu else _ACCELERATOR_LEAD
         alone = jax.process_count() == 1
         with ExitStack() as stack:
             request = stack.enter_context(StopRequest())
@@ -86,18 +84,19 @@ class Loop:
                 self._open_outputs(stack)
             while not self._finished and not self._stopping:
                 validation = self._next_validation()
-                count = min(task.feed.steps_per_call, validation - self.step, self._to_checkpoint)
+                room = task.feed.left_in_block(self.step)
+                count = min(room, validation - self.step, self._to_checkpoint)
                 work = Work.of(task.feed, self.step, count, bool(request.signal))
                 self.state, report = take_steps(self.state, shared, devices.split(work))
                 self._pending.append((self.step, count, report))
                 self.step += count
-                self._collect(keep=lead)
+                self._collect(keep=1)
                 if self.step == validation:
                     self._validate()
                 self._stopping |= alone and bool(request.signal)
-                if not self._finished and (self._stopping or self._checkpoint_is_due()):
+                if self._stopping or (not self._finished and self._checkpoint_is_due()):
                     self._save_latest()
-        if not self._finished:
+        if self._stopping:  # Even at the last step, since a sweep would otherwise carry on.
             raise Interrupted(
                 f"Stopped and saved at step {self.step} of {self.total}. The same command resumes.",
                 request.signal or signal.SIGTERM,
@@ -135,11 +134,12 @@ class Loop:
     def _checkpoint_is_due(self) -> bool:
         if self.config.checkpoint_every:
             return self.step % self.config.checkpoint_every == 0
-        # Processes' clocks differ, but all must take each step, saving included, together.
-        if jax.process_count() > 1:
-            due = np.array(time.monotonic() - self._saved > _CHECKPOINT_SECONDS)
-            return self.step % 100 < self.task.feed.steps_per_call and from_every_process(due)[0]
-        return time.monotonic() - self._saved > _CHECKPOINT_SECONDS
+        due = time.monotonic() - self._saved > _CHECKPOINT_SECONDS
+        if jax.process_count() == 1:
+            return due
+        # Clocks differ, and every process must do the same, so now and then they ask the first.
+        asking = self.step % (_AGREEMENT_CALLS * self.task.feed.steps_per_call) == 0
+        return asking and bool(from_every_process(np.array(due))[0])
 
     def _collect(self, keep: int) -> None:
         """Read the reports of all but the newest `keep` calls, which keep the device busy."""

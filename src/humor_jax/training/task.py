@@ -13,6 +13,8 @@ from humor_jax.training.optimizer import Optimizer
 
 # A CPU has seconds of arithmetic in a step to save, and an accelerator only milliseconds.
 _CPU_SHAPES, _ACCELERATOR_SHAPES = 5, 2
+# Dispatching an encoder's hundreds of arrays takes milliseconds, so short steps share a call.
+_ACCELERATOR_STEPS, _CACHED_STEPS = 8, 32
 
 
 @dataclass
@@ -43,3 +45,8 @@ def shapes_of(config: TrainConfig, devices: Devices) -> int | None:
     if not config.packing:
         return None
     return config.shapes or (_CPU_SHAPES if devices.is_cpu else _ACCELERATOR_SHAPES)
+
+
+def steps_per_call(config: TrainConfig, devices: Devices, cached: bool = False) -> int:
+    usual = _ACCELERATOR_STEPS if config.packing and not devices.is_cpu else 1
+    return config.steps_per_call or (_CACHED_STEPS if cached else usual)

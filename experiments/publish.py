@@ -1,0 +1,150 @@
+"""Write docs/results.md and its plot from experiments/results. It needs the task's test labels."""
+
+import csv
+import json
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from experiments.record import RESULTS
+from humor_jax.analysis.statistics import bootstrap, correlations
+from humor_jax.analysis.tables import markdown
+from humor_jax.data.sources import open_source
+from humor_jax.data.submissions import file_name, read_answers
+from humor_jax.training.grid import load_grid
+
+PAGE = Path(__file__).parents[1] / "docs/results.md"
+PLOT = "rmse-against-compute.png"
+# Test RMSE and accuracy, as the papers give them.
+PUBLISHED = {
+    "baseline": (0.575, 0.490),
+    "duluth-cbow": (0.542, 0.599),
+    "duluth-bert-frozen": (0.531, 0.616),
+    "duluth-roberta-frozen": (0.528, 0.635),
+    "duluth-official": (0.531, 0.632),
+    "duluth-bert-finetune": (0.536, 0.628),
+    "duluth-roberta-finetune": (0.527, 0.650),
+    "duluth-roberta-edit": (0.526, 0.651),
+    "lmml-bilstm": (0.577, None),
+    "lmml-siamese-bilstm": (0.577, None),
+    "lmml-distilbert": (0.530, None),
+    "lmml-bert": (0.525, None),
+    "lmml-roberta": (0.516, None),
+    "lmml-joint": (0.525, None),
+    "lmml-mlm": (0.519, None),
+}
+PAPERS_BEST, RECORD = (0.516, 0.651), (0.4973, 0.6743)
+
+TEMPLATE = """\
+# Results
+
+Generated from `experiments/results` by `python -m experiments.publish`.
+
+Each row is one run of `humor-jax train RECIPE`, chosen on dev and scored once on test. Its
+subtask 1 model also answers subtask 2, whereas Duluth's tables trained one for each. Brackets
+are 95% intervals from resampling the test headlines. A published figure marked ~ lies inside our
+interval, so the difference is within the noise of the test set. Times are from an empty feature
+cache unless a note says otherwise, on {hardware}.
+
+The papers' best are RMSE {papers[0]} and accuracy {papers[1]}. The competition's record is
+{record[0]} and {record[1]}, from a stack of 700 fine-tuned models.
+
+{recipes}
+{notes}
+![Test RMSE against training time]({plot})
+
+## Agreement on test
+
+As in Duluth's Table 4: Pearson below the diagonal, Spearman above it.
+
+{agreement}
+## The papers' tables
+
+Each runs with `humor-jax sweep experiments/grids/NAME.yaml --out DIR`.
+
+{grids}"""
+
+
+def summaries():
+    paths = sorted(RESULTS.glob("*/summary.json"))
+    return {path.parent.name: json.loads(path.read_text()) for path in paths}
+
+
+def beside(interval, published):
+    ours = f"{interval.value:.4f} [{interval.low:.3f}, {interval.high:.3f}]"
+    if published is None:
+        return [ours, ""]
+    return [ours, f"{published:.3f}" + (" ~" if interval.low <= published <= interval.high else "")]
+
+
+def grid_section(path):
+    table, heading = RESULTS / f"{path.stem}.csv", f"### {path.stem}\n\n"
+    if not table.exists():
+        return f"{heading}All {len(load_grid(path, {}))} rows: not run.\n"
+    with table.open() as file:
+        lines = list(csv.DictReader(file))
+    rows, chosen = [], [line for line in lines if line["status"] == "selected"]
+    for line in chosen:
+        metric = "accuracy" if line["test_accuracy"] else "rmse"
+        spread = line[f"test_{metric}_sd"]
+        ours = line[f"test_{metric}"] + (f" ± {spread}" if spread else "")
+        labels = [line[key] for key in ("row", "encoder", "settings", "precision", "seeds")]
+        rows.append([*labels, metric, ours, line[f"published_{metric}"]])
+    headings = ["Row", "Encoder", "Settings", "Precision", "Seeds", "Metric", "Test", "Published"]
+    left = len({line["row"] for line in lines}) - len(chosen)
+    return (
+        heading
+        + markdown(headings, rows)
+        + (f"\nThe other {left} rows: not run.\n" if left else "")
+    )
+
+
+def render(source):
+    tables, results = [source.read(subtask, "test") for subtask in (1, 2)], summaries()
+    rows, grades = [], {"judges": tables[0].grades[:, 0]}
+    for name in dict.fromkeys([*PUBLISHED, *results]):
+        published = PUBLISHED.get(name, (None, None))
+        if name not in results:
+            papers = ["" if figure is None else f"{figure:.3f}" for figure in published]
+            rows.append([f"`{name}`", "", "not run", papers[0], "not run", papers[1], ""])
+            continue
+        cells = [f"`{name}`", f"{results[name]['dev']['rmse']:.4f}"]
+        for gold, metric, figure in zip(tables, ("rmse", "accuracy"), published, strict=True):
+            ((_, answers),) = read_answers(RESULTS / name / file_name(gold.subtask), [gold])
+            cells += beside(bootstrap(gold, answers).interval(metric), figure)
+            if gold.subtask == 1 and answers.min() < answers.max():
+                grades[name] = answers
+        rows.append([*cells, f"{results[name]['wall_seconds'] / 60:.1f}"])
+    matrix = [["" if r is None else f"{r:.2f}" for r in row] for row in correlations(grades)]
+    headings = ["Recipe", "Dev RMSE", "Test RMSE", "Published", "Accuracy", "Published", "Minutes"]
+    return TEMPLATE.format(
+        hardware="; ".join(sorted({summary["hardware"] for summary in results.values()})),
+        papers=PAPERS_BEST,
+        record=RECORD,
+        recipes=markdown(headings, rows),
+        notes="".join(f"- `{name}`: {s['note']}\n" for name, s in results.items() if s["note"]),
+        plot=PLOT,
+        agreement=markdown(
+            ["", *grades], [[n, *row] for n, row in zip(grades, matrix, strict=True)]
+        ),
+        grids="\n".join(map(grid_section, sorted(RESULTS.parent.glob("grids/*.yaml")))),
+    )
+
+
+def plot():
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, summary in summaries().items():
+        point = max(summary["wall_seconds"], 1) / 60, summary["test"]["rmse"]
+        axes.scatter(*point, color="C0")
+        axes.annotate(name, point, xytext=(5, 2), textcoords="offset points", fontsize=8)
+    axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
+    axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")
+    axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.25)
+    axes.legend(frameon=False)
+    figure.savefig(PAGE.with_name(PLOT), dpi=110)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(open_source(None)))
+    plot()
