@@ -78,6 +78,6 @@ def saving_cost(encoder, data):
 if __name__ == "__main__":
     keep_freed_memory()
     folders = str(synthetic.random_encoder("thin")), str(synthetic.random_data())
-    for steps in 1, 8:  # The defaults on a CPU and on an accelerator.
+    for steps in 1, 16:  # The defaults on a CPU and on an accelerator.
         step_cost(*folders, steps)
     saving_cost(*folders)

@@ -115,7 +115,7 @@ def time_training(case, form, model, pretrained, splits):
         optimizer.step()
         optimizer.zero_grad()
 
-    run = 24 if GPU else 1
+    run = 32 if GPU else 1
     # CUDA graphs are recorded for a shape only once it has been seen a few times.
     for step in [*range(case.steps * run)] * 3 if GPU else range(2):
         take(step)

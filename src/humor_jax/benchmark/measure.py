@@ -33,7 +33,7 @@ from humor_jax.training.parameters import partition
 from humor_jax.training.step import Shared, Work, compile_steps, steps
 
 # An accelerator's steps are timed in runs, so that dispatch overlaps them as it does in training.
-_ACCELERATOR_RUN = 24
+_ACCELERATOR_RUN = 32
 
 
 def time_training(case: Case) -> dict[str, Any]:

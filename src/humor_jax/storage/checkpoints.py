@@ -96,6 +96,13 @@ def _checkpointer() -> Any:
     # State is replicated, so a process reads or writes all of it and waits for no other.
     here = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
-    # Weights hardly compress, and trying takes CPU time from training.
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    # The arrays are copies already. Weights hardly compress, and trying takes time from training.
+    as_they_are = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    handler = ocp.PyTreeCheckpointHandler(
+        use_compression=False,
+        multiprocessing_options=alone,
+        type_handler_registry=ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, as_they_are)
+        ),
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

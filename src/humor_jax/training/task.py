@@ -14,7 +14,7 @@ from humor_jax.training.optimizer import Optimizer
 # A CPU has seconds of arithmetic in a step to save, and an accelerator only milliseconds.
 _CPU_SHAPES, _ACCELERATOR_SHAPES = 5, 2
 # Dispatching an encoder's hundreds of arrays takes milliseconds, so short steps share a call.
-_ACCELERATOR_STEPS, _CACHED_STEPS = 8, 32
+_ACCELERATOR_STEPS, _CACHED_STEPS = 16, 32
 
 
 @dataclass
