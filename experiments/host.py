@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import humor_jax
-from humor_jax.allocator import keep_freed_memory
+from humor_jax.allocator import restart_with_huge_pages
 from humor_jax.benchmark import synthetic
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
@@ -76,7 +76,7 @@ def saving_cost(encoder, data):
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
+    restart_with_huge_pages()
     folders = str(synthetic.random_encoder("thin")), str(synthetic.random_data())
     for steps in 1, 16:  # The defaults on a CPU and on an accelerator.
         step_cost(*folders, steps)

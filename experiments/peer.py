@@ -17,7 +17,6 @@ import numpy as np
 import torch
 from transformers import AutoModel
 
-from humor_jax.allocator import keep_freed_memory
 from humor_jax.benchmark.cases import Case
 from humor_jax.data.feeds import Examples, Shares, TokenFeed
 from humor_jax.data.order import Order
@@ -174,7 +173,6 @@ def matmul_ceiling(precision):
 
 
 def main():
-    keep_freed_memory()
     form, case = sys.argv[1], Case(**json.loads(sys.argv[2]))
     pretrained = HuggingFaceFolder.find(case.encoder)
     splits = load_splits(open_source(case.data), case.config().data)

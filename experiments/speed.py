@@ -13,6 +13,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from humor_jax.allocator import restart_with_huge_pages
 from humor_jax.analysis.tables import markdown
 from humor_jax.benchmark import suite, synthetic
 from humor_jax.benchmark.cases import Case
@@ -111,4 +112,5 @@ def main():
 
 
 if __name__ == "__main__":
+    restart_with_huge_pages()  # The peer inherits them too.
     main()

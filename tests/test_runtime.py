@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 
@@ -27,6 +28,16 @@ def test_help_imports_nothing_heavy():
     code = "import sys, humor_jax.cli; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "numpy", "pydantic", "pandas"} & set(modules)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a glibc setting")
+@pytest.mark.parametrize("before", ["glibc.malloc.perturb=0", "glibc.malloc.hugetlb=0"])
+def test_huge_pages_are_asked_for_unless_the_user_has_chosen(before, monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", before)
+    code = "import os, sys, humor_jax.allocator as a; a.restart_with_huge_pages(); "
+    code += "print(os.environ['GLIBC_TUNABLES'], *sys.argv[1:])"
+    printed = subprocess.check_output([sys.executable, "-c", code, "a b"], text=True)
+    assert printed == before + ("" if "hugetlb" in before else ":glibc.malloc.hugetlb=1") + " a b\n"
 
 
 def test_every_public_name_exists():

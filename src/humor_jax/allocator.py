@@ -1,22 +1,28 @@
-"""Tuning glibc's allocator, in processes that are ours: the command's and the benchmark's."""
+"""Asking glibc for huge pages, in processes that are ours: the command's and the benchmark's.
 
-import ctypes
+XLA's CPU backend allocates a step's workspace anew each time, and faulting it in as 4 KB pages
+takes an eighth of the step. Having malloc keep freed blocks is as fast, but fragments the heap
+until a fine-tune holds 8 GB.
+"""
+
 import os
 import platform
-from importlib.util import find_spec
+import sys
 
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From malloc.h.
+_TUNABLE = "glibc.malloc.hugetlb"
 
 
-def keep_freed_memory() -> None:
-    """Reuse large blocks and do not hand them back. Call it before any thread starts.
+def huge_page_environment() -> dict[str, str]:
+    """This process's environment, with huge pages on unless it already says either way."""
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] != "glibc" or _TUNABLE in tunables:
+        return dict(os.environ)
+    return {**os.environ, "GLIBC_TUNABLES": f"{tunables}:{_TUNABLE}=1".lstrip(":")}
 
-    XLA's CPU backend allocates a step's workspace anew each time, and faulting its pages in
-    again takes an eighth of the step. Only the main arena can hold blocks that large.
-    """
-    accelerated = find_spec("jax_plugins") or find_spec("libtpu")
-    if platform.libc_ver()[0] != "glibc" or (accelerated and os.getenv("JAX_PLATFORMS") != "cpu"):
-        return
-    libc = ctypes.CDLL(None)
-    for option, value in (_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1):
-        libc.mallopt(option, value)
+
+def restart_with_huge_pages() -> None:
+    """glibc reads the setting only as a process starts, so replace this one with itself."""
+    environment = huge_page_environment()
+    # A debugger or profiler that runs us inside itself would be restarted too.
+    if environment != dict(os.environ) and not (sys.gettrace() or sys.getprofile()):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

@@ -6,12 +6,10 @@ import sys
 import jax
 
 from humor_jax import runtime
-from humor_jax.allocator import keep_freed_memory
 from humor_jax.benchmark.arithmetic import ceiling
 
 
 def main() -> None:
-    keep_freed_memory()
     runtime.prepare()
     facts = {
         "hardware": runtime.hardware(),

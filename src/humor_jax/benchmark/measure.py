@@ -14,7 +14,6 @@ import jax
 import numpy as np
 
 from humor_jax import runtime
-from humor_jax.allocator import keep_freed_memory
 from humor_jax.benchmark.arithmetic import forward_flops
 from humor_jax.benchmark.cases import Case
 from humor_jax.data.feeds import TokenFeed
@@ -38,13 +37,10 @@ _ACCELERATOR_RUN = 32
 
 def time_training(case: Case) -> dict[str, Any]:
     config = case.config()
-    devices, pretrained = (
-        Devices.choose(case.devices, case.parallel),
-        open_pretrained(config.encoder),
-    )
-    task = grading_task(
-        config, load_splits(open_source(case.data), config.data), pretrained, devices
-    )
+    devices = Devices.choose(case.devices, case.parallel)
+    pretrained = open_pretrained(config.encoder)
+    splits = load_splits(open_source(case.data), config.data)
+    task = grading_task(config, splits, pretrained, devices)
     feed = task.feed
     assert isinstance(feed, TokenFeed)
     total = config.train.epochs * feed.order.steps_per_epoch
@@ -110,19 +106,16 @@ def time_scoring(case: Case) -> dict[str, Any]:
     if case.compiled:
         result |= _compile_times(lambda: read.lower((), params, stacked).compile())
 
-    def score() -> None:
-        predictor.grades(params, predictor.views(edits))
-
     seconds = []
     with jax.disable_jit(not case.compiled):
-        features = reading.call(Siamese.read, model, devices, params, stacked)[0]
-        predictor.grade(
-            params, np.resize(features, (len(views.readings), *features.shape[1:])), views.examples
-        )
+        # One call of the encoder and one of the head warm both up, without a whole pass.
+        one = reading.call(Siamese.read, model, devices, params, stacked)[0]
+        features = np.resize(one, (len(views.readings), *one.shape[1:]))
+        predictor.grade(params, features, views.examples)
         with _tracing(case):
             for _ in range(case.steps):
                 started = time.perf_counter()
-                score()
+                predictor.grades(params, predictor.views(edits))
                 seconds.append(time.perf_counter() - started)
     each, picks = float(np.mean(seconds)), sum(layout.picks for _, layout in shares)
     flops = partial(forward_flops, pretrained.architecture, views.lengths)
@@ -165,7 +158,6 @@ def _peak_memory() -> int:
 
 
 def main() -> None:
-    keep_freed_memory()
     case = Case(**json.loads(sys.argv[1]))
     jax.config.update("jax_num_cpu_devices", case.devices)
     with tempfile.TemporaryDirectory() as empty:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from humor_jax.allocator import huge_page_environment
 from humor_jax.benchmark.cases import Case
 from humor_jax.errors import HumorJaxError
 
@@ -39,7 +40,8 @@ def run_cases(cases: Sequence[Case], machine: dict[str, Any]) -> list[dict[str, 
 
 def _in_own_process(module: str, argument: Any) -> dict[str, Any]:
     command = [sys.executable, "-m", f"humor_jax.benchmark.{module}", json.dumps(argument)]
-    process = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    environment = huge_page_environment()
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment)
     if process.returncode:
         raise HumorJaxError(f"The benchmark's process ended with status {process.returncode}.")
     result = json.loads(process.stdout.splitlines()[-1])

@@ -4,7 +4,6 @@ import sys
 
 import typer
 
-from humor_jax.allocator import keep_freed_memory
 from humor_jax.cli import analysis, scoring, training
 from humor_jax.errors import HumorJaxError, Interrupted
 
@@ -31,7 +30,6 @@ def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
 
 def main() -> None:
     sys.unraisablehook = _report_unraisable
-    keep_freed_memory()
     try:
         app(prog_name="humor-jax")
     except Interrupted as stop:

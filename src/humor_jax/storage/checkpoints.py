@@ -102,7 +102,8 @@ def _checkpointer() -> Any:
         use_compression=False,
         multiprocessing_options=alone,
         type_handler_registry=ocp.type_handlers.create_type_handler_registry(
-            (np.ndarray, as_they_are)
+            (np.ndarray, as_they_are),
+            (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),  # Or Orbax warns.
         ),
     )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -62,9 +62,8 @@ def grading_task(config: Config, splits: Splits, pretrained: Pretrained, devices
 def _dev_grader(predictor: Predictor, dev: Rows) -> Callable[[Params], NDArray]:
     """Each process grades its own part of the dev edits, and all get the whole result."""
     distinct = {edit: place for place, edit in enumerate(dict.fromkeys(dev.edits))}
-    parts = np.resize(
-        np.arange(len(distinct)), (jax.process_count(), -(-len(distinct) // jax.process_count()))
-    )
+    count = jax.process_count()
+    parts = np.resize(np.arange(len(distinct)), (count, -(-len(distinct) // count)))
     edits = list(distinct)
     views = predictor.views([edits[place] for place in parts[jax.process_index()]])
     cached = predictor.cached_features(views, DiskStore()) if predictor.config.cacheable else None
