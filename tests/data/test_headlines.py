@@ -34,7 +34,8 @@ def test_odd_spaces_and_decomposed_accents_are_tidied():
         ("a b", "x", "no span"),
         ("<a/> <b/>", "x", "2 spans"),
         ("a < />", "x", "span is empty"),
-        ("<a/>", " ", "edit is empty"),
+        ("<a/>", " \0", "edit is empty"),
+        ("<a/>", "caf\udce9", "not Unicode"),
         ("<a/>" + "b" * 1000, "x", "limit is 1,000"),
     ],
 )

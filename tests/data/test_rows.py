@@ -109,6 +109,7 @@ def test_one_message_lists_the_faults_by_row(tmp_path):
         (b"id,original,edit,meanGrade\n", "no rows"),
         (b"id,original,meanGrade\n1,<a/>,1", "no column edit"),
         (b"a,b\n1,2", "no header"),
+        (b"id,original,edit,meanGrade\n1\x07,<a/>,b,1", "control character"),
         (b"original,edit,Edit,meanGrade\n<a/>,b,c,1", "edit twice"),
         (b'original,edit,meanGrade\n"<a/>,b,1\n<a/>,b,1', "row 2: .*quotes"),
         (b'{"original": "<a/>"}\n[', "row 2: not one JSON object"),

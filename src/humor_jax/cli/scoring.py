@@ -119,7 +119,7 @@ def score(
 
     grades = open_grader(open_model(model), precision).grades(parsed)
     for edit, grade in zip(parsed, grades, strict=True):
-        print(f"{grade:.6f}\t{edit.replacement}")
+        sys.stdout.buffer.write(f"{grade:.6f}\t{edit.replacement}\n".encode())
 
 
 def export(

@@ -11,7 +11,8 @@ MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
 
 _SPAN = re.compile(r"<([^<]*?)/>")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b"))
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class Edit(NamedTuple):
@@ -34,7 +35,7 @@ class Edit(NamedTuple):
 
 def tidy(text: str) -> str:
     """Single plain spaces and composed accents: either would otherwise change the tokens."""
-    if not text.isascii():
+    if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())
 
@@ -44,6 +45,8 @@ def parse_edit(headline: str, replacement: str) -> Edit:
     for what, text, limit in ("headline", headline, MAX_HEADLINE), ("edit", replacement, MAX_EDIT):
         if len(text) > limit:
             raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
+        if _UNDECODED.search(text):
+            raise ValueError(f"the {what} holds bytes that are not Unicode text")
     headline, replacement = tidy(headline), tidy(replacement)
     spans = list(_SPAN.finditer(headline))
     if len(spans) != 1:

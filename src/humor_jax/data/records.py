@@ -9,6 +9,7 @@ from humor_jax.data.tables import Table, cell_text, column_key
 from humor_jax.errors import HumorJaxError
 
 MAX_FAULTS = 8
+_CONTROL = re.compile("[\0-\x1f\ud800-\udfff]")
 
 T = TypeVar("T")
 
@@ -37,6 +38,8 @@ def parse_records(
             row_id = record["id"].strip() if "id" in record else str(len(seen) + 1)
             if not row_id:
                 raise ValueError("the id is empty")
+            if _CONTROL.search(row_id):
+                raise ValueError(f"the id {row_id!r} holds a control character")
             if row_id in seen:
                 raise ValueError(f"the id {row_id} is also on row {seen[row_id]}")
             seen[row_id] = number
