@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 
@@ -72,6 +73,7 @@ def cli(capsys, monkeypatch):
     def run(*arguments, status=0):
         capsys.readouterr()
         monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+        monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
         monkeypatch.setattr(sys, "argv", ["humor-jax", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()

@@ -99,7 +99,7 @@ def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
     state = task.optimizer.initial(task.params)
     for step in range(4):
         state, single = take(state, shared, Work.of(task.feed, step))
-        assert single.losses[0] == pytest.approx(report.losses[step], rel=1e-5)
+        assert float(single.losses[0]) == pytest.approx(float(report.losses[step]), rel=1e-5)
     assert together.step == 4
     assert_close(together.mu, state.mu)
 

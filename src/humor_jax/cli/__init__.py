@@ -1,5 +1,6 @@
 """The `humor-jax` command. Each command imports what it needs, so that `--help` is instant."""
 
+import logging
 import sys
 
 import typer
@@ -22,14 +23,20 @@ for command in (
     app.command()(command)
 
 
-def _report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-    """After a failed checkpoint, each of its other writes complains that no one is waiting."""
-    if str(unraisable.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(unraisable)
+def _report_storage_failures_once() -> None:
+    """We explain a failed checkpoint in one line. Orbax's threads would add a traceback each."""
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = hook
+    logging.root.addHandler(handler := logging.StreamHandler())
+    handler.addFilter(lambda record: not (record.name == "absl" and record.exc_info))
 
 
 def main() -> None:
-    sys.unraisablehook = _report_unraisable
+    _report_storage_failures_once()
     try:
         app(prog_name="humor-jax")
     except Interrupted as stop:
