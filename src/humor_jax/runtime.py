@@ -41,6 +41,10 @@ def prepare() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if jax.distributed.is_initialized() and jax.default_backend() == "cpu":
+        # Only the first process would find its program there. Under jax 0.12, a sum between a
+        # cached program and a freshly compiled one can hang.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def join_cluster(coordinator: str | None, processes: int | None, index: int | None) -> None:

@@ -144,16 +144,25 @@ def test_a_full_disk_during_training(command, unbroken, tmp_path):
     assert_same_run(tmp_path / "run", unbroken)
 
 
-def start_two(arguments, prelude=""):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    cluster = "--coordinator", address, "--processes", 2, "--process-id"
-    return [start(*arguments, *cluster, index, prelude=prelude) for index in (0, 1)]
+@pytest.fixture
+def start_two():
+    processes = []
+
+    def run(arguments, prelude=""):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        cluster = "--coordinator", address, "--processes", 2, "--process-id"
+        processes.extend(start(*arguments, *cluster, index, prelude=prelude) for index in (0, 1))
+        return processes
+
+    yield run
+    for process in processes:  # One that has lost its partner would wait for minutes.
+        process.kill()
 
 
 @pytest.mark.parametrize("recipe", [FINETUNE, FROZEN])
-def test_two_processes_train_what_one_does(command, tmp_path, cli, recipe):
+def test_two_processes_train_what_one_does(command, start_two, tmp_path, cli, recipe):
     cli(*command(recipe, "one", NO_DROPOUT))
     leader, other = start_two(command(recipe, "two", NO_DROPOUT, train__devices=None))
     assert "rmse" in finish(leader)[0]
@@ -161,7 +170,9 @@ def test_two_processes_train_what_one_does(command, tmp_path, cli, recipe):
     assert_close(history(tmp_path / "two"), history(tmp_path / "one"), 1e-4)
 
 
-def test_sigterm_to_one_process_stops_both_and_one_device_resumes(command, tmp_path, cli):
+def test_sigterm_to_one_process_stops_both_and_one_device_resumes(
+    command, start_two, tmp_path, cli
+):
     processes = start_two(command(overrides=NO_DROPOUT, train__devices=None), SLOW_STEPS)
     log = tmp_path / "run/metrics.jsonl"
     wait_for(lambda: log.exists() and log.read_text(), processes[0])
