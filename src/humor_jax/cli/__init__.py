@@ -8,6 +8,8 @@ import typer
 from humor_jax.cli import analysis, scoring, training
 from humor_jax.errors import HumorJaxError, Interrupted
 
+_STORAGE_LOGS = ("absl", "asyncio")
+
 app = typer.Typer(
     help="Rate how funny an edited news headline is.",
     no_args_is_help=True,
@@ -32,7 +34,7 @@ def _report_storage_failures_once() -> None:
 
     sys.unraisablehook = hook
     logging.root.addHandler(handler := logging.StreamHandler())
-    handler.addFilter(lambda record: not (record.name == "absl" and record.exc_info))
+    handler.addFilter(lambda record: not (record.name in _STORAGE_LOGS and record.exc_info))
 
 
 def main() -> None:
