@@ -24,6 +24,14 @@ def test_the_dev_figure_is_not_flattered_by_fitting_noise():
     assert combine(noise, [TRAIN], "stack")["dev"]["rmse"] > TRAIN.grades.std()
 
 
+def test_the_summary_says_what_each_member_adds():
+    gold = TRAIN.grades[:, 0]
+    members = {"right": [gold], "high": [gold + 0.1], "flat": [np.ones_like(gold)]}
+    summary = combine(members, [TRAIN], "average")["members"]
+    assert summary["high"]["alone"]["rmse"] == pytest.approx(0.1)
+    assert summary["flat"]["without"]["rmse"] == pytest.approx(0.05, abs=1e-3)
+
+
 @pytest.mark.parametrize("kind", ["safetensors", "stablehlo"])
 def test_an_ensemble_is_its_members_sum_and_exports(runs, cli, tmp_path, kind):
     members = [runs("fast"), runs("duluth-roberta-finetune")]

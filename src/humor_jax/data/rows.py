@@ -83,6 +83,14 @@ class Rows:
         return self.judge(self.answers(grades)) | {"rmse": rmse(self.grades.ravel(), grades)}
 
 
+def evaluate_tables(tables: Sequence[Rows], grades: Sequence[NDArray]) -> Metrics:
+    """The metrics of each table's subtask. Where both give an RMSE, it is the first's."""
+    metrics: Metrics = {}
+    for rows, own in zip(tables, grades, strict=True):
+        metrics |= {k: v for k, v in rows.evaluate(own).items() if k not in metrics}
+    return metrics
+
+
 def read_rows(path: PathLike, graded: bool) -> Rows:
     return parse_rows(read_table(path, COLUMNS), graded)
 

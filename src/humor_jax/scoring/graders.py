@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from humor_jax.data.headlines import Edit
 from humor_jax.data.packing import doubled
-from humor_jax.data.rows import Rows
+from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.views import make_views
 from humor_jax.errors import HumorJaxError
 from humor_jax.metrics import Metrics
@@ -41,11 +41,7 @@ class Grader(ABC):
         return np.split(grades, np.cumsum([len(rows.edits) for rows in tables])[:-1])
 
     def evaluate(self, tables: Sequence[Rows], store: FeatureStore | None) -> Metrics:
-        """The metrics of each table's subtask. Where both give an RMSE, it is the first's."""
-        metrics: Metrics = {}
-        for rows, grades in zip(tables, self.grade_rows(tables, store), strict=True):
-            metrics |= {k: v for k, v in rows.evaluate(grades).items() if k not in metrics}
-        return metrics
+        return evaluate_tables(tables, self.grade_rows(tables, store))
 
     def frozen_encoders(self) -> list[str]:
         """The fingerprints of the encoders whose passes can be shared."""

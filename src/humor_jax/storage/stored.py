@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from etils import epath
 
@@ -56,6 +56,14 @@ class StoredEnsemble:
     bias: float
     summary: dict[str, Any]
     source: str | None = None
+
+    @classmethod
+    def of(
+        cls, summary: dict[str, Any], member: Callable[[str], "Stored"], source: str | None = None
+    ) -> Self:
+        """The ensemble that a summary describes, without its members of weight 0."""
+        weights = {name: weight for name, weight in summary["weights"].items() if weight > 0}
+        return cls({n: member(n) for n in weights}, weights, summary["bias"], summary, source)
 
 
 Stored = StoredModel | StoredEnsemble
@@ -151,7 +159,5 @@ def _open_ensemble(folder: epath.Path, facts: dict[str, Any]) -> StoredEnsemble:
     summary = facts.get("summary") or RunFolder(folder).summary
     if summary is None:
         raise HumorJaxError(f"{folder} has not finished. Run its train command again.")
-    weights = {name: weight for name, weight in summary["weights"].items() if weight > 0}
-    members = {name: open_stored(folder / "members" / Path(name).name) for name in weights}
-    source = facts.get("data", {}).get("name")
-    return StoredEnsemble(members, weights, summary["bias"], summary, source)
+    source, members = facts.get("data", {}).get("name"), folder / "members"
+    return StoredEnsemble.of(summary, lambda name: open_stored(members / Path(name).name), source)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from humor_jax.data.rows import Rows
+from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.splits import headline_folds
+from humor_jax.metrics import Metrics
 from humor_jax.scoring.graders import open_grader
 from humor_jax.scoring.predictor import HIGHEST, LOWEST
 from humor_jax.storage.feature_cache import DiskStore
@@ -29,31 +30,34 @@ def fit_weights(grades: NDArray, gold: NDArray, method: str) -> tuple[NDArray, f
 def combine(
     member_grades: Mapping[str, Sequence[NDArray]], dev: Sequence[Rows], method: str
 ) -> dict[str, Any]:
-    """The summary of an ensemble, from each member's grades for each table of `dev`.
-
-    Weights are fitted to the first table. In the metrics, every row is graded with weights that
-    were fitted without its headline.
-    """
+    """The summary of an ensemble, from each member's grades for each table of `dev`."""
     tables = [np.stack(g, axis=1).astype(float) for g in zip(*member_grades.values(), strict=True)]
-    gold, first = dev[0].grades.ravel(), dev[0]
-    folds = np.repeat(headline_folds(first, _FOLDS), first.subtask)
-    fold_of = {edit.headline: fold for edit, fold in zip(first.edits, folds, strict=True)}
-    fits = [fit_weights(tables[0][folds != f], gold[folds != f], method) for f in range(_FOLDS)]
-    fold_weights, fold_biases = (np.array(part) for part in zip(*fits, strict=True))
-    metrics: dict[str, Any] = {}
-    for rows, grades in zip(dev, tables, strict=True):
-        own = [fold_of.get(edit.headline, 0) for edit in rows.edits]
-        held_out = np.clip((grades * fold_weights[own]).sum(1) + fold_biases[own], LOWEST, HIGHEST)
-        metrics |= {k: v for k, v in rows.evaluate(held_out).items() if k not in metrics}
-    weights, bias = fit_weights(tables[0], gold, method)
-    alone = {name: first.evaluate(grades[0])["rmse"] for name, grades in member_grades.items()}
+    weights, bias = fit_weights(tables[0], dev[0].grades.ravel(), method)
+    members = {name: {"alone": evaluate_tables(dev, g)} for name, g in member_grades.items()}
+    for column, member in enumerate(members.values() if len(members) > 1 else []):
+        others = [np.delete(grades, column, axis=1) for grades in tables]
+        member["without"] = _cross_validate(others, dev, method)
     return {
         "method": method,
         "weights": dict(zip(member_grades, weights.tolist(), strict=True)),
         "bias": bias,
-        "dev": metrics,
-        "member_dev_rmse": alone,
+        "dev": _cross_validate(tables, dev, method),
+        "members": members,
     }
+
+
+def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> Metrics:
+    """Grade every row with weights that were fitted to the first table without its headline."""
+    gold, first = dev[0].grades.ravel(), dev[0]
+    folds = np.repeat(headline_folds(first, _FOLDS), first.subtask)
+    fold_of = {edit.headline: fold for edit, fold in zip(first.edits, folds, strict=True)}
+    fits = [fit_weights(tables[0][folds != f], gold[folds != f], method) for f in range(_FOLDS)]
+    weights, biases = (np.array(part) for part in zip(*fits, strict=True))
+    held_out = []
+    for rows, grades in zip(dev, tables, strict=True):
+        own = [fold_of.get(edit.headline, 0) for edit in rows.edits]
+        held_out.append(np.clip((grades * weights[own]).sum(1) + biases[own], LOWEST, HIGHEST))
+    return evaluate_tables(dev, held_out)
 
 
 def fit_ensemble(
@@ -66,6 +70,4 @@ def fit_ensemble(
         )
         for name, member in members.items()
     }
-    summary = combine(grades, dev, method)
-    weights = {name: weight for name, weight in summary["weights"].items() if weight > 0}
-    return StoredEnsemble({n: members[n] for n in weights}, weights, summary["bias"], summary)
+    return StoredEnsemble.of(combine(grades, dev, method), members.__getitem__)

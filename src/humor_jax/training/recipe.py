@@ -78,7 +78,10 @@ def _train_ensemble(config: EnsembleConfig, source: Source, run: RunFolder) -> d
             started = time.monotonic()
             stored = {name: open_stored(run.path / "members" / name) for name in members}
             fitted = fit_ensemble(stored, dev, config.method)
-            seconds = time.monotonic() - started + sum(m["wall_seconds"] for m in members.values())
+            seconds = time.monotonic() - started
+            for name, summary in members.items():
+                fitted.summary["members"][name]["wall_seconds"] = summary["wall_seconds"]
+                seconds += summary["wall_seconds"]
             run.finish(
                 {
                     **fitted.summary,
