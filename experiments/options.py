@@ -1,0 +1,64 @@
+"""What each training option does on dev, in a fine-tune small enough to repeat.
+
+    python -m experiments.options --out runs/options
+
+Every row has the same seed, and so the same starting head and order of rows.
+"""
+
+import argparse
+import csv
+from pathlib import Path
+
+from humor_jax.allocator import restart_with_huge_pages
+from humor_jax.recipes import load_recipe
+from humor_jax.training.recipe import train_recipe
+
+TABLE = Path(__file__).parent / "results" / "options.csv"
+SHARED = {
+    "data.funlines": True,
+    "encoder.name": "all-MiniLM-L6-v2",
+    "encoder.dropout": 0,
+    "train.epochs": 2,
+    "train.learning_rate": 1e-4,
+    "train.warmup": 0.06,
+    "train.validations_per_epoch": 2,
+    "train.precision": "bfloat16",
+    "train.source_offset": True,
+}
+CHANGES: list[dict[str, object]] = [
+    {},
+    {"train.source_offset": False},
+    {"train.top_layers": 3},
+    {"train.layer_decay": 0.8},
+    {"train.weight_decay": 0.1},
+    {"train.average": 0.99},
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True, help="where the runs are kept")
+    out = parser.parse_args().out
+    rows = []
+    for change in CHANGES:
+        name = ",".join(f"{key}={value}".lower() for key, value in change.items()) or "reference"
+        recipe = load_recipe("duluth-roberta-edit", SHARED | change)
+        summary = train_recipe(recipe, None, out / name)
+        rows.append(
+            {
+                "change": name,
+                "dev_rmse": round(summary["dev"]["rmse"], 4),
+                "wall_seconds": round(summary["wall_seconds"]),
+                "hardware": summary["hardware"],
+            }
+        )
+        print(rows[-1], flush=True)
+    with TABLE.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+if __name__ == "__main__":
+    restart_with_huge_pages()
+    main()
