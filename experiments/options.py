@@ -30,8 +30,6 @@ CHANGES: list[dict[str, object]] = [
     {"train.source_offset": False},
     {"train.top_layers": 3},
     {"train.layer_decay": 0.8},
-    {"train.weight_decay": 0.1},
-    {"train.average": 0.99},
 ]
 
 

@@ -92,10 +92,8 @@ class TrainConfig(Section):
     warmup: Rate = 0.0
     clip_norm: Positive = 5.0
     l2: NonNegative = 0.0
-    weight_decay: NonNegative = 0.0
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_layers: Count | None = None
-    average: Rate = 0.0
     source_offset: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 1
     validations_per_epoch: Count = 3

@@ -120,12 +120,11 @@ def test_the_step_lowers_for_accelerators_with_bfloat16_products(encoders, platf
     assert all(line.count("xbf16>") >= 2 for line in products if line not in wide)
 
 
-def test_optimiser_options_worked_by_hand():
+def test_layer_decay_worked_by_hand():
     names = "encoder.embeddings.words", "encoder.layers.1.qkv.kernel", "head.output.bias"
     params = {name: np.full((1,) if "bias" in name else (1, 1), 2, np.float32) for name in names}
-    optimizer = Optimizer(100, weight_decay=0.25, layer_decay=0.5, average=0.99, layers=2)
+    optimizer = Optimizer(100, layer_decay=0.5, layers=2)
     state = optimizer.update(optimizer.initial(params), params, 0.1)
     # Adam's first update is the gradient's sign.
-    expected = [2 - 0.1 * 0.25 * 1.5, 2 - 0.1 * 1.5, 2 - 0.1]
+    expected = [2 - 0.1 * 0.25, 2 - 0.1, 2 - 0.1]
     assert [state.params[name].item() for name in names] == pytest.approx(expected)
-    assert state.average["head.output.bias"].item() == pytest.approx(0.1 * 2 + 0.9 * 1.9)

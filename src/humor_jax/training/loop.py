@@ -159,7 +159,7 @@ class Loop:
 
     def _validate(self) -> None:
         self._collect(keep=0)
-        snapshot = self.task.snapshot(self.state.average or self.state.params)
+        snapshot = self.task.snapshot(self.state.params)
         metrics, standing = self.task.validate(snapshot), self.standing
         if not np.isfinite([value for value in metrics.values() if value is not None]).all():
             self._diverged(self.step)

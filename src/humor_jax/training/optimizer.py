@@ -41,7 +41,6 @@ class State(NamedTuple):
     params: Params
     mu: Params
     nu: Params
-    average: Params  # Empty unless weights are averaged.
 
     def flat(self) -> Params:
         groups = {name: getattr(self, name) for name in self._fields[1:]}
@@ -60,19 +59,16 @@ class State(NamedTuple):
 class Optimizer:
     clip_norm: float
     l2: float = 0.0
-    weight_decay: float = 0.0
     layer_decay: float = 1.0
-    average: float = 0.0
     layers: int = 0
 
     @classmethod
     def of(cls, c: TrainConfig, layers: int) -> Self:
-        return cls(c.clip_norm, c.l2, c.weight_decay, c.layer_decay, c.average, layers)
+        return cls(c.clip_norm, c.l2, c.layer_decay, layers)
 
     def initial(self, params: Params) -> State:
         mu, nu = ({k: np.zeros(v.shape, np.float32) for k, v in params.items()} for _ in range(2))
-        average = {k: np.array(v) for k, v in params.items()} if self.average else {}
-        return State(np.int32(0), params, mu, nu, average)
+        return State(np.int32(0), params, mu, nu)
 
     def update(self, state: State, grads: Params, rate: Array) -> State:
         params = state.params
@@ -82,18 +78,11 @@ class Optimizer:
             updates = optax.tree.add_scale(updates, self.l2, params)
         moments = optax.ScaleByAdamState(state.step, state.mu, state.nu)
         updates, moments = optax.scale_by_adam().update(updates, moments)
-        new = {}
-        for name, value in params.items():
-            update = updates[name]
-            if self.weight_decay and value.ndim > 1:  # Biases and norms do not decay.
-                update += self.weight_decay * value
-            new[name] = value - rate * self.layer_decay ** self._below_head(name) * update
-        average = state.average
-        if self.average:
-            # A short memory at first, so that the untrained weights are soon forgotten.
-            memory = jnp.minimum(self.average, (1 + state.step) / (10 + state.step))
-            average = optax.incremental_update(new, average, 1 - memory)
-        return State(moments.count, new, moments.mu, moments.nu, average)
+        new = {
+            name: value - rate * self.layer_decay ** self._below_head(name) * updates[name]
+            for name, value in params.items()
+        }
+        return State(moments.count, new, moments.mu, moments.nu)
 
     def _below_head(self, name: str) -> int:
         return self.layers - layer_of(name) if name.startswith("encoder.") else 0

@@ -42,7 +42,7 @@ def partition(config: Config, model: Siamese, pretrained: Pretrained, tokens: ND
         stored, used = tuple(params), np.union1d(tokens, [0]).astype(np.int32)
         fixed = _fix_words(params, used) if _SEEN in params else _fix_layers(config, model, params)
         # Under plain Adam, a row of the embeddings that gets no gradient never moves.
-        if _WORDS in params and not (config.train.l2 or config.train.weight_decay):
+        if _WORDS in params and not config.train.l2:
             table = params[_WORDS]
             slots = np.zeros(len(table), np.int32)
             slots[used] = np.arange(len(used))
