@@ -32,6 +32,17 @@ def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monk
     assert_close(humor_jax.load(tmp_path / "export").predict(FRAME).pred.to_numpy(), grades)
 
 
+def test_best_trains_exports_and_gives_what_its_members_do(encoders, tmp_path, cli):
+    model = humor_jax.train("best", out=tmp_path / "run", overrides=small("fast", encoders))
+    expected = model.summary["bias"] + sum(
+        weight * humor_jax.load(tmp_path / "run/members" / name).predict(FRAME).pred.to_numpy()
+        for name, weight in model.summary["weights"].items()
+    )
+    cli("export", tmp_path / "run", tmp_path / "export")
+    grades = humor_jax.load(tmp_path / "export").predict(FRAME).pred.to_numpy()
+    assert_close(grades, np.clip(expected, 0, 3))
+
+
 def test_the_adapted_encoder_is_a_folder_that_any_recipe_can_name(runs, encoders, tmp_path):
     run = runs("lmml-mlm")
     dev = [line["dev_masked_loss"] for line in history(run / "adapt") if "dev_masked_loss" in line]

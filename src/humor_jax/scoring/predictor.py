@@ -70,15 +70,18 @@ class Predictor:
         ]
         return np.clip(np.concatenate(parts)[back.ravel()], LOWEST, HIGHEST)
 
+    @property
+    def cache_name(self) -> str:
+        return f"{self.pretrained.fingerprint[:24]}-{self.model.execution.dtype}"
+
     def cached_features(self, views: Views, store: FeatureStore) -> NDArray:
         """What the head reads from each reading, encoding only what `store` lacks."""
-        encoder = f"{self.pretrained.fingerprint[:24]}-{self.model.execution.dtype}"
         select, keys = self.model.head.abstract.select, views.keys()
         shape = self.model.encoder.abstract
         probe = np.zeros((1, 2, shape.depth, shape.size), np.float32)
         features = np.empty((len(keys), *select(probe).shape[1:]), np.float32)
         missing = {key: place for place, key in enumerate(keys)}
-        for stored, pooled in store.shards(encoder, missing):
+        for stored, pooled in store.shards(self.cache_name, missing):
             hits = [i for i, key in enumerate(stored) if key in missing]
             features[[missing.pop(stored[i]) for i in hits]] = np.asarray(select(pooled))[hits]
 
@@ -87,7 +90,7 @@ class Predictor:
         count, started = -(-len(todo) // _SHARD_READINGS), time.perf_counter()
         for done, places in enumerate(np.array_split(todo, count) if count else [], 1):
             pooled = read_all(Siamese.pool, self.model, self._frozen, self.devices, views, places)
-            store.add(encoder, ([keys[place] for place in places], pooled))
+            store.add(self.cache_name, ([keys[place] for place in places], pooled))
             features[places] = select(pooled)
             if count > 2:
                 left = (time.perf_counter() - started) / done * (count - done)
