@@ -4,6 +4,7 @@ import threading
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import humor_jax
@@ -209,8 +210,6 @@ def test_init_from_must_fit(train, runs):
 
 
 def test_a_source_offset_keeps_funlines_generosity_out_of_the_grades(train, tmp_path):
-    import pandas as pd
-
     frame = pd.read_csv(SAMPLE / "train.csv")
     for split, grade in ("train", 1), ("dev", 1), ("train_funlines", 2):
         frame.assign(meanGrade=grade).to_csv(tmp_path / f"{split}.csv")
@@ -218,3 +217,18 @@ def test_a_source_offset_keeps_funlines_generosity_out_of_the_grades(train, tmp_
     settings |= {"train__epochs": 20, "train__learning_rate": 0.02, "head__dropout": 0}
     assert train(FROZEN, "pooled", **settings)["dev"]["rmse"] > 0.3
     assert train(FROZEN, "offset", train__source_offset=True, **settings)["dev"]["rmse"] < 0.1
+
+
+def test_a_source_offset_absorbs_the_gap_even_at_a_fine_tuning_rate(train, tmp_path):
+    frame = pd.read_csv(SAMPLE / "train.csv")
+    settings = {"data__funlines": True, "train__source_offset": True, "train__learning_rate": 2e-5}
+    for gap in 0, 2:
+        (data := tmp_path / f"data-{gap}").mkdir()
+        for split, grade in ("train", 1), ("dev", 1), ("train_funlines", 1 + gap):
+            frame.assign(meanGrade=grade).to_csv(data / f"{split}.csv")
+        train(FROZEN, f"gap-{gap}", data=data, **settings)
+    level, raised = (
+        [line["loss"] for line in history(tmp_path / name) if "loss" in line]
+        for name in ("gap-0", "gap-2")
+    )
+    assert raised == pytest.approx(level, rel=1e-3)

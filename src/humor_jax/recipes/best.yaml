@@ -22,7 +22,7 @@ members:
     data: {funlines: true}
     encoder: {name: roberta-large, dropout: 0}
     train:
-      epochs: 2
+      epochs: 1
       learning_rate: 4.0e-5
       warmup: 0.06
       clip_norm: 1

@@ -17,9 +17,9 @@ from humor_jax.parallel import Devices, from_every_process
 from humor_jax.scoring.predictor import Predictor
 from humor_jax.storage.feature_cache import DiskStore
 from humor_jax.storage.pretrained import Pretrained
-from humor_jax.training.losses import FEATURES, CachedLoss, Loss, TokenLoss
+from humor_jax.training.losses import FEATURES, OFFSET, CachedLoss, Loss, TokenLoss
 from humor_jax.training.optimizer import Optimizer
-from humor_jax.training.parameters import assemble, partition
+from humor_jax.training.parameters import assemble, initial_offset, partition
 from humor_jax.training.task import Task, shapes_of, shares_of, steps_per_call
 
 
@@ -32,6 +32,8 @@ def grading_task(config: Config, splits: Splits, pretrained: Pretrained, devices
     order = Order(len(train), train.subtask, config.train.batch_size, config.train.seed)
     shares = shares_of(config.train, devices)
     trained, fixed, stored = partition(config, model, pretrained, views.tokens)
+    if config.train.source_offset:
+        trained[OFFSET] = initial_offset(train.grades, train.sources)
     dev_grades = _dev_grader(predictor, splits.dev)
 
     steps = steps_per_call(config.train, devices, config.cacheable)

@@ -14,7 +14,7 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.storage.pretrained import Pretrained
 from humor_jax.storage.stored import StoredModel, open_stored
 from humor_jax.storage.tensors import check_shapes
-from humor_jax.training.losses import OFFSET, SLOTS
+from humor_jax.training.losses import SLOTS
 from humor_jax.training.optimizer import layer_of
 
 _WORDS, _SEEN, _SHIFTS = (
@@ -48,9 +48,14 @@ def partition(config: Config, model: Siamese, pretrained: Pretrained, tokens: ND
             slots[used] = np.arange(len(used))
             params[_WORDS] = table[used]
             fixed |= {SLOTS: slots, _USED: used, _WHOLE_TABLE: table}
-    if config.train.source_offset:
-        params[OFFSET] = np.zeros(1, np.float32)
     return Partition(params, fixed, stored)
+
+
+def initial_offset(grades: NDArray, sources: NDArray) -> NDArray:
+    """The gap between the sources' means. From 0, fine-tuning's small steps would not reach it."""
+    extra = sources > 0
+    gap = grades[extra].mean() - grades[~extra].mean() if 0 < extra.mean() < 1 else 0
+    return np.array([gap], np.float32)
 
 
 @jax.jit(static_argnums=2)
