@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from string import ascii_uppercase
 
 from matplotlib.figure import Figure
 
@@ -44,7 +45,8 @@ Each row is one run of `humor-jax train RECIPE`, chosen on dev and scored once o
 subtask 1 model also answers subtask 2, whereas Duluth's tables trained one for each. Brackets
 are 95% intervals from resampling the test headlines. A published figure marked ~ lies inside our
 interval, so the difference is within the noise of the test set. Times are from an empty feature
-cache unless a note says otherwise, on {hardware}.
+cache unless a note says otherwise, and compare only on one machine:
+{hardware}.
 
 The papers' best are RMSE {papers[0]} and accuracy {papers[1]}. The competition's record is
 {record[0]} and {record[1]}, from a stack of 700 fine-tuned models.
@@ -53,6 +55,18 @@ The papers' best are RMSE {papers[0]} and accuracy {papers[1]}. The competition'
 {notes}
 ![Test RMSE against training time]({plot})
 
+## What each member of `best` adds
+
+On dev, as RMSE / accuracy. A stack's figures are cross-validated over its weights.
+
+{members}
+## Training options
+
+A two-epoch fine-tune of `all-MiniLM-L6-v2` on the edit view with FunLines and a source offset,
+and the same with one change (`python -m experiments.options`). Each is one run with one seed, so
+differences of 0.002 are weak evidence.
+
+{options}
 ## Agreement on test
 
 As in Duluth's Table 4: Pearson below the diagonal, Spearman above it.
@@ -70,11 +84,48 @@ def summaries():
     return {path.parent.name: json.loads(path.read_text()) for path in paths}
 
 
+def machines(results):
+    """A letter for each machine."""
+    return dict(
+        zip(sorted({s["hardware"] for s in results.values()}), ascii_uppercase, strict=False)
+    )
+
+
 def beside(interval, published):
     ours = f"{interval.value:.4f} [{interval.low:.3f}, {interval.high:.3f}]"
     if published is None:
         return [ours, ""]
     return [ours, f"{published:.3f}" + (" ~" if interval.low <= published <= interval.high else "")]
+
+
+def members_table(summary):
+    def both(metrics):
+        return f"{metrics['rmse']:.4f} / {metrics['accuracy']:.3f}"
+
+    rows = []
+    for name, member in summary["members"].items():
+        config = summary["config"]["members"][name]
+        kind = "kernel" if config["head"]["kind"] == "kernel" else "fine-tuned"
+        rows.append(
+            [
+                f"`{name}`: {config['encoder']['name']}, {kind}",
+                f"{summary['weights'][name]:.2f}",
+                both(member["alone"]),
+                both(member["without"]),
+                f"{member['wall_seconds'] / 60:.0f}",
+            ]
+        )
+    rows.append(["The stack", "", both(summary["dev"]), "", f"{summary['wall_seconds'] / 60:.0f}"])
+    return markdown(["Member", "Weight", "Alone", "The stack without it", "Minutes"], rows)
+
+
+def options_table():
+    with (RESULTS / "options.csv").open() as file:
+        lines = list(csv.DictReader(file))
+    rows = [
+        [line["change"], f"{float(line['dev_rmse']):.4f}", line["wall_seconds"]] for line in lines
+    ]
+    return markdown(["Change", "Dev RMSE", "Seconds"], rows)
 
 
 def grid_section(path):
@@ -101,7 +152,7 @@ def grid_section(path):
 
 def render(source):
     tables, results = [source.read(subtask, "test") for subtask in (1, 2)], summaries()
-    rows, grades = [], {"judges": tables[0].grades[:, 0]}
+    rows, grades, letters = [], {"judges": tables[0].grades[:, 0]}, machines(results)
     for name in dict.fromkeys([*PUBLISHED, *results]):
         published = PUBLISHED.get(name, (None, None))
         if name not in results:
@@ -114,16 +165,19 @@ def render(source):
             cells += beside(bootstrap(gold, answers).interval(metric), figure)
             if gold.subtask == 1 and answers.min() < answers.max():
                 grades[name] = answers
-        rows.append([*cells, f"{results[name]['wall_seconds'] / 60:.1f}"])
+        minutes, machine = results[name]["wall_seconds"] / 60, letters[results[name]["hardware"]]
+        rows.append([*cells, f"{minutes:.1f} on {machine}"])
     matrix = [["" if r is None else f"{r:.2f}" for r in row] for row in correlations(grades)]
     headings = ["Recipe", "Dev RMSE", "Test RMSE", "Published", "Accuracy", "Published", "Minutes"]
     return TEMPLATE.format(
-        hardware="; ".join(sorted({summary["hardware"] for summary in results.values()})),
+        hardware="; ".join(f"{letter} is {name}" for name, letter in letters.items()),
         papers=PAPERS_BEST,
         record=RECORD,
         recipes=markdown(headings, rows),
         notes="".join(f"- `{name}`: {s['note']}\n" for name, s in results.items() if s["note"]),
         plot=PLOT,
+        members=members_table(results["best"]),
+        options=options_table(),
         agreement=markdown(
             ["", *grades], [[n, *row] for n, row in zip(grades, matrix, strict=True)]
         ),
@@ -133,15 +187,18 @@ def render(source):
 
 def plot():
     figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, summary in summaries().items():
+    axes, results = figure.subplots(), summaries()
+    colours = {machine: f"C{number}" for number, machine in enumerate(machines(results))}
+    for machine, colour in colours.items():
+        axes.scatter([], [], color=colour, label=machine)
+    for name, summary in results.items():
         point = max(summary["wall_seconds"], 1) / 60, summary["test"]["rmse"]
-        axes.scatter(*point, color="C0")
+        axes.scatter(*point, color=colours[summary["hardware"]])
         axes.annotate(name, point, xytext=(5, 2), textcoords="offset points", fontsize=8)
     axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
     axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")
     axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.25)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, fontsize=8)
     figure.savefig(PAGE.with_name(PLOT), dpi=110)
 
 

@@ -21,6 +21,7 @@ def main():
     parser.add_argument("run")
     parser.add_argument("name")
     parser.add_argument("--commit", required=True, help="the commit that trained the run")
+    parser.add_argument("--cpu", help="the processor's generation, if its own name leaves that out")
     parser.add_argument("--note", default="", help="how the run departs from its recipe")
     options = parser.parse_args()
     folder, run = RESULTS / options.name, RunFolder(options.run)
@@ -42,7 +43,10 @@ def main():
         test |= rows.judge(answers)
     facts = {"commit": options.commit, "note": options.note, "test": test}
     config = run.config.model_dump(mode="json")
-    write_json(folder / "summary.json", {**facts, **run.summary, "config": config})
+    summary = {**facts, **run.summary, "config": config}
+    if options.cpu:
+        summary["hardware"] += f", {options.cpu}"
+    write_json(folder / "summary.json", summary)
     print(test)
 
 
