@@ -198,6 +198,7 @@ def plot():
     axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
     axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")
     axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.25)
+    axes.set_ylim(bottom=0.49)
     axes.legend(frameon=False, fontsize=8)
     figure.savefig(PAGE.with_name(PLOT), dpi=110)
 
