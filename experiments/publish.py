@@ -7,12 +7,12 @@ from string import ascii_uppercase
 
 from matplotlib.figure import Figure
 
+from experiments import grid_tables
 from experiments.record import RESULTS
 from humor_jax.analysis.statistics import bootstrap, correlations
 from humor_jax.analysis.tables import markdown
 from humor_jax.data.sources import open_source
 from humor_jax.data.submissions import file_name, read_answers
-from humor_jax.training.grid import load_grid
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 PLOT = "rmse-against-compute.png"
@@ -63,8 +63,8 @@ On dev, as RMSE / accuracy. A stack's figures are cross-validated over its weigh
 ## Training options
 
 A two-epoch fine-tune of `all-MiniLM-L6-v2` on the edit view with FunLines and a source offset,
-and the same with one change (`python -m experiments.options`). Each is one run with one seed, so
-differences of 0.002 are weak evidence.
+and the same with one change (`python -m experiments.options`). Each is one run with one seed on two
+Zen 5 cores, so differences of 0.002 are weak evidence.
 
 {options}
 ## Agreement on test
@@ -74,7 +74,10 @@ As in Duluth's Table 4: Pearson below the diagonal, Spearman above it.
 {agreement}
 ## The papers' tables
 
-Each runs with `humor-jax sweep experiments/grids/NAME.yaml --out DIR`.
+On test, as the mean and standard deviation of three seeds. Duluth's rows start with the subtask
+that they train on. The test set's own noise is about ±0.013 RMSE and ±0.02 accuracy, as the
+intervals above show, so a smaller difference is within it. `--only` picks rows by name, and `--set`
+gives them the `encoder.name` or `train.precision` that they were run with.
 
 {grids}"""
 
@@ -128,28 +131,6 @@ def options_table():
     return markdown(["Change", "Dev RMSE", "Seconds"], rows)
 
 
-def grid_section(path):
-    table, heading = RESULTS / f"{path.stem}.csv", f"### {path.stem}\n\n"
-    if not table.exists():
-        return f"{heading}All {len(load_grid(path, {}))} rows: not run.\n"
-    with table.open() as file:
-        lines = list(csv.DictReader(file))
-    rows, chosen = [], [line for line in lines if line["status"] == "selected"]
-    for line in chosen:
-        metric = "accuracy" if line["test_accuracy"] else "rmse"
-        spread = line[f"test_{metric}_sd"]
-        ours = line[f"test_{metric}"] + (f" ± {spread}" if spread else "")
-        labels = [line[key] for key in ("row", "encoder", "settings", "precision", "seeds")]
-        rows.append([*labels, metric, ours, line[f"published_{metric}"]])
-    headings = ["Row", "Encoder", "Settings", "Precision", "Seeds", "Metric", "Test", "Published"]
-    left = len({line["row"] for line in lines}) - len(chosen)
-    return (
-        heading
-        + markdown(headings, rows)
-        + (f"\nThe other {left} rows: not run.\n" if left else "")
-    )
-
-
 def render(source):
     tables, results = [source.read(subtask, "test") for subtask in (1, 2)], summaries()
     rows, grades, letters = [], {"judges": tables[0].grades[:, 0]}, machines(results)
@@ -181,7 +162,7 @@ def render(source):
         agreement=markdown(
             ["", *grades], [[n, *row] for n, row in zip(grades, matrix, strict=True)]
         ),
-        grids="\n".join(map(grid_section, sorted(RESULTS.parent.glob("grids/*.yaml")))),
+        grids="\n".join(map(grid_tables.section, grid_tables.GRIDS)),
     )
 
 

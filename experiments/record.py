@@ -16,6 +16,13 @@ from humor_jax.storage.stored import open_stored
 RESULTS = Path(__file__).parent / "results"
 
 
+def without_folders(value):
+    """A run names its files by absolute path, which means nothing on another machine."""
+    if isinstance(value, dict):
+        return {key: without_folders(part) for key, part in value.items()}
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
@@ -43,7 +50,7 @@ def main():
         test |= rows.judge(answers)
     facts = {"commit": options.commit, "note": options.note, "test": test}
     config = run.config.model_dump(mode="json")
-    summary = {**facts, **run.summary, "config": config}
+    summary = without_folders({**facts, **run.summary, "config": config})
     if options.cpu:
         summary["hardware"] += f", {options.cpu}"
     write_json(folder / "summary.json", summary)

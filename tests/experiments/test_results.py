@@ -1,6 +1,6 @@
 import pytest
 
-from experiments import publish
+from experiments import grid_tables, publish, record
 from humor_jax.data.sources import open_source
 from tests.support import REAL_DATA, needs_data
 
@@ -18,3 +18,23 @@ def test_the_page_agrees_with_the_summary(name):
 @needs_data
 def test_the_page_is_what_the_predictions_give():
     assert publish.PAGE.read_text() == publish.render(open_source(REAL_DATA))
+
+
+@pytest.mark.parametrize("grid", grid_tables.GRIDS)
+def test_the_page_agrees_with_the_grid_table(grid):
+    assert grid_tables.section(grid) in publish.PAGE.read_text()
+
+
+def test_a_sweep_replaces_only_the_rows_that_it_concluded(tmp_path):
+    kept, new = tmp_path / "kept.csv", tmp_path / "new.csv"
+    kept.write_text("row,status,rmse\nb,selected,1\nc,selected,2\n")
+    new.write_text("row,status,rmse\na,finished,5\na,selected,3\nb,not run,\nc,selected,4\n")
+    grid_tables.keep(new, kept)
+    assert kept.read_text() == (
+        "row,status,rmse\na,finished,5\na,selected,3\nb,selected,1\nc,selected,4\n"
+    )
+
+
+def test_a_summary_keeps_hub_names_and_drops_local_folders(tmp_path):
+    summary = {"encoder": {"name": str(tmp_path / "words.txt")}, "hub": "org/model", "steps": 3}
+    assert record.without_folders(summary) == summary | {"encoder": {"name": "words.txt"}}
