@@ -167,20 +167,29 @@ def render(source):
 
 
 def plot():
-    figure = Figure(figsize=(7, 4), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes, results = figure.subplots(), summaries()
     colours = {machine: f"C{number}" for number, machine in enumerate(machines(results))}
     for machine, colour in colours.items():
         axes.scatter([], [], color=colour, label=machine)
-    for name, summary in results.items():
-        point = max(summary["wall_seconds"], 1) / 60, summary["test"]["rmse"]
-        axes.scatter(*point, color=colours[summary["hardware"]])
-        axes.annotate(name, point, xytext=(5, 2), textcoords="offset points", fontsize=8)
+    points = {
+        name: (max(summary["wall_seconds"], 1) / 60, summary["test"]["rmse"])
+        for name, summary in results.items()
+    }
+    for name, (minutes, rmse) in points.items():
+        axes.scatter(minutes, rmse, color=colours[results[name]["hardware"]])
+        crowded = any(
+            minutes < x < 10 * minutes and abs(y - rmse) < 0.003 for x, y in points.values()
+        )
+        offset, side = (-6, "right") if crowded else (6, "left")
+        axes.annotate(
+            name, (minutes, rmse), (offset, -2), textcoords="offset points", ha=side, fontsize=8
+        )
     axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
     axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")
-    axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.25)
+    axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.35)
     axes.set_ylim(bottom=0.49)
-    axes.legend(frameon=False, fontsize=8)
+    figure.legend(frameon=False, fontsize=8, loc="outside lower center", ncols=2)
     figure.savefig(PAGE.with_name(PLOT), dpi=110)
 
 
