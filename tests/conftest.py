@@ -6,6 +6,8 @@ import hypothesis
 import jax
 import pytest
 
+# Tiny models spend their time compiling. This skips LLVM's optimisations and keeps XLA's own.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
