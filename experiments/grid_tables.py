@@ -6,7 +6,7 @@ from pathlib import Path
 
 from experiments.record import RESULTS
 from humor_jax.analysis.tables import markdown
-from humor_jax.training.grid import load_grid
+from humor_jax.sweeps.grid import load_grid
 
 GRIDS = {path.stem: path for path in sorted(RESULTS.parent.glob("grids/*.yaml"))}
 

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
+from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
+from humor_jax.inference.predictor import Predictor
 from humor_jax.parallel import Devices
-from humor_jax.recipes import load_recipe
-from humor_jax.scoring.predictor import Predictor
-from humor_jax.storage.encoders import open_pretrained
-from humor_jax.storage.feature_cache import DiskStore
+from humor_jax.pretrained.opening import open_pretrained
+from humor_jax.runs.feature_cache import DiskStore
 
 TIMES, ENCODED, DEV = 10, 512, 256
 

@@ -17,13 +17,13 @@ import numpy as np
 import torch
 from transformers import AutoModel
 
+from humor_jax.batching.feeds import Examples, Shares, TokenFeed
+from humor_jax.batching.order import Order
+from humor_jax.batching.views import make_views
 from humor_jax.benchmark.cases import Case
-from humor_jax.data.feeds import Examples, Shares, TokenFeed
-from humor_jax.data.order import Order
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.data.views import make_views
-from humor_jax.storage.huggingface import HuggingFaceFolder
+from humor_jax.pretrained.huggingface import HuggingFaceFolder
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"

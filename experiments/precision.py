@@ -11,7 +11,7 @@ from humor_jax.benchmark.cases import Case
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
 from humor_jax.parallel import Devices
-from humor_jax.storage.encoders import open_pretrained
+from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.training.grading import grading_task
 from humor_jax.training.step import gradients
 

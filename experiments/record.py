@@ -8,10 +8,10 @@ from humor_jax.data import submissions
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.files import require_vacant, write_json, write_text
-from humor_jax.scoring.graders import open_grader
-from humor_jax.storage.feature_cache import DiskStore
-from humor_jax.storage.runs import RunFolder
-from humor_jax.storage.stored import open_stored
+from humor_jax.inference.scorers import open_scorer
+from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.stored import open_stored
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -38,7 +38,7 @@ def main():
 
     runtime.prepare()
     tables = evaluation_rows(open_source(None), "test")
-    grades = open_grader(open_stored(run.path)).grade_rows(tables, DiskStore())
+    grades = open_scorer(open_stored(run.path)).grade_rows(tables, DiskStore())
     for rows, part in zip(tables, grades, strict=True):
         text = submissions.to_csv(rows, rows.answers(part))
         write_text(folder / submissions.file_name(rows.subtask), text)

@@ -43,7 +43,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
-    from tests.support import write_encoder, write_vectors
+    from tests.encoders import write_encoder, write_vectors
 
     folder = tmp_path_factory.mktemp("encoders")
     families = ("roberta", "bert", "distilbert")

@@ -3,15 +3,15 @@ import json
 import numpy as np
 import pytest
 
+from humor_jax.batching.views import make_views
 from humor_jax.benchmark import display, synthetic
 from humor_jax.benchmark.arithmetic import forward_flops
 from humor_jax.benchmark.cases import Case, parse_comparisons, vary
-from humor_jax.config import ViewsConfig
+from humor_jax.config.schema import ViewsConfig
 from humor_jax.data.rows import read_rows
 from humor_jax.data.sources import SAMPLE
-from humor_jax.data.views import make_views
 from humor_jax.models.encoders.base import Architecture
-from humor_jax.storage.huggingface import HuggingFaceFolder
+from humor_jax.pretrained.huggingface import HuggingFaceFolder
 
 
 def test_flops_worked_by_hand():

@@ -10,7 +10,7 @@ import pytest
 
 import humor_jax
 from humor_jax import HumorJaxError
-from humor_jax.config import DataConfig
+from humor_jax.config.schema import DataConfig
 from humor_jax.data import humicroedit
 from humor_jax.data.sources import SAMPLE, open_source
 from humor_jax.data.splits import evaluation_rows, load_splits

@@ -2,15 +2,15 @@ import jax
 import numpy as np
 import pytest
 
-from humor_jax.config import Config, ViewsConfig
-from humor_jax.data.packing import Shape, fill, lay_out
-from humor_jax.data.views import make_views
+from humor_jax.batching.packing import Shape, fill, lay_out
+from humor_jax.batching.views import make_views
+from humor_jax.config.recipes import load_recipe
+from humor_jax.config.schema import Config, ViewsConfig
 from humor_jax.models.encoders.base import Execution
 from humor_jax.models.encoders.bilstm import BiLSTM
 from humor_jax.models.siamese import Siamese
-from humor_jax.recipes import load_recipe
-from humor_jax.storage.encoders import open_pretrained
-from humor_jax.storage.huggingface import HuggingFaceFolder
+from humor_jax.pretrained.huggingface import HuggingFaceFolder
+from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.training.optimizer import Schedule
 from humor_jax.training.step import Shared, Work, compile_steps
 from tests.support import NO_DROPOUT, TRAIN, assert_close, make_task, small

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from humor_jax.data.packing import Shape, fill, lay_out
-from humor_jax.data.views import make_views
+from humor_jax.batching.packing import Shape, fill, lay_out
+from humor_jax.batching.views import make_views
+from humor_jax.config.recipes import load_recipe
 from humor_jax.models.layers import dropout
 from humor_jax.models.siamese import Siamese
-from humor_jax.recipes import load_recipe
-from humor_jax.storage.encoders import open_pretrained
+from humor_jax.pretrained.opening import open_pretrained
 from tests.support import TRAIN, assert_close, small
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import humor_jax
-from humor_jax.scoring import predictor
+from humor_jax.inference import predictor
 from humor_jax.training.ensembles import combine, fit_weights
 from tests.support import TRAIN, as_arguments, assert_close, small, stop_after
 

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import humor_jax
-from humor_jax.config import Config
+from humor_jax.config.recipes import load_recipe, names
+from humor_jax.config.schema import Config
 from humor_jax.data.sources import SAMPLE
-from humor_jax.recipes import load_recipe, names
-from humor_jax.storage.stored import open_stored
+from humor_jax.runs.stored import open_stored
 from tests.support import DEV, assert_close, assert_identical, history, small, stop_after
 
 SINGLE = [name for name in names() if isinstance(load_recipe(name), Config)]

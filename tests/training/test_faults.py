@@ -7,7 +7,7 @@ import socket
 import pytest
 
 import humor_jax
-from humor_jax.storage.stored import open_stored
+from humor_jax.runs.stored import open_stored
 from tests.support import (
     NO_DROPOUT,
     as_arguments,

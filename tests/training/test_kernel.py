@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from humor_jax.recipes import load_recipe
+from humor_jax.config.recipes import load_recipe
 from humor_jax.training.kernel import fit_kernel
 
 RANDOM = np.random.default_rng(0)

@@ -10,8 +10,8 @@ import pytest
 import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.data.sources import SAMPLE
-from humor_jax.storage.checkpoints import Checkpoints
-from humor_jax.storage.stored import open_stored
+from humor_jax.runs.checkpoints import Checkpoints
+from humor_jax.runs.stored import open_stored
 from humor_jax.training import loop
 from humor_jax.training.step import Report, compile_steps
 from tests.support import assert_close, assert_identical, history, small, stop_after

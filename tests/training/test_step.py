@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from humor_jax.config import Config
-from humor_jax.recipes import load_recipe
+from humor_jax.config.recipes import load_recipe
+from humor_jax.config.schema import Config
 from humor_jax.training.optimizer import Optimizer, Schedule
 from humor_jax.training.step import Shared, Work, compile_steps
 from tests.support import NO_DROPOUT, assert_close, loss_and_gradients, make_task, small

@@ -1,0 +1,139 @@
+"""Laying sequences into fixed rows. A layout needs lengths alone; tokens come last."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from humor_jax.batching.batch import Batch
+from humor_jax.batching.views import Views
+
+MIN_WIDTH = 64
+
+
+class Shape(NamedTuple):
+    """The sizes that a compiled program is specialised to."""
+
+    rows: int
+    width: int
+    readings: int
+    picks: int
+
+
+class Layout(NamedTuple):
+    """Where some sequences of a `Views` go, and what is read from them."""
+
+    sequences: NDArray
+    row: NDArray
+    column: NDArray
+    readings: NDArray  # [readings, 5], whose first column indexes `sequences`.
+
+    @property
+    def rows(self) -> int:
+        return int(self.row.max(initial=-1)) + 1
+
+    @property
+    def picks(self) -> int:
+        return int((self.readings[:, 4] - self.readings[:, 3]).sum())
+
+
+def doubled(size: int, needed: int) -> int:
+    """`size`, doubled until it holds `needed`, so that few different sizes are compiled."""
+    while size < needed:
+        size *= 2
+    return size
+
+
+def row_width(views: Views) -> int:
+    return doubled(MIN_WIDTH, int(views.lengths.max()))
+
+
+def pack(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:
+    """A row and a first column for each length, in close to the fewest rows.
+
+    A row starts with the longest sequence left and is closed, where possible, by one or two
+    that fill it exactly. First-fit packing leaves gaps too small for any headline.
+    """
+    waiting: list[list[int]] = [[] for _ in range(width + 1)]
+    for index, length in enumerate(lengths.tolist()):
+        waiting[length].append(index)
+    sizes = [size for size, indices in enumerate(waiting) if indices]
+    rows, columns = [0] * len(lengths), [0] * len(lengths)
+    row = 0
+    while sizes:
+        room, size = width, sizes[-1]
+        while size:
+            index = waiting[size].pop()
+            rows[index], columns[index] = row, width - room
+            if not waiting[size]:
+                sizes.remove(size)
+            room -= size
+            size = _next_size(room, sizes, waiting)
+        row += 1
+    return np.array(rows, np.int32), np.array(columns, np.int32)
+
+
+def _next_size(room: int, sizes: list[int], waiting: list[list[int]]) -> int:
+    if waiting[room]:
+        return room
+    fitting = sizes[: bisect_right(sizes, room)][::-1]
+    for size in fitting:
+        if len(waiting[room - size]) > (room - size == size):
+            return size
+    for size in fitting:
+        if room - size >= 2 * sizes[0]:
+            return size
+    return fitting[0] if fitting else 0
+
+
+def lay_out(
+    views: Views, readings: NDArray, width: int | None, groups: NDArray | None = None
+) -> Layout:
+    """Place the sequences that `readings` need, each once; a width of None gives each a row.
+
+    Readings in different `groups` never share a sequence, so that each gets its own dropout.
+    """
+    table = views.readings[readings]
+    count = len(views.lengths)
+    identity = table[:, 0] if groups is None else groups.astype(np.int64) * count + table[:, 0]
+    distinct, table[:, 0] = np.unique(identity, return_inverse=True)
+    sequences = distinct % count
+    if width is None:
+        return Layout(sequences, np.arange(len(sequences)), np.zeros_like(sequences), table)
+    return Layout(sequences, *pack(views.lengths[sequences], width), table)
+
+
+def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = None) -> Batch:
+    """Write a layout's tokens into arrays of the given shape."""
+    lengths = views.lengths[layout.sequences]
+    origin = layout.row * shape.width + layout.column
+    segment, position = _ranges(lengths)
+    source = views.offsets[layout.sequences][segment] + position
+    grid = np.zeros((4, shape.rows * shape.width), np.int32)
+    grid[3] = shape.readings
+    grid[:, origin[segment] + position] = (
+        views.tokens[source],
+        position,
+        views.types[source],
+        segment,
+    )
+    tokens, positions, types, segments = grid.reshape(4, shape.rows, shape.width)
+
+    sequence, start, stop = layout.readings[:, [0, 3, 4]].T
+    readings = np.zeros((shape.readings, 5), np.int32)
+    readings[: len(sequence), 0] = layout.row[sequence]
+    readings[: len(sequence), 1:] = layout.readings[:, 1:] + layout.column[sequence, None]
+
+    owner, within = _ranges(stop - start)
+    picks, owners = np.zeros(shape.picks, np.int32), np.full(shape.picks, shape.readings, np.int32)
+    picks[: len(owner)] = (origin[sequence] + start)[owner] + within
+    owners[: len(owner)] = owner
+    looked_up = None if vectors is None else np.asarray(vectors[tokens])
+    return Batch(tokens, positions, types, segments, readings, picks, owners, looked_up)
+
+
+def _ranges(lengths: NDArray) -> tuple[NDArray, NDArray]:
+    """For ranges laid end to end: which range each element is in, and its place within it."""
+    which = np.repeat(np.arange(len(lengths)), lengths)
+    return which, np.arange(len(which)) - (np.cumsum(lengths) - lengths)[which]

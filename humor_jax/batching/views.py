@@ -1,0 +1,109 @@
+"""Edits to the token sequences that an encoder reads."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from humor_jax.batching.tokenization import Spanned, Tokenizer
+from humor_jax.config.schema import View, ViewsConfig
+from humor_jax.data.headlines import Edit
+from humor_jax.errors import HumorJaxError
+
+_MARKERS = {"edit": "^", "original": "<"}
+
+
+@dataclass(frozen=True)
+class Views:
+    """Distinct sequences, distinct readings of them, and which readings each edit has."""
+
+    tokens: NDArray  # Every sequence, end to end.
+    types: NDArray
+    offsets: NDArray  # [sequences + 1]
+    readings: NDArray  # [readings, 5]: sequence, begin, end, start, stop
+    examples: NDArray  # [edits, views]: indices into `readings`
+
+    @cached_property
+    def lengths(self) -> NDArray:
+        return np.diff(self.offsets)
+
+    def sequence(self, index: int) -> NDArray:
+        return self.tokens[self.offsets[index] : self.offsets[index + 1]]
+
+    def keys(self) -> list[bytes]:
+        """A digest of each reading's token ids and span."""
+        return [
+            hashlib.blake2b(
+                np.concatenate([reading[1:], self.sequence(reading[0])]).astype("<i4").tobytes(),
+                digest_size=16,
+            ).digest()
+            for reading in self.readings
+        ]
+
+
+def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer) -> Views:
+    per_view = [_tokenize(edits, view, config.marked, tokenizer) for view in config.names]
+    sequences: dict[tuple[tuple[int, ...], int], int] = {}
+    readings: dict[tuple[int, ...], int] = {}
+    examples = []
+    for edit, spanned in zip(edits, zip(*per_view, strict=True), strict=True):
+        for ids, second, *bounds in (_joint if config.joint else _apart)(spanned, tokenizer):
+            if len(ids) > tokenizer.max_length:
+                raise HumorJaxError(
+                    f"The headline {edit.original[:60]!r} with the edit {edit.replacement[:30]!r} "
+                    f"makes {len(ids)} tokens; the encoder takes {tokenizer.max_length}."
+                )
+            sequence = sequences.setdefault((ids, second), len(sequences))
+            examples.append(readings.setdefault((sequence, *bounds), len(readings)))
+    types = (chain([0] * second, [1] * (len(ids) - second)) for ids, second in sequences)
+    return Views(
+        tokens=np.fromiter(chain.from_iterable(ids for ids, _ in sequences), np.int32),
+        types=np.fromiter(chain.from_iterable(types), np.int32),
+        offsets=np.cumsum([0, *(len(ids) for ids, _ in sequences)]),
+        readings=np.array(list(readings), np.int32).reshape(-1, 5),
+        examples=np.array(examples, np.int32).reshape(-1, len(per_view)),
+    )
+
+
+def _tokenize(
+    edits: Sequence[Edit], view: View, marked: bool, tokenizer: Tokenizer
+) -> list[Spanned]:
+    if view == "context":
+        return tokenizer.masked([(edit.before, edit.after) for edit in edits])
+    parts = [(e.before, e.replacement if view == "edit" else e.word, e.after) for e in edits]
+    if marked:
+        mark = _MARKERS[view]
+        parts = [
+            (f"{before.rstrip()} {mark} ".lstrip(), span, f" {mark} {after.lstrip()}".rstrip())
+            for before, span, after in parts
+        ]
+    return tokenizer.around(parts)
+
+
+# Token ids, where token type 1 starts, and the reading's begin, end, start and stop.
+_Placed = tuple[tuple[int, ...], int, int, int, int, int]
+
+
+def _apart(views: Sequence[Spanned], tokenizer: Tokenizer) -> list[_Placed]:
+    placed = []
+    for view in views:
+        ids, shift = (*tokenizer.opening, *view.ids, *tokenizer.closing), len(tokenizer.opening)
+        placed.append((ids, len(ids), 0, len(ids), view.start + shift, view.stop + shift))
+    return placed
+
+
+def _joint(views: Sequence[Spanned], tokenizer: Tokenizer) -> list[_Placed]:
+    """The original and then the edit in one sequence, as a text pair."""
+    edit, original = views
+    first = (*tokenizer.opening, *original.ids, *tokenizer.between)
+    ids = (*first, *edit.ids, *tokenizer.closing)
+    shift, middle = len(tokenizer.opening), len(first)
+    second = middle if tokenizer.has_types else len(ids)
+    return [
+        (ids, second, middle, len(ids), edit.start + middle, edit.stop + middle),
+        (ids, second, 0, middle, original.start + shift, original.stop + shift),
+    ]

@@ -1,0 +1,117 @@
+"""Stand-ins for an encoder and for the task's data: real shapes and lengths, random contents.
+
+Both are written as ordinary folders, so a benchmark takes the paths that a real run does.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from humor_jax.batching.batch import Params
+from humor_jax.errors import HumorJaxError, suggestion
+from humor_jax.files import cache_folder, staged
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.pretrained import naming
+from humor_jax.pretrained.tensors import save_tensors
+
+# Size, layers, heads and vocabulary. `thin` has as many arrays as roberta-base, and little else.
+SHAPES = {
+    "tiny": (8, 1, 1, 16_000),
+    "thin": (8, 12, 1, 16_000),
+    "all-MiniLM-L6-v2": (384, 6, 12, 30_522),
+    "roberta-base": (768, 12, 12, 50_265),
+    "roberta-large": (1024, 24, 16, 50_265),
+}
+# Counted on the task's training set under RoBERTa's tokenizer: how many headlines have 6, 7, ...
+# tokens; how many spans and edits have 1, 2, ...; and how many different tokens there are.
+_HEADLINES = (
+    *(6, 26, 95, 179, 358, 520, 667, 777, 903, 928, 798, 760, 702, 579, 539, 481, 376, 263, 210),
+    *(149, 95, 63, 32, 38, 21, 21, 37, 9, 8, 3, 0, 0, 0, 0, 0, 3, 0, 3, 0, 0, 0, 0, 3),
+)
+_SPANS, _EDITS, _WORDS = (8096, 1274, 243, 31, 8), (6418, 2362, 743, 113, 14, 1, 1), 13_706
+_ROWS = {"train": 9652, "train_funlines": 8248, "dev": 2419}
+_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+
+
+def random_encoder(name: str) -> Path:
+    if name not in SHAPES:
+        raise HumorJaxError(f"No random encoder has the shape {name}.{suggestion(name, SHAPES)}")
+    folder = cache_folder("synthetic", f"v1-{name}")
+    if not folder.exists():
+        with staged(folder) as scratch:
+            scratch.mkdir()
+            _write_encoder(scratch, *SHAPES[name])
+    return folder
+
+
+def random_data() -> Path:
+    folder = cache_folder("synthetic", "v1-data")
+    if not folder.exists():
+        with staged(folder) as scratch:
+            scratch.mkdir()
+            for seed, (split, rows) in enumerate(_ROWS.items()):
+                (scratch / f"{split}.csv").write_text(_rows(rows, np.random.default_rng(seed)))
+    return folder
+
+
+def _write_encoder(folder: Path, size: int, layers: int, heads: int, vocabulary: int) -> None:
+    config = {
+        **{"model_type": "roberta", "hidden_size": size, "intermediate_size": 4 * size},
+        **{"num_hidden_layers": layers, "num_attention_heads": heads, "vocab_size": vocabulary},
+        **{"max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    words = {word: i for i, word in enumerate([*_SPECIALS, *map(str, range(_WORDS))])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(_SPECIALS)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+    save_tensors(folder / "model.safetensors", random_weights(config), {"format": "pt"})
+
+
+def random_weights(config: dict[str, Any], spread: float = 0.02) -> Params:
+    """An encoder's tensors under Hugging Face's names."""
+    shape, random, tensors = naming.architecture(config), np.random.default_rng(0), {}
+    for ours, theirs in naming.encoder_names(config["model_type"], shape).items():
+        for name in theirs:
+            noise = spread * random.standard_normal(_tensor_shape(ours, shape), np.float32)
+            tensors[name] = noise + ours.endswith("scale")
+    return tensors
+
+
+def _tensor_shape(name: str, shape: Architecture) -> tuple[int, ...]:
+    module, leaf = name.split(".")[-2:]
+    if module == "embeddings":
+        rows = {"words": shape.vocabulary, "positions": shape.positions, "types": shape.types}
+        return rows[leaf], shape.size
+    outputs = shape.inner if module == "expand" else shape.size
+    inputs = shape.inner if module == "contract" else shape.size
+    return (outputs, inputs) if leaf == "kernel" else (outputs,)
+
+
+def _rows(count: int, random: np.random.Generator) -> str:
+    """Three edits a headline, at two different spans: close to the task's own proportions."""
+
+    def draw(counts: tuple[int, ...]) -> NDArray:
+        return 1 + random.choice(len(counts), count, p=np.array(counts) / sum(counts))
+
+    def words(length: int) -> list[str]:
+        return list(map(str, random.integers(_WORDS, size=length)))
+
+    lengths, spans, edits = draw(_HEADLINES) + 3, draw(_SPANS), draw(_EDITS)
+    lines = ["id,original,edit,meanGrade"]
+    for row in range(count):
+        if row % 3 == 0:
+            headline = words(lengths[row])
+        if row % 3 < 2:
+            width = min(spans[row], len(headline))
+            start = random.integers(len(headline) - width + 1)
+            span = f"<{' '.join(headline[start : start + width])}/>"
+            original = " ".join([*headline[:start], span, *headline[start + width :]])
+        lines.append(f"{row},{original},{' '.join(words(edits[row]))},{random.integers(11) / 5}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,27 @@
+"""The `fetch` command."""
+
+from humor_jax.cli.options import (
+    Data,
+    Overrides,
+    RecipeArgument,
+    open_model,
+)
+
+
+def fetch(recipe: RecipeArgument, data: Data = None, overrides: Overrides = None) -> None:
+    """Download what a recipe needs, so that training it needs no network."""
+    from humor_jax import runtime
+    from humor_jax.config.recipes import load_recipe, parse_overrides
+    from humor_jax.data.splits import evaluation_rows
+    from humor_jax.pretrained.opening import open_pretrained
+    from humor_jax.training.recipe import models_of, source_of
+
+    runtime.prepare()
+    config = load_recipe(recipe, parse_overrides(overrides or []))
+    source = source_of(config, data)
+    evaluation_rows(source, "dev")
+    print(source.name)
+    for model in models_of(config):
+        print(open_pretrained(model.encoder).name)
+        if model.train.init_from:
+            open_model(model.train.init_from)

@@ -1,0 +1,69 @@
+"""Arguments and output that several commands share."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from humor_jax.errors import HumorJaxError
+
+if TYPE_CHECKING:
+    from humor_jax.data.sources import Source
+    from humor_jax.runs.stored import Stored
+
+MODEL_HELP = "A run, an export, an ensemble or a Hugging Face hub id."
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+ModelsArgument = Annotated[list[str], typer.Argument(metavar="MODEL...", help=MODEL_HELP)]
+RecipeArgument = Annotated[
+    str, typer.Argument(metavar="RECIPE", help="A packaged recipe or a YAML file.")
+]
+Data = Annotated[
+    str | None,
+    typer.Option(metavar="SOURCE", help="humicroedit, the official zip, a folder or a file."),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output whatever it holds.")]
+Split = Annotated[Literal["dev", "test"], typer.Option(help="Which split of the data.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16"], typer.Option(help="Of the encoder's matrix products.")
+]
+
+
+def open_model(path: str) -> "Stored":
+    from humor_jax import runtime
+    from humor_jax.runs.stored import open_stored
+
+    runtime.prepare()
+    return open_stored(path)
+
+
+def source_for(stored: "Stored", data: str | None) -> "Source":
+    """The data asked for; or else what the model was trained on, if that is still there."""
+    from humor_jax.data.sources import open_source
+
+    if data is None and stored.source and Path(stored.source).exists():
+        data = stored.source
+    return open_source(data, stored.summary.get("data", {}).get("kind") == "sample")
+
+
+def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:
+    """An earlier output of the same kind is replaced. Anything else needs --force."""
+    if path.is_dir():
+        raise HumorJaxError(f"{path} is a folder; name a file.")
+    if path.exists() and not path.is_file():
+        raise HumorJaxError(f"{path} is not a regular file.")
+    if path.exists() and path.stat().st_size and not force and not is_ours(path):
+        raise HumorJaxError(f"{path} exists and holds something else. Pass --force to replace it.")
+
+
+def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(metrics))
+        return
+    for name, value in metrics.items():
+        print(f"{name:<10}{'undefined' if value is None else f'{value:.5f}'}")

@@ -1,0 +1,1 @@
+"""The keys, the packaged recipes, and resolving a recipe to a config."""

@@ -1,0 +1,1 @@
+"""Files and sources to checked rows. pandas, no JAX."""

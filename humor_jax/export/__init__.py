@@ -1,0 +1,1 @@
+"""Writing a model as safetensors or StableHLO, with its model card."""

@@ -1,0 +1,84 @@
+"""The README.md of an export."""
+
+from humor_jax.config.recipes import to_yaml
+from humor_jax.data.headlines import MAX_HEADLINE
+from humor_jax.runs.stored import Stored, StoredEnsemble
+
+_CARD = """\
+---
+library_name: humor-jax
+language: en
+tags: [humor, semeval-2020-task-7]
+---
+
+# Headline funniness model
+
+Grades an edited English news headline from 0 (not funny) to 3 (funny).
+
+```python
+import humor_jax
+
+model = humor_jax.load("path/to/this/folder")
+model.score(["Senate passes <budget/> bill"], ["nap"])
+```
+
+## Recipe
+
+{recipe}
+
+## Data
+
+{data}
+
+## Metrics
+
+On the dev rows{caveat}.
+
+| Metric | Value |
+|---|---|
+{metrics}
+
+## Limits
+
+- It imitates the taste of whoever graded its training data. Judges disagree widely,
+  so one grade says little.
+- It knows English headlines with one word or name replaced, of up to {limit:,} characters.
+- It does not judge whether a joke is true, fair or offensive.
+"""
+_SAMPLE = (
+    "The sample that ships with humor-jax: invented headlines, model-written and "
+    "model-labelled. It is for trying the tool only, and this model's grades mean little."
+)
+_CREDIT = (
+    "Humicroedit (Hossain, Krumm and Gamon 2019) and FunLines (Hossain, Krumm, Sajed and Kautz "
+    "2020) were written and graded by their crowd workers and players, and make up SemEval-2020 "
+    "Task 7."
+)
+
+
+def model_card(stored: Stored) -> str:
+    summary = stored.summary
+    caveat = ", which also chose among its steps or settings, so new rows will score a little worse"
+    if isinstance(stored, StoredEnsemble):
+        weights = "".join(f"| `{name}` | {w:.3f} |\n" for name, w in stored.weights.items())
+        recipe = (
+            f"{stored.bias:.3f} plus a weighted sum of the models in `members/`.\n\n"
+            f"| Member | Weight |\n|---|---|\n{weights}"
+        )
+        data = "Each member's own card names its data and gives its credit."
+        caveat = ", cross-validated over the weights"
+    else:
+        recipe = f"```yaml\n{to_yaml(stored.config)}```"
+        data = _data(summary.get("data", {}).get("kind"))
+    metrics = [f"| {k} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
+    return _CARD.format(
+        recipe=recipe, data=data, caveat=caveat, metrics="\n".join(metrics), limit=MAX_HEADLINE
+    )
+
+
+def _data(kind: str | None) -> str:
+    if kind == "sample":
+        return _SAMPLE
+    if kind == "humicroedit":
+        return f"The task's own data. {_CREDIT}"
+    return f"Files supplied by whoever trained it, in the format of the task's data. {_CREDIT}"

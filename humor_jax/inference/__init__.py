@@ -1,0 +1,1 @@
+"""The one path from edits to grades, which validation uses too."""

@@ -1,0 +1,77 @@
+"""LMML's baseline encoder (section 3.5): two BiLSTM layers and one head of self-attention."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Int
+
+from humor_jax.batching.batch import Batch
+from humor_jax.config.schema import EncoderConfig
+from humor_jax.models.encoders.base import Architecture, Encoder, Execution
+from humor_jax.models.encoders.words import WordEmbedding
+from humor_jax.models.layers import (
+    EXACT,
+    Dense,
+    Key,
+    dropout,
+    masked_softmax,
+    matmul,
+    split_key,
+    uniform,
+)
+from humor_jax.models.pooling import Hidden
+
+
+class Direction(nnx.Module):
+    """One LSTM along packed rows, whose state is cleared wherever a new segment starts."""
+
+    def __init__(self, inputs: int, size: int, reverse: bool, dtype: str, rngs: nnx.Rngs) -> None:
+        self.reverse, self.dtype = reverse, dtype
+        self.gates = Dense(inputs, 4 * size, rngs, dtype)
+        self.recurrent = nnx.Param(uniform(rngs, (size, 4 * size), size))
+
+    def __call__(self, x: Hidden, segments: Int[Array, "rows width"]) -> Hidden:
+        recurrent = self.recurrent[...]
+        continues = segments == jnp.roll(segments, -1 if self.reverse else 1, axis=1)
+
+        def step(
+            carried: tuple[Array, Array], column: tuple[Array, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
+            gates, same = column
+            hidden, cell = (jnp.where(same[:, None], part, 0) for part in carried)
+            enter, forget, new, leave = jnp.split(
+                gates + matmul(hidden, recurrent, self.dtype), 4, axis=-1
+            )
+            cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
+            hidden = jax.nn.sigmoid(leave) * jnp.tanh(cell)
+            return (hidden, cell), hidden
+
+        zeros = jnp.zeros((x.shape[0], len(recurrent)))
+        columns = (self.gates(x).swapaxes(0, 1), continues.T)
+        return jax.lax.scan(step, (zeros, zeros), columns, reverse=self.reverse)[1].swapaxes(0, 1)
+
+
+class BiLSTM(Encoder):
+    def __init__(
+        self, config: EncoderConfig, shape: Architecture, execution: Execution, rngs: nnx.Rngs
+    ) -> None:
+        self.size, self.rate, dtype = 2 * config.hidden, config.dropout or 0.0, execution.dtype
+        self.embedding = WordEmbedding(shape.size)
+        self.forwards, self.backwards = (
+            nnx.List(
+                [Direction(n, config.hidden, back, dtype, rngs) for n in (shape.size, self.size)]
+            )
+            for back in (False, True)
+        )
+        self.qkv = Dense(self.size, 3 * self.size, rngs, dtype)
+
+    def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
+        x, segments = self.embedding(batch), batch.segments
+        layers = zip(self.forwards, self.backwards, split_key(key, 2), strict=True)
+        for forward, backward, layer_key in layers:
+            x = jnp.concatenate([forward(x, segments), backward(x, segments)], axis=-1)
+            x = dropout(x, self.rate, layer_key)
+        q, k, v = jnp.split(self.qkv(x), 3, axis=-1)
+        scores = jnp.einsum("rqd,rkd->rqk", q, k, precision=EXACT) * self.size**-0.5
+        weights = masked_softmax(scores, segments[:, :, None] == segments[:, None, :])
+        return [jnp.einsum("rqk,rkd->rqd", weights, v, precision=EXACT)]

@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints and word vectors, read into our parameters."""

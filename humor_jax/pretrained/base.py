@@ -1,0 +1,43 @@
+"""What a model starts from: a tokenizer, an architecture and pretrained arrays."""
+
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from humor_jax.batching.batch import Params
+from humor_jax.batching.tokenization import BlindTokenizer, Tokenizer
+from humor_jax.models.encoders.base import Architecture
+
+
+class Pretrained:
+    """On its own, this is the baseline's: it has nothing."""
+
+    name = "none"  # What finds it again: a hub id or an absolute path.
+    revision: str | None = None
+    architecture = Architecture(size=1)
+    vectors: NDArray | None = None  # A table that stays on the host.
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return BlindTokenizer()
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the pretrained arrays do."""
+        return "none"
+
+    def weights(self) -> Params:
+        return {}
+
+    def description_files(self) -> dict[str, bytes]:
+        """The small files from which the tokenizer and the architecture are rebuilt."""
+        return {}
+
+    def save_inputs(self, folder: Path) -> None:
+        """Write all that is needed to turn text into batches."""
+        for name, content in self.description_files().items():
+            (folder / name).write_bytes(content)
+
+    def save_weights(self, folder: Path, params: Params) -> Params:
+        """Write what belongs in the encoder's own format, and return the rest of `params`."""
+        return params

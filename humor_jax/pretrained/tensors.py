@@ -1,0 +1,43 @@
+"""Safetensors files, with errors that a user can act on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from humor_jax.batching.batch import Params
+from humor_jax.errors import HumorJaxError
+
+
+def save_tensors(path: Path, tensors: Params, metadata: dict[str, str] | None = None) -> None:
+    # safetensors writes an array's memory as it lies, which scrambles a transposed one.
+    contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    try:
+        safetensors.numpy.save_file(contiguous, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # It is created readable by its owner alone.
+
+
+def load_tensors(path: Path) -> Params:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise HumorJaxError(f"{path} is missing or damaged: {error}") from error
+
+
+def check_shapes(params: Params, shapes: Mapping[str, tuple[int, ...]], origin: object) -> None:
+    """Every parameter must be there, and no other. A length of 0 in `shapes` allows any."""
+    faults = [f"{name} is missing" for name in shapes if name not in params]
+    faults += [f"{name} has no place in the model" for name in params if name not in shapes]
+    for name, wanted in shapes.items():
+        found = params[name].shape if name in params else wanted
+        if len(found) != len(wanted) or any(
+            w not in (0, f) for w, f in zip(wanted, found, strict=True)
+        ):
+            faults.append(f"{name} has shape {found}, not {wanted}")
+    if faults:
+        more = f"; and {len(faults) - 4} more" if len(faults) > 4 else ""
+        raise HumorJaxError(f"{origin} does not fit the model: {'; '.join(faults[:4])}{more}.")

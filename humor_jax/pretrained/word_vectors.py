@@ -1,0 +1,173 @@
+"""GloVe and word2vec text files, converted once into a table that maps into memory."""
+
+import gzip
+import hashlib
+import logging
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from humor_jax.batching.batch import Params
+from humor_jax.batching.tokenization import WordTokenizer
+from humor_jax.errors import HumorJaxError
+from humor_jax.files import cache_folder, read_json, staged, write_json
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.pretrained import hub
+from humor_jax.pretrained.base import Pretrained
+
+FORMAT = 1
+GLOVE = "glove.840B.300d"
+GLOVE_SHA256 = "f47355dd5b267bd10f08671e513790690233c76a9ffd73aa915d78f894a8912e"
+_RESERVED = 2  # Zero rows, for an unknown word and for the mask.
+_FILES = ("vectors.json", "vectors.f32", "words.txt")
+
+log = logging.getLogger(__name__)
+
+
+class WordVectors(Pretrained):
+    def __init__(self, folder: Path, name: str = "") -> None:
+        self.folder, self.name = folder, name or str(folder)
+        self._facts = read_json(folder / "vectors.json")
+        shape = (self._facts["rows"], self._facts["size"])
+        self.architecture = Architecture(size=shape[1])
+        try:
+            self.vectors = np.memmap(folder / "vectors.f32", "<f4", "r", shape=shape)
+        except (OSError, ValueError) as error:
+            raise HumorJaxError(f"The word vectors in {folder} are damaged: {error}") from error
+
+    @classmethod
+    def find(cls, name: str) -> Self:
+        """Open GloVe 840B, a text file or zip of vectors, or a folder already converted."""
+        path = Path(name).expanduser().resolve()
+        if name == GLOVE:
+            identity = GLOVE_SHA256
+        elif path.is_dir():
+            return cls(path)
+        elif path.is_file():
+            name, identity = str(path), f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"
+        else:
+            raise HumorJaxError(
+                f"There are no word vectors at {name}. Set encoder.name to {GLOVE}, or to a "
+                "GloVe or word2vec text file or zip."
+            )
+        key = hashlib.sha256(identity.encode()).hexdigest()[:24]
+        folder = cache_folder("vectors", f"v{FORMAT}-{key}")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if folder.exists():
+                try:
+                    return cls(folder, name)
+                except HumorJaxError:
+                    log.warning("The cached vectors in %s are damaged; converting again.", folder)
+                    shutil.rmtree(folder)
+            _convert(_download_glove() if name == GLOVE else path, folder)
+        return cls(folder, name)
+
+    @cached_property
+    def tokenizer(self) -> WordTokenizer:
+        with (self.folder / "words.txt").open(encoding="utf-8", newline="\n") as file:
+            rows: dict[str, int] = {}
+            for row, line in enumerate(file, _RESERVED):
+                rows.setdefault(line[:-1], row)  # Of a repeated word, the first counts.
+        return WordTokenizer(rows.get)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._facts["sha256"]
+
+    def weights(self) -> Params:
+        return {
+            "encoder.embedding.seen": np.zeros(0, np.int32),
+            "encoder.embedding.shifts": np.zeros((0, self.architecture.size), np.float32),
+        }
+
+    def save_inputs(self, folder: Path) -> None:
+        for name in _FILES:
+            shutil.copyfile(self.folder / name, folder / name)
+
+
+def _download_glove() -> Path:
+    name = f"{GLOVE}.zip"
+    path = hub.snapshot("stanfordnlp/glove", None, [name], lambda f: (f / name).exists()) / name
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != GLOVE_SHA256:
+            raise HumorJaxError(f"{path} does not have the expected sha256. Remove it and retry.")
+    return path
+
+
+@contextmanager
+def _lines(path: Path) -> Iterator[Iterable[bytes]]:
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                names = [n for n in archive.namelist() if n.endswith((".txt", ".vec"))]
+                names = [name for name in names if not name.startswith("__MACOSX")]
+                if len(names) != 1:
+                    raise HumorJaxError(
+                        f"{path} must hold one .txt or .vec file, not {names}. Unpack the one "
+                        "you want."
+                    )
+                with archive.open(names[0]) as member:
+                    yield member
+        else:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+                yield file
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise HumorJaxError(f"{path} is damaged: {error}.") from error
+
+
+def _entries(path: Path, lines: Iterable[bytes]) -> Iterator[tuple[str, NDArray]]:
+    size = 0
+    for number, raw in enumerate(lines, 1):
+        line = raw.removeprefix(b"\xef\xbb\xbf").rstrip() if number == 1 else raw.rstrip()
+        if not line:
+            continue
+        if not size:
+            fields = line.split(b" ")
+            if len(fields) == 2 and all(field.isdigit() for field in fields):
+                size = int(fields[1])  # word2vec's header: the count and the size.
+                continue
+            size = len(fields) - 1
+        word, *numbers = line.rsplit(b" ", size)  # From the right: a GloVe word can hold spaces.
+        try:
+            vector = np.array(numbers, "<f4")
+        except ValueError:
+            vector = np.zeros(0, "<f4")
+        if not size or len(vector) != size or not np.isfinite(vector).all():
+            raise HumorJaxError(
+                f"{path}, line {number}: expected a word and {size or 'its'} numbers. Binary "
+                "word2vec files are not read."
+            )
+        yield word.decode(errors="replace"), vector
+
+
+def _convert(path: Path, folder: Path) -> None:
+    log.info("Converting the word vectors in %s, once.", path)
+    digest, rows, size = hashlib.sha256(), _RESERVED, 0
+    with staged(folder) as scratch, _lines(path) as lines:
+        scratch.mkdir()
+        with (
+            (scratch / "vectors.f32").open("wb") as table,
+            (scratch / "words.txt").open("wb") as words,
+        ):
+            for word, vector in _entries(path, lines):
+                if not size:
+                    size = len(vector)
+                    table.write(bytes(_RESERVED * vector.nbytes))
+                for file, content in (table, vector.tobytes()), (words, f"{word}\n".encode()):
+                    file.write(content)
+                    digest.update(content)
+                rows += 1
+        if not size:
+            raise HumorJaxError(f"{path} holds no word vectors.")
+        facts = {"format": FORMAT, "rows": rows, "size": size, "sha256": digest.hexdigest()}
+        write_json(scratch / "vectors.json", facts)

@@ -1,0 +1,1 @@
+"""Run folders, Orbax checkpoints, stored models and the feature cache."""

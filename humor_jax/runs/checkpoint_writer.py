@@ -1,0 +1,88 @@
+"""Writing checkpoints in the background, without ever making training wait."""
+
+import threading
+from types import TracebackType
+from typing import Self
+
+from humor_jax.runs.checkpoints import Checkpoint, Checkpoints
+
+_LATEST_KEPT = 2  # The older one is the fallback if the newer is damaged.
+
+
+class CheckpointWriter:
+    """Holds one checkpoint of each kind in waiting; a newer one takes a waiting one's place.
+
+    A latest checkpoint names a best step, so that step is written first and kept as long as it.
+    The arrays handed over must be copies that no later step donates.
+    """
+
+    def __init__(self, checkpoints: Checkpoints, resumed: Checkpoint | None) -> None:
+        self._checkpoints = checkpoints
+        self._named = {resumed.step: resumed.record["best_step"]} if resumed else {}
+        self._newest_best = resumed.record["best_step"] if resumed else None
+        self._best: Checkpoint | None = None
+        self._best_for_latest: Checkpoint | None = None
+        self._latest: Checkpoint | None = None
+        self._closing = False
+        self._error: BaseException | None = None
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="checkpoints")
+
+    def __enter__(self) -> Self:
+        self._prune()
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join()
+        self.check()
+
+    def save_best(self, checkpoint: Checkpoint) -> None:
+        with self._changed:
+            self._best = checkpoint
+            self._changed.notify()
+
+    def save_latest(self, checkpoint: Checkpoint) -> None:
+        with self._changed:
+            self._latest = checkpoint
+            if self._best is not None:
+                self._best_for_latest, self._best = self._best, None
+            self._changed.notify()
+
+    def check(self) -> None:
+        """Raise what went wrong in the background, if anything did."""
+        if self._error is not None:
+            raise self._error
+
+    def _work(self) -> None:
+        try:
+            while self._write_next():
+                self._prune()
+        except BaseException as error:
+            self._error = error
+
+    def _write_next(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._latest or self._best or self._closing)
+            latest, self._latest = self._latest, None
+            if latest:
+                best, self._best_for_latest = self._best_for_latest, None
+            else:
+                best, self._best = self._best, None
+        if best:
+            self._checkpoints.write("best", best)
+            self._newest_best = best.step
+        if latest:
+            self._checkpoints.write("latest", latest)
+            self._named[latest.step] = latest.record["best_step"]
+        return bool(best or latest)
+
+    def _prune(self) -> None:
+        self._named = dict(sorted(self._named.items())[-_LATEST_KEPT:])
+        self._checkpoints.keep_only("latest", set(self._named))
+        self._checkpoints.keep_only("best", {self._newest_best, *self._named.values()})

@@ -1,0 +1,114 @@
+"""A sweep's YAML: rows to report, the settings that dev chooses among for each, and seeds."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from humor_jax.config.recipes import explain, flatten, load_recipe, names
+from humor_jax.config.schema import Recipe, Section
+from humor_jax.config.yaml_text import read_yaml
+from humor_jax.errors import HumorJaxError
+
+
+class _Row(Section):
+    recipe: str
+    name: str = ""
+    set: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Any] = Field(default_factory=dict)
+    published: dict[str, float] = Field(default_factory=dict)
+
+
+class _Grid(Section):
+    description: str = ""
+    recipes: Annotated[list[_Row], Field(min_length=1)]
+    set: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, Any] = Field(default_factory=dict)
+    seeds: list[int] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Cell:
+    recipe: Recipe
+    folder: Path  # Within the sweep's.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One point of a row's grid, with a cell for each seed."""
+
+    settings: dict[str, Any]
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    published: dict[str, float]
+    candidates: list[Candidate]
+
+
+def load_grid(path: Path, overrides: Mapping[str, Any]) -> list[Row]:
+    """Resolve every cell, so that a mistake in any is found before the first one trains."""
+    content = read_yaml(path)
+    if isinstance(entries := content.get("recipes"), list):
+        content["recipes"] = [{"recipe": e} if isinstance(e, str) else e for e in entries]
+    try:
+        grid = _Grid.model_validate(content)
+    except ValidationError as error:
+        raise HumorJaxError(f"{path}: {explain(error)}") from None
+    rows = [_resolve(row, grid, path, overrides) for row in grid.recipes]
+    folders = [cell.folder for cell in select_cells(rows, "*", None)]
+    if len(set(folders)) < len(folders) or len({row.name for row in rows}) < len(rows):
+        raise HumorJaxError(f"{path} repeats a row's name, a seed or a value in a grid.")
+    return rows
+
+
+def select_cells(rows: Sequence[Row], only: str, shard: str | None) -> list[Cell]:
+    chosen = [row for row in rows if fnmatchcase(row.name, only)]
+    if not chosen:
+        raise HumorJaxError(f"No row's name matches {only!r}.")
+    cells = [cell for row in chosen for candidate in row.candidates for cell in candidate.cells]
+    match = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
+    if not match or int(match[1]) >= int(match[2]):
+        raise HumorJaxError(f"--shard takes I/N with I from 0 to N-1, not {shard}.")
+    return cells[int(match[1]) :: int(match[2])]
+
+
+def _resolve(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> Row:
+    name = row.name or Path(row.recipe).stem
+    recipe = row.recipe if row.recipe in names() else path.parent / row.recipe
+    axes = {k: v for k, v in (flatten(grid.grid) | flatten(row.grid)).items() if k not in overrides}
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise HumorJaxError(f"{path}: the grid's {key} must be a list of values.")
+        if key == "train.seed":
+            raise HumorJaxError(f"{path}: list seeds under `seeds`, so that dev does not pick one.")
+    fixed = flatten(grid.set) | flatten(row.set) | dict(overrides)
+    seeds = [{"train.seed": seed} for seed in grid.seeds if "train.seed" not in overrides]
+    candidates = []
+    for values in itertools.product(*axes.values()):
+        settings = dict(zip(axes, values, strict=True))
+        label = "_".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
+        folder = Path(_slug(name), _slug(label or "recipe"))
+        cells = [
+            Cell(
+                load_recipe(recipe, fixed | settings | seed),
+                folder / f"seed-{seed.get('train.seed', 'default')}",
+            )
+            for seed in seeds or [{}]
+        ]
+        candidates.append(Candidate(settings, cells))
+    return Row(name, row.published, candidates)
+
+
+def _slug(text: str) -> str:
+    """A folder name. Where the text had to be changed, a digest keeps it distinct."""
+    slug = re.sub(r"[^\w=+.-]+", "-", text).strip("-.")[:80]
+    return slug if slug == text else f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"

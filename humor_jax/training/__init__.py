@@ -1,0 +1,1 @@
+"""The optimiser, the step and the loop; the kernel solve; stacking."""

@@ -1,1 +1,0 @@
-"""Files to rows, rows to views, views to packed batches. NumPy only."""

@@ -1,1 +1,0 @@
-"""Batched prediction, and the object that `humor_jax.load` returns."""

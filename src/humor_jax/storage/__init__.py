@@ -1,1 +1,0 @@
-"""Everything on disk: pretrained weights, runs, checkpoints, exports and caches."""

@@ -1,1 +1,0 @@
-"""The gradient loop, the kernel solve, ensembles and sweeps."""

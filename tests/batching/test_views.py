@@ -1,0 +1,106 @@
+import pytest
+import tokenizers
+
+from humor_jax import HumorJaxError
+from humor_jax.batching.views import make_views
+from humor_jax.config.schema import ViewsConfig
+from humor_jax.data.headlines import parse_edit
+from humor_jax.data.sources import open_source
+from humor_jax.pretrained.huggingface import HuggingFaceFolder
+from tests.support import REAL_DATA, needs_data
+
+
+def readings(encoder, headline, edit, **config):
+    """For each view: its tokens, its span's tokens, and its token types."""
+    pretrained = HuggingFaceFolder(encoder)
+    views = make_views([parse_edit(headline, edit)], ViewsConfig(**config), pretrained.tokenizer)
+    found = []
+    for sequence, begin, end, start, stop in views.readings[views.examples[0]]:
+        ids, types = views.sequence(sequence).tolist(), views.types[views.offsets[sequence] :]
+        found.append((ids[begin:end], ids[start:stop], set(types[begin:end].tolist())))
+    return found
+
+
+def text(encoder, ids):
+    return tokenizers.Tokenizer.from_file(f"{encoder}/tokenizer.json").decode(ids, False)
+
+
+def test_the_span_is_found_by_position_and_not_by_its_word(encoders):
+    roberta = encoders["roberta"]
+    (edit, span, _), (context, mask, _) = readings(roberta, "cake for <tax/> cake", "cake")
+    assert text(roberta, edit) == "<s>cake for cake cake</s>"
+    assert text(roberta, span).strip() == "cake"
+    assert text(roberta, context) == "<s>cake for<mask> cake</s>"
+    assert text(roberta, mask) == "<mask>"
+
+
+@pytest.mark.parametrize(
+    ("family", "specials"), [("roberta", "<s> <mask>"), ("bert", "[SEP] [MASK]")]
+)
+def test_typed_special_tokens_stay_text(encoders, family, specials):
+    (ids, _, _), _ = readings(encoders[family], f"{specials} in <x/>", specials)
+    assert min(ids[1:-1]) > 4
+
+
+def test_markers_in_the_headline_do_not_move_the_span(encoders):
+    roberta = encoders["roberta"]
+    views = readings(roberta, "2 ^ 3 < 9 <says/> 1 ^ 2", "sings", feature="original", marked=True)
+    assert [text(roberta, ids) for ids, _, _ in views] == [
+        "<s>2 ^ 3 < 9 ^ sings ^ 1 ^ 2</s>",
+        "<s>2 ^ 3 < 9 < says < 1 ^ 2</s>",
+    ]
+    assert [text(roberta, span).strip() for _, span, _ in views] == ["sings", "says"]
+
+
+@pytest.mark.parametrize(("family", "second"), [("roberta", 0), ("bert", 1), ("distilbert", 0)])
+def test_joint_views_are_the_tokenizers_own_pair(encoders, family, second):
+    edit, original = readings(encoders[family], "a <b/> c", "d", feature="original", joint=True)
+    pair = tokenizers.Tokenizer.from_file(f"{encoders[family]}/tokenizer.json").encode(
+        "a b c", "a d c"
+    )
+    assert original[0] + edit[0] == pair.ids
+    assert (original[2], edit[2]) == ({0}, {second})
+    assert [text(encoders[family], view[1]).strip() for view in (original, edit)] == ["b", "d"]
+
+
+def test_an_edit_that_the_tokenizer_drops_becomes_unknown(encoders):
+    ((_, span, _),) = readings(encoders["bert"], "a <b/> c", "\u200d", feature="edit")
+    assert text(encoders["bert"], span) == "[UNK]"
+
+
+def test_too_many_tokens_are_refused_and_never_cut(encoders):
+    with pytest.raises(HumorJaxError, match="the encoder takes 256"):
+        readings(encoders["roberta"], "~ " * 400 + "<b/>", "c")
+
+
+@needs_data
+@pytest.mark.parametrize(
+    "name", ["roberta-base", "bert-base-uncased", "distilbert-base-uncased", "all-MiniLM-L6-v2"]
+)
+def test_every_real_row_gets_the_right_span(name):
+    from transformers import AutoTokenizer
+
+    source, pretrained = open_source(REAL_DATA), HuggingFaceFolder.find(name)
+    splits = [source.read(task, s) for task in (1, 2) for s in ("train", "funlines", "dev", "test")]
+    edits = list({edit for rows in splits for edit in rows.edits})
+    theirs = AutoTokenizer.from_pretrained(pretrained.folder)
+    backend = theirs.backend_tokenizer
+
+    def plain(word):
+        return "".join(backend.decode(backend.encode(word).ids).split())
+
+    for feature, column, middles in (
+        ("original", 0, [edit.replacement for edit in edits]),
+        ("original", 1, [edit.word for edit in edits]),
+        ("context", 1, [theirs.mask_token] * len(edits)),
+    ):
+        views = make_views(edits, ViewsConfig(feature=feature), pretrained.tokenizer)
+        texts = [e.before + middle + e.after for e, middle in zip(edits, middles, strict=True)]
+        found = views.readings[views.examples[:, column]]
+        for ids, middle, reading in zip(theirs(texts).input_ids, middles, found, strict=True):
+            assert views.sequence(reading[0]).tolist() == ids
+            span = ids[reading[3] : reading[4]]
+            if feature == "context":
+                assert span == [theirs.mask_token_id]
+            else:
+                assert "".join(backend.decode(span).split()) == plain(middle)

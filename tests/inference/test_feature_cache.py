@@ -1,0 +1,67 @@
+import shutil
+
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import humor_jax
+from humor_jax.config.recipes import load_recipe
+from humor_jax.inference import predictor
+from humor_jax.parallel import Devices
+from humor_jax.pretrained.huggingface import HuggingFaceFolder
+from humor_jax.runs.feature_cache import DiskStore
+from tests.support import DEV, assert_close, assert_identical, small
+
+
+@pytest.fixture
+def encode(encoders, cache, monkeypatch):
+    """Features for the sample's dev edits, and how many readings had to be encoded for them."""
+    monkeypatch.setattr(predictor, "_SHARD_READINGS", 10)
+    read_all = predictor.read_all
+
+    def run(folder=encoders["roberta"], precision="float32", fail_after=None):
+        counts = []
+
+        def counting(*arguments):
+            if len(counts) == fail_after:
+                raise KeyboardInterrupt
+            counts.append(len(arguments[-1]))
+            return read_all(*arguments)
+
+        monkeypatch.setattr(predictor, "read_all", counting)
+        config, pretrained = load_recipe("fast"), HuggingFaceFolder(folder)
+        reader = predictor.Predictor(config, pretrained, Devices.choose(1), precision)
+        return reader.cached_features(reader.views(DEV.edits), DiskStore()), sum(counts)
+
+    return run
+
+
+def test_an_interrupted_pass_keeps_what_it_had_and_nothing_is_encoded_twice(encode):
+    with pytest.raises(KeyboardInterrupt):
+        encode(fail_after=3)
+    (first, rest), (second, again) = encode(), encode()
+    assert (rest, again) == (10, 0)
+    assert_identical(second, first)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-9], lambda b: b[:900] + bytes(8) + b[908:], lambda b: b""]
+)
+def test_a_damaged_entry_is_encoded_again(encode, cache, capsys, damage):
+    expected, _ = encode()
+    entry = next(cache.glob("features/*/*"))
+    entry.write_bytes(damage(entry.read_bytes()))
+    features, encoded = encode()
+    assert encoded == 10 and "is damaged" in capsys.readouterr().err
+    assert_close(features, expected)
+
+
+def test_other_weights_or_another_precision_do_not_reuse_it(encode, encoders, tmp_path):
+    folder = shutil.copytree(encoders["roberta"], tmp_path / "encoder")
+    assert [encode()[1], encode(folder)[1], encode(precision="bfloat16")[1]] == [40, 0, 40]
+    humor_jax.train("fast", out=tmp_path / "run", overrides=small("fast", {"roberta": folder}))
+    tensors = load_file(folder / "model.safetensors")
+    tensors["roberta.embeddings.LayerNorm.bias"][0] += 1
+    save_file(tensors, folder / "model.safetensors")
+    assert encode(folder)[1] == 40
+    with pytest.raises(humor_jax.HumorJaxError, match="have changed since"):
+        humor_jax.load(tmp_path / "run")
