@@ -1,11 +1,13 @@
-"""Where the cache is, and writing that happens whole or not at all."""
+"""Local paths and buckets, the cache, and writing that happens whole or not at all."""
 
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,11 @@ from humor_jax.errors import HumorJaxError
 
 PathLike = str | os.PathLike[str]
 
+MAX_JSON_BYTES = 16 << 20
+_MAX_JSON_DEPTH = 64
+# One slash is enough, since that is all that `pathlib` leaves of `gs://`.
+_ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+):/+(.*)", re.DOTALL)
+
 
 def cache_folder(*parts: str) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "humor-jax"
@@ -22,12 +29,36 @@ def cache_folder(*parts: str) -> Path:
 
 
 def is_remote(path: PathLike) -> bool:
-    return "://" in os.fspath(path)
+    return bool(_ADDRESS.match(os.fspath(path)))
+
+
+def local_path(path: PathLike) -> Path:
+    """The absolute path of something that cannot be in a bucket."""
+    if address := _ADDRESS.match(os.fspath(path)):
+        scheme, rest = address.groups()
+        raise HumorJaxError(
+            f"{scheme}://{rest} is not a local path. Only runs, sweeps, exports and ensembles can "
+            "be in a bucket, and only at gs://. Name a local path."
+        )
+    return Path(os.path.expanduser(path)).absolute()
 
 
 def locate(path: PathLike) -> epath.Path:
-    """A bucket address as it is, or a local path made absolute, which Orbax needs."""
-    return epath.Path(path if is_remote(path) else Path(path).expanduser().absolute())
+    """A gs:// address, or a local path made absolute. Orbax can write to no other bucket."""
+    address = _ADDRESS.match(os.fspath(path))
+    if not address:
+        # epath would take a local /gs/x for gs://x. It leaves //gs/x alone.
+        return epath.Path(re.sub(r"^/(?=(gs|s3|az|hf)(/|$))", "//", str(local_path(path))))
+    scheme, rest = address.groups()
+    if scheme != "gs":
+        raise HumorJaxError(
+            f"{scheme}://{rest}: {scheme}:// is not supported. Name a local path or a gs:// bucket."
+        )
+    if not rest or re.search(r"[\\?#*\[\]]", rest):  # These would be read as a query or a glob.
+        raise HumorJaxError(f"gs://{rest} must name a bucket, and hold none of \\ ? # * [ ].")
+    if not find_spec("gcsfs"):
+        raise HumorJaxError(f"gs://{rest} needs gcsfs: pip install gcsfs")
+    return epath.Path(f"gs://{rest}")
 
 
 def is_partial(name: str) -> bool:
@@ -37,8 +68,8 @@ def is_partial(name: str) -> bool:
 
 @contextmanager
 def staged(target: PathLike) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, and move it to `target` once it is complete."""
-    target = Path(target).expanduser().absolute()
+    """Yield a scratch path for a file or folder, and move it to the local `target` once whole."""
+    target = local_path(target)
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +86,7 @@ def staged(target: PathLike) -> Iterator[Path]:
 
 def write_bytes(target: PathLike, content: bytes) -> None:
     if is_remote(target):
-        epath.Path(target).write_bytes(content)  # An object store has no partial objects.
+        locate(target).write_bytes(content)  # An object store has no partial objects.
         return
     with staged(target) as scratch:
         scratch.write_bytes(content)
@@ -65,15 +96,36 @@ def write_text(target: PathLike, text: str) -> None:
     write_bytes(target, text.encode())
 
 
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, allow_nan=False) + "\n").encode()
+
+
 def write_json(target: PathLike, value: Any) -> None:
-    write_text(target, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    write_bytes(target, json_bytes(value))
 
 
 def read_json(path: PathLike) -> Any:
+    """A value that is small and shallow enough for any code to walk."""
     try:
-        return json.loads(epath.Path(path).read_bytes())
+        with locate(path).open("rb") as file:
+            content = file.read(MAX_JSON_BYTES + 1)
+        if len(content) > MAX_JSON_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_JSON_BYTES >> 20} MB")
+        value = json.loads(content)
+        level = [value]
+        for _ in range(_MAX_JSON_DEPTH):
+            level = [child for item in level for child in _children(item)]
+        if level:
+            raise RecursionError
+    except RecursionError:
+        raise HumorJaxError(f"{path} is nested over {_MAX_JSON_DEPTH} levels deep.") from None
     except (OSError, ValueError) as error:
         raise HumorJaxError(f"Could not read {path}: {error}.") from error
+    return value
+
+
+def _children(value: Any) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def require_vacant(target: PathLike, remedy: str = "Choose another name or remove it.") -> None:

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import pytest
+
+from humor_jax import HumorJaxError, files
+
+
+@pytest.mark.parametrize("address", ["gs://b/x", Path("gs://b/x"), "gs://b/x/"])
+def test_a_bucket_address_survives_pathlib(address, monkeypatch):
+    monkeypatch.setattr(files, "find_spec", lambda name: True)
+    assert str(files.locate(address)) == "gs://b/x"
+    with pytest.raises(HumorJaxError, match=r"gs://b/x.* is not a local path"):
+        files.local_path(address)
+
+
+@pytest.mark.parametrize("scheme", ["s3", "az", "hf", "https", "file", "anything"])
+def test_other_schemes_are_refused_by_name(scheme, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for use in files.locate, files.read_json, lambda path: files.write_text(path, ""):
+        with pytest.raises(HumorJaxError, match=f"{scheme}:// is not supported"):
+            use(Path(f"{scheme}://b/x"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bucket_without_its_library_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(files, "find_spec", lambda name: None)
+    with pytest.raises(HumorJaxError, match="pip install gcsfs"):
+        files.locate("gs://b/x")
+
+
+@pytest.mark.parametrize("path", ["/s3/runs/a", "/hf/models", "/data/gs://x"])
+def test_a_local_folder_named_like_a_scheme_stays_local(path):
+    assert not files.is_remote(files.locate(path) / "config.yaml")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"[" * 100_000, "nested"),
+        (b'{"a":' * 500 + b"1" + b"}" * 500, "nested"),
+        (b" " * (files.MAX_JSON_BYTES + 1), "limit of 16 MB"),
+        (b"9" * 100_000, "digits"),
+    ],
+    ids=["unclosed", "closed", "large", "long number"],
+)
+def test_json_has_limits(tmp_path, content, message):
+    (tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(HumorJaxError, match=message):
+        files.read_json(tmp_path / "a.json")
