@@ -10,8 +10,8 @@ import numpy as np
 import requests
 import tensorflow_datasets as tfds
 
-from humor_jax.data.records import parse_records
-from humor_jax.data.tables import parse_table
+from humor_jax.data.formats import parse_table
+from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import cache_folder, write_bytes
 
@@ -78,9 +78,9 @@ class Humicroedit(tfds.core.GeneratorBasedBuilder):
         columns = _COLUMNS[self.builder_config.name]
         with zipfile.ZipFile(self._archive()) as archive:
             table = parse_table(archive.read(member), member, ["id"])
-        records = parse_records(table, list(columns), [], lambda record: record)
-        for index, (_, row_id, record) in enumerate(records):
-            yield index, {"id": row_id} | {n: kind(record[n]).item() for n, kind in columns.items()}
+        for index, row in enumerate(table.frame.to_dict("records")):
+            cells = {name: kind(row[column_key(name)]).item() for name, kind in columns.items()}
+            yield index, {"id": row["id"]} | cells
 
     def _archive(self) -> Path:
         """The official zip. TFDS's downloader has no mirrors, and retries for minutes."""

@@ -1,60 +1,101 @@
 """The rows of either subtask, checked."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.data.checks import Checks
 from humor_jax.data.headlines import Edit, parse_edit
 from humor_jax.data.metrics import Metrics, funnier, grade_metrics, pair_metrics, rmse
-from humor_jax.data.records import parse_choice, parse_number, parse_records
-from humor_jax.data.tables import Table, read_table
+from humor_jax.data.tables import Table, from_frame
+from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
 COLUMNS = ("id", "original", "edit", "original1", "edit1", "original2", "edit2")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A subtask 1 row has one edit and a subtask 2 row has two, side by side in `edits`."""
+@dataclass(frozen=True, eq=False)
+class Rows(Table):
+    """A table with the parsed columns `_id`, `_edit`, `_grade`, `_label` and `_source` added.
 
-    name: str
-    ids: list[str]
-    edits: list[Edit]
-    grades: NDArray  # [rows, subtask]; NaN where the file was read without its grades.
-    labels: NDArray  # [rows]; for pairs, which edit is funnier, or 0.
-    sources: NDArray  # [rows]; 1 for FunLines.
+    A subtask 2 row has two edits and grades, numbered as in its file: `_edit1` and `_edit2`.
+    """
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.frame)
+
+    @cached_property
+    def _sides(self) -> tuple[str, ...]:
+        return ("",) if "_edit" in self.frame else ("1", "2")
 
     @property
     def subtask(self) -> int:
-        return self.grades.shape[1]
+        return len(self._sides)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.frame["_id"].tolist()
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        """A pair's two edits lie side by side."""
+        return self.frame[[f"_edit{side}" for side in self._sides]].to_numpy().ravel().tolist()
+
+    @cached_property
+    def grades(self) -> NDArray:
+        """[rows, subtask]; NaN where the file was read without its grades."""
+        return self.frame[[f"_grade{side}" for side in self._sides]].to_numpy().copy()
+
+    @cached_property
+    def labels(self) -> NDArray:
+        """[rows]; for pairs, which edit is funnier, or 0."""
+        return self.frame["_label"].to_numpy(copy=True)
+
+    @cached_property
+    def sources(self) -> NDArray:
+        """[rows]; 1 for FunLines."""
+        return self.frame["_source"].to_numpy(np.int32, copy=True)
 
     def take(self, indices: Sequence[int] | NDArray) -> Self:
-        chosen, each = np.asarray(indices, int), self.subtask
-        return type(self)(
-            self.name,
-            [self.ids[i] for i in chosen],
-            [self.edits[i * each + k] for i in chosen for k in range(each)],
-            self.grades[chosen],
-            self.labels[chosen],
-            self.sources[chosen],
-        )
+        return type(self)(self.name, self.frame.take(np.asarray(indices, int)))
 
     def with_funlines(self, extra: Self) -> Self:
-        return type(self)(
-            self.name,
-            self.ids + extra.ids,
-            self.edits + extra.edits,
-            np.concatenate([self.grades, extra.grades]),
-            np.concatenate([self.labels, extra.labels]),
-            np.concatenate([self.sources, np.ones_like(extra.sources)]),
-        )
+        import pandas as pd
+
+        return type(self)(self.name, pd.concat([self.frame, extra.frame.assign(_source=1)]))
+
+    def features(self, names: Sequence[str]) -> NDArray:
+        """[edits, names] from numeric columns. Pairs have NAME1 and NAME2, or NAME for both."""
+        columns = [
+            name + side if any(self.has(name + s) for s in self._sides) else name
+            for side in self._sides
+            for name in names
+        ]
+        with Checks(self) as checks:
+            values = [
+                checks.numbers(column, "a finite number", lambda value: abs(value) <= _LARGEST)
+                for column in columns
+            ]
+        return np.array(values, np.float32).T.reshape(len(self.edits), len(names))
+
+    def judges(self) -> NDArray:
+        """[edits, 4]: the share of the judges who gave 0, 1, 2 and 3."""
+        with Checks(self) as checks:
+            votes = [checks.parse(_count_votes, f"grades{side}") for side in self._sides]
+        counts = np.stack(votes, axis=1).reshape(-1, 4)
+        # A column stored as numbers has lost its leading zeros. The mean tells how many.
+        total, mean = counts @ np.arange(4), self.grades.ravel()
+        judges = np.maximum(np.rint(total / np.where(mean > 0, mean, np.inf)), counts.sum(1))
+        settled = np.abs(total / judges - mean) < 0.006  # Means may be rounded to two decimals.
+        counts[:, 0] += np.where(settled, judges - counts.sum(1), 0).astype(int)
+        return (counts / counts.sum(1, keepdims=True)).astype(np.float32)
 
     def headlines(self) -> NDArray:
         """For each row, a number that it shares with the other edits of its headline."""
@@ -92,38 +133,44 @@ def evaluate_tables(tables: Sequence[Rows], grades: Sequence[NDArray]) -> Metric
 
 
 def read_rows(path: PathLike, graded: bool) -> Rows:
+    from humor_jax.data.formats import read_table
+
     return parse_rows(read_table(path, COLUMNS), graded)
+
+
+def rows_from_frame(frame: Any, name: str, graded: bool) -> Rows:
+    """`name` stands for the frame in messages, which count its rows from 1."""
+    return parse_rows(from_frame(frame, name), graded)
 
 
 def parse_rows(table: Table, graded: bool) -> Rows:
     """Check every row. Grades are required when `graded`, and ignored otherwise."""
-    is_pair = "original" not in table.columns and set(COLUMNS[3:]) & set(table.columns)
+    is_pair = not table.has("original") and any(map(table.has, COLUMNS[3:]))
     sides = ("1", "2") if is_pair else ("",)
     stems = ("original", "edit", "meanGrade") if graded else ("original", "edit")
-
-    def parse(record: dict[str, str]) -> tuple[list[Edit], list[float], int]:
-        edits = [parse_edit(record[f"original{side}"], record[f"edit{side}"]) for side in sides]
-        grades = [_grade(record, f"meanGrade{side}") if graded else np.nan for side in sides]
-        if "label" in record:
-            return edits, grades, parse_choice(record, "label", (0, 1, 2))
-        return edits, grades, (grades[0] > grades[-1]) + 2 * (grades[0] < grades[-1])
-
-    required = [stem + side for side in sides for stem in stems]
-    optional = ["label"] if graded and is_pair else []
-    ids, edits, grades, labels = [], [], [], []
-    for _, row_id, (row_edits, row_grades, label) in parse_records(
-        table, required, optional, parse
-    ):
-        ids.append(row_id)
-        edits += row_edits
-        grades += row_grades
-        labels.append(label)
-    by_row = np.array(grades).reshape(len(ids), len(sides))
-    return Rows(table.name, ids, edits, by_row, np.array(labels), np.zeros(len(ids), np.int32))
+    table.require(*(stem + side for side in sides for stem in stems))
+    if table.frame.empty:
+        raise HumorJaxError(f"{table.name} has a header but no rows.")
+    with Checks(table) as checks:
+        parsed: dict[str, Any] = {"_id": np.array(checks.ids(), object), "_source": 0}
+        for side in sides:
+            edits = checks.parse(parse_edit, f"original{side}", f"edit{side}")
+            parsed[f"_edit{side}"] = np.fromiter(edits, object)
+            parsed[f"_grade{side}"] = (
+                checks.numbers(f"meanGrade{side}", "a number from 0 to 3", lambda x: 0 <= x <= 3)
+                if graded
+                else np.nan
+            )
+        labels = checks.choices("label") if graded and is_pair and table.has("label") else None
+    frame = table.frame.assign(**parsed)
+    first, last = frame[f"_grade{sides[0]}"], frame[f"_grade{sides[-1]}"]
+    frame["_label"] = np.array(labels or (first > last) + 2 * (first < last), int)
+    return Rows(table.name, frame)
 
 
-def _grade(record: dict[str, str], column: str) -> float:
-    value = parse_number(record, column)
-    if value is None or not 0 <= value <= 3:
-        raise ValueError(f"{column} is {record[column][:40]!r}, not a number from 0 to 3")
-    return value
+def _count_votes(cell: str) -> list[int]:
+    # Seven FunLines rows begin with a 4, which their meanGrade leaves out too.
+    digits = re.fullmatch(r"4?([0-3]+)([.,]0+)?", cell.strip())
+    if not digits:
+        raise ValueError(f"the grades are {cell[:40]!r}, not a digit from 0 to 3 for each judge")
+    return [digits[1].count(grade) for grade in "0123"]

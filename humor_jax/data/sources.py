@@ -5,18 +5,28 @@ import sys
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from filelock import FileLock
 
-from humor_jax.data.rows import COLUMNS, Rows, parse_rows, read_rows
-from humor_jax.data.tables import MAX_BYTES, SUFFIXES, Table, column_key, parse_table
+from humor_jax.data.rows import COLUMNS, Rows, parse_rows, read_rows, rows_from_frame
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "PathLike | pd.DataFrame | Mapping[str, PathLike | pd.DataFrame]"
+
 DEFAULT = "humicroedit"
+FRAMES = "frames"  # The name of a source given in Python, which cannot be opened again by name.
 SAMPLE = Path(__file__).parent / "sample"
+
+# Subtask 1's dev rows as published and in the Duluth authors' copy, and subtask 2's.
+_OFFICIAL_DEV = ("f2bdc29d3afe9828", "92541ec2311f9c57", "092583270a8e02ef")
 
 # A split's file names, best first: older releases have an unlabelled test.csv.
 _STEMS = {
@@ -35,9 +45,11 @@ class Source(ABC):
         """A split's graded rows, if it has any. A user's folder has the same for both subtasks."""
 
 
-def open_source(source: PathLike | None, sample: bool = False) -> Source:
+def open_source(source: "Data | None", sample: bool = False) -> Source:
     if source is None:
         source = SAMPLE if sample else os.environ.get("HUMOR_JAX_DATA") or DEFAULT
+    if not isinstance(source, str | os.PathLike):
+        return _Frames(source)
     path = Path(source).expanduser()
     if str(source) == DEFAULT and not path.exists():
         return _Download()
@@ -48,10 +60,52 @@ def open_source(source: PathLike | None, sample: bool = False) -> Source:
     return (_Archive if path.suffix.lower() == ".zip" else _OneFile)(path.resolve())
 
 
+def data_kind(source: Source, dev: Rows) -> Literal["sample", "humicroedit", "own"]:
+    """Whose data this is. A local copy of the task's data is recognised by its dev rows."""
+    if source.name == str(SAMPLE.resolve()):
+        return "sample"
+    official = source.name == DEFAULT or dev.fingerprint()[:16] in _OFFICIAL_DEV
+    return "humicroedit" if official else "own"
+
+
+class _Frames(Source):
+    """One frame to train on, or a frame or file for each split."""
+
+    name = FRAMES
+
+    def __init__(self, data: Any) -> None:
+        import pandas as pd
+
+        if not isinstance(data, pd.DataFrame | Mapping):
+            raise HumorJaxError(
+                "data must be a path, a pandas DataFrame, or a dictionary such as "
+                f'{{"train": frame, "dev": other}}, not {type(data).__name__}.'
+            )
+        self._splits: dict[str, Rows] = {}
+        for key, value in (data if isinstance(data, Mapping) else {"train": data}).items():
+            split = "dev" if key == "validation" else key
+            if split not in _STEMS:
+                raise HumorJaxError(f"data has the split {key!r}, not one of {', '.join(_STEMS)}.")
+            if split in self._splits:
+                raise HumorJaxError(f"data has the {split} split twice. Keep one.")
+            if isinstance(value, pd.DataFrame):
+                self._splits[split] = rows_from_frame(value, f"the {key} frame", graded=True)
+            elif isinstance(value, str | os.PathLike):
+                self._splits[split] = read_rows(value, graded=True)
+            else:
+                kind = type(value).__name__
+                raise HumorJaxError(f"data[{key!r}] must be a DataFrame or a path, not {kind}.")
+
+    def read(self, subtask: int, split: str) -> Rows | None:
+        return self._splits.get(split)
+
+
 class _Download(Source):
     name = DEFAULT
 
     def read(self, subtask: int, split: str) -> Rows:
+        import pandas as pd
+
         from humor_jax.data.humicroedit import Humicroedit
 
         cache_folder().mkdir(parents=True, exist_ok=True)
@@ -59,10 +113,8 @@ class _Download(Source):
         with FileLock(cache_folder("datasets.lock")), redirect_stdout(sys.stderr):
             builder = Humicroedit(config=f"subtask-{subtask}")
             builder.download_and_prepare()
-        records = list(builder.as_data_source(split=split))
-        columns = list(records[0])
-        lines = enumerate(([record[column] for column in columns] for record in records), 1)
-        return parse_rows(Table(f"{DEFAULT} {split}", list(map(column_key, columns)), lines), True)
+        frame = pd.DataFrame(list(builder.as_data_source(split=split)))
+        return rows_from_frame(frame, f"{DEFAULT} {split}", graded=True)
 
 
 class _OneFile(Source):
@@ -86,6 +138,8 @@ class _Tree(Source):
     def _read(self, member: PurePosixPath) -> Rows: ...
 
     def read(self, subtask: int, split: str) -> Rows | None:
+        from humor_jax.data.formats import SUFFIXES
+
         members = [
             member
             for member in self._members()
@@ -129,11 +183,15 @@ class _Archive(_Tree):
         return zipped_folder or super()._holds(member, subtask)
 
     def _read(self, member: PurePosixPath) -> Rows:
+        from humor_jax.data.formats import parse_table
+
         content = read_member(self._path, str(member))
         return parse_rows(parse_table(content, f"{self.name}:{member}", COLUMNS), graded=True)
 
 
 def read_member(path: PathLike, member: str) -> bytes:
+    from humor_jax.data.formats import MAX_BYTES
+
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.getinfo(member).file_size > MAX_BYTES:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.data.records import parse_choice, parse_number, parse_records
+from humor_jax.data.checks import Checks
+from humor_jax.data.formats import parse_table, read_table
 from humor_jax.data.rows import Rows
 from humor_jax.data.sources import read_member
-from humor_jax.data.tables import Table, parse_table, read_table
+from humor_jax.data.tables import Table
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
@@ -89,27 +91,20 @@ def _members(path: PathLike) -> list[str]:
 
 
 def _match(table: Table, candidates: Sequence[Rows]) -> tuple[Rows, NDArray]:
-    def parse(record: dict[str, str]) -> dict[str, str]:
-        if parse_number(record, "pred") is None:
-            raise ValueError(f"pred is {record['pred'][:40]!r}, not a number")
-        return record
-
-    records = {i: (row, r) for row, i, r in parse_records(table, _COLUMNS, [], parse)}
-    rows = max(candidates, key=lambda rows: len(records.keys() & rows.ids))
-    missing = [row_id for row_id in rows.ids if row_id not in records]
-    extra = sorted(records.keys() - set(rows.ids))
+    table.require(*_COLUMNS)
+    with Checks(table) as checks:
+        answers = dict(
+            zip(checks.ids(), checks.numbers("pred", "a number", math.isfinite), strict=True)
+        )
+    rows = max(candidates, key=lambda rows: len(answers.keys() & rows.ids))
+    missing = [row_id for row_id in rows.ids if row_id not in answers]
+    extra = sorted(answers.keys() - set(rows.ids))
     for ids, fault in (missing, "lacks"), (extra, "has unknown"):
         if ids:
             raise HumorJaxError(
                 f"{table.name} {fault} ids for {rows.name} ({len(ids)}): {', '.join(ids[:5])}."
             )
-    answers: list[float | None] = []
-    for number, record in (records[row_id] for row_id in rows.ids):
-        try:
-            is_pair = rows.subtask == 2
-            answers.append(
-                parse_choice(record, "pred", (0, 1, 2)) if is_pair else parse_number(record, "pred")
-            )
-        except ValueError as error:
-            raise HumorJaxError(f"{table.name}, row {number}: {error}.") from None
-    return rows, np.array(answers)
+    if rows.subtask == 2:
+        with Checks(table) as checks:
+            checks.choices("pred")
+    return rows, np.array([answers[row_id] for row_id in rows.ids])

@@ -1,211 +1,101 @@
-"""A file, however it was saved, as rows of text cells under a header."""
+"""A table: a frame of text cells whose index says where in the user's file each row is."""
 
-import codecs
-import csv
 import datetime
-import io
-import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike
 
-MAX_BYTES = 512 * 2**20
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet", ".xlsx")
-_TITLE_ROWS = 50  # How far down a header is looked for.
-
-Line = tuple[int, Sequence[Any]]
+if TYPE_CHECKING:
+    import pandas as pd  # Imported where it is used, so that scoring one headline does not wait.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
+    """A cell that cannot be text holds the ValueError to raise should its column be used."""
+
     name: str
-    columns: list[str]  # As `column_key` spells them.
-    lines: Iterable[Line]  # Each with the number that the user's editor shows for it.
+    frame: "pd.DataFrame"  # Indexed by (file, row). Columns as `column_key` spells them.
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def has(self, column: str) -> bool:
+        return column_key(column) in self.frame
+
+    def require(self, *columns: str) -> None:
+        if missing := [column for column in columns if not self.has(column)]:
+            found = ", ".join(key for key in self.columns if "_" not in key)[:400]
+            raise HumorJaxError(f"{self.name} has no column {', '.join(missing)}. It has: {found}.")
+        for column in columns:
+            if any(key.startswith(f"{column_key(column)}_") for key in self.columns):
+                raise HumorJaxError(f"{self.name} has the column {column} twice.")
+            lacking = self.frame.index[self.frame[column_key(column)].isna()]
+            if len(lacking):  # The table is joined from several files or sheets.
+                file, row = lacking[0]
+                raise HumorJaxError(f"{file}, row {row}: there is no column {column}.")
 
 
 def column_key(header: Any) -> str:
     """`meanGrade`, `Mean Grade` and `mean_grade` are one column."""
-    return re.sub(r"[\W_]", "", str(header or "").lower())
+    return re.sub(r"[\W_]", "", str(header).lower())
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: Any) -> str | ValueError:
     """A cell as it was typed, as far as its stored type still tells."""
+    if isinstance(value, str | ValueError):
+        return value
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if value is None or value != value:
-        return ""
-    if isinstance(value, bool):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return ValueError(f"a cell is stored as a date ({value}); format its column as text")
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        return ValueError(f"a cell holds a {type(value).__name__} where text was expected")
+    if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
-    if isinstance(value, datetime.date | datetime.time):
-        raise ValueError(f"a cell is stored as a date ({value}); format its column as text")
-    if isinstance(value, list | dict):
-        raise ValueError(f"a cell holds a {type(value).__name__} where text was expected")
-    return str(value)
+    return "" if value is None else str(value)
 
 
-def read_table(path: PathLike, expected: Collection[str]) -> Table:
-    """Read a file whose header is the first row with some of the `expected` columns."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            too_large = Path(path).expanduser().stat().st_size > MAX_BYTES
-            content = b"" if too_large else file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise HumorJaxError(f"Could not read {path}: {error.strerror}.") from None
-    if too_large or len(content) > MAX_BYTES:
-        raise HumorJaxError(f"{path} is over the limit of {MAX_BYTES >> 20} MB. Split it.")
-    return parse_table(content, str(path), expected)
+def make_table(name: str, header: Sequence[Any], cells: "pd.DataFrame") -> Table:
+    """Name the columns of text `cells`, which are indexed by row number, and drop blank rows."""
+    import pandas as pd
 
+    def filled(part: pd.DataFrame) -> pd.Series:
+        rows = part.to_numpy().tolist()
+        return pd.Series([any(str(c).strip() for c in row) for row in rows], part.index, bool)
 
-def parse_table(content: bytes, name: str, expected: Collection[str]) -> Table:
-    if content.startswith(b"PAR1"):
-        return _parquet(content, name)
-    if content.startswith(b"PK\x03\x04"):
-        return _workbook(content, name, expected)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise HumorJaxError(f"{name} is an old Excel file. Save it as .xlsx or CSV.")
-    text = _decode(content, name)
-    if not text or text.isspace():
-        raise HumorJaxError(f"{name} is empty.")
-    if re.match(r"\s*\{", text):
-        return _json_lines(text, name)
-    return _delimited(text, name, expected)
+    cells = cells[filled(cells)]
+    frame = cells.iloc[:, : len(header)].copy()
+    if cells.shape[1] > len(header):
+        fault = ValueError("it has more cells than the header; quote cells with separators")
+        frame[filled(cells.iloc[:, len(header) :])] = fault
+    # A key has no underscore, so one marks a column that is unnamed or comes a second time.
+    keys = pd.Index(map(column_key, header), dtype=object)
+    spare = keys.duplicated() | (keys == "")
+    frame.columns = [f"{key}_{i}" if spare[i] else key for i, key in enumerate(keys)]
+    frame.index = pd.MultiIndex.from_product([[name], frame.index], names=["file", "row"])
+    return Table(name, frame)
 
 
 def from_frame(frame: Any, name: str) -> Table:
-    cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    return Table(name, [column_key(column) for column in frame.columns], enumerate(cells, 1))
+    """Rows are numbered from 1, and the named levels of the index count as columns."""
+    import pandas as pd
 
-
-def _decode(content: bytes, name: str) -> str:
-    encodings = ["utf-8-sig", "cp1252"]
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise HumorJaxError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-
-
-def _find_header(lines: Iterable[Line], expected: Collection[str]) -> tuple[int, int, list[str]]:
-    """The early row with the most expected columns: how many, its number, and its columns."""
-    best: tuple[int, int, list[str]] = (0, 0, [])
-    for number, cells in islice(lines, _TITLE_ROWS):
-        columns = [column_key(cell) for cell in cells]
-        matches = len(set(columns) & set(expected))
-        if matches > best[0]:
-            best = (matches, number, columns)
-    return best
-
-
-def _below_header(
-    candidates: Sequence[Callable[[], Iterator[Line]]], name: str, expected: Collection[str]
-) -> tuple[int, int, list[str]]:
-    """Which way of reading a file shows the best header, with the header's number and columns."""
-    headers = [_find_header(lines(), expected) for lines in candidates]
-    choice = max(range(len(headers)), key=lambda i: headers[i][0])
-    matches, number, columns = headers[choice]
-    if not matches:
-        raise HumorJaxError(f"{name} has no header row that names {', '.join(expected)}.")
-    return choice, number, columns
-
-
-def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
-    head = re.split(r"\r\n|\r|\n", text[:100_000], maxsplit=_TITLE_ROWS)
-    separators = ",\t;|"
-
-    def split_head(separator: str) -> Callable[[], Iterator[Line]]:
-        # Line by line, so that a stray quote in a title cannot swallow the header.
-        return lambda: (
-            (i, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-            for i, line in enumerate(head, 1)
-        )
-
-    choice, header, columns = _below_header(list(map(split_head, separators)), name, expected)
-    separator = separators[choice]
-
-    def lines(**dialect: Any) -> Iterator[Line]:
-        body = islice(io.StringIO(text, newline=None), header, None)
-        reader = csv.reader(body, delimiter=separator, skipinitialspace=True, **dialect)
-        number = header + 1
-        try:
-            for cells in reader:
-                yield number, cells
-                number = header + reader.line_num + 1
-        except csv.Error as error:
-            raise HumorJaxError(
-                f"{name}, row {number}: a cell is too long or its quotes do not pair up ({error})."
-            ) from None
-
-    if separator == "\t":
-        # Many programs write tab-separated text with no quoting, and headlines hold quotes.
-        try:
-            if all("\t" not in cell for _, cells in lines(strict=True) for cell in cells):
-                return Table(name, columns, lines())
-        except HumorJaxError:
-            pass
-        return Table(name, columns, lines(quoting=csv.QUOTE_NONE))
-    return Table(name, columns, lines(strict=True))
-
-
-def _json_lines(text: str, name: str) -> Table:
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(io.StringIO(text, newline=None), 1):
-            if line.strip():
-                try:
-                    # Numbers stay text, so that an id of 1.10 is not rewritten as 1.1.
-                    record = json.loads(line, parse_int=str, parse_float=str)
-                    yield number, {column_key(key): value for key, value in record.items()}
-                except (ValueError, AttributeError):
-                    raise HumorJaxError(f"{name}, row {number}: not one JSON object.") from None
-
-    columns = list(dict.fromkeys(key for _, record in records() for key in record))
-    return Table(name, columns, ((n, [r.get(key) for key in columns]) for n, r in records()))
-
-
-def _parquet(content: bytes, name: str) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read(use_threads=False)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise HumorJaxError(f"{name} is a damaged Parquet file: {error}") from None
-    cells = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    return Table(name, list(map(column_key, table.column_names)), enumerate(cells, 1))
-
-
-def _workbook(content: bytes, name: str, expected: Collection[str]) -> Table:
-    import openpyxl
-
-    def read(sheet: Any) -> Callable[[], Iterator[Line]]:
-        sheet.reset_dimensions()  # Some writers record a wrong size, which would hide rows.
-        return lambda: enumerate(sheet.iter_rows(values_only=True), 1)
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except Exception as error:  # openpyxl passes on whatever zipfile and the XML parser raise.
-        raise HumorJaxError(f"{name} is not a readable .xlsx workbook: {error}") from None
-    sheets = [read(sheet) for sheet in book.worksheets]
-    choice, header, columns = _below_header(sheets, name, expected)
-    rivals = [
-        sheet.title
-        for sheet, lines in zip(book.worksheets, sheets, strict=True)
-        if _find_header(lines(), expected)[2] == columns
-    ]
-    if len(rivals) > 1:
-        raise HumorJaxError(f"{name} has rows on several sheets ({', '.join(rivals)}). Keep one.")
-    return Table(name, columns, islice(sheets[choice](), header, None))
+    if not isinstance(frame, pd.DataFrame):
+        raise HumorJaxError(f"{name} must be a pandas DataFrame, not {type(frame).__name__}.")
+    keys = set(map(column_key, frame.columns))
+    levels = [(i, n) for i, n in enumerate(frame.index.names) if n and column_key(n) not in keys]
+    columns = [*frame.items(), *((n, frame.index.get_level_values(i)) for i, n in levels)]
+    text = {
+        i: ["" if gap else cell_text(v) for v, gap in zip(cells.array, cells.isna(), strict=True)]
+        for i, (_, cells) in enumerate(columns)
+    }
+    cells = pd.DataFrame(text, range(1, len(frame) + 1), dtype=object)
+    return make_table(name, [header for header, _ in columns], cells)

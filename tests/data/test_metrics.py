@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from humor_jax import metrics
+from humor_jax.data import metrics
 from humor_jax.data.sources import open_source
 from tests.support import REAL_DATA, needs_data
 

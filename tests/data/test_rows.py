@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from humor_jax import HumorJaxError
-from humor_jax.data import tables
+from humor_jax.data import formats
 from humor_jax.data.rows import read_rows
 
 CELLS = [
@@ -125,6 +125,6 @@ def test_refusals(content, message, tmp_path):
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
+        file.truncate(formats.MAX_BYTES + 1)
     with pytest.raises(HumorJaxError, match="limit of 512 MB"):
         read_rows(tmp_path / "huge.csv", graded=False)

@@ -1,0 +1,88 @@
+"""Parsing a table's columns, and gathering what is wrong with them into one message."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Self
+
+from humor_jax.data.headlines import tidy
+from humor_jax.data.tables import Table, column_key
+from humor_jax.errors import HumorJaxError
+
+MAX_FAULTS = 8
+_CONTROL = re.compile("[\0-\x1f\ud800-\udfff]")
+_NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
+
+
+class Checks:
+    """A `with` block that ends by raising the first faults found in it, in the order of rows."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._faults: dict[int, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, raised: type | None, *_: object) -> None:
+        if self._faults and not raised:
+            first = sorted(self._faults.items())[:MAX_FAULTS]
+            lines = ["{}, row {}: {}.".format(*self._table.frame.index[i], why) for i, why in first]
+            lines += ["Later rows were not checked."] * (len(first) == MAX_FAULTS)
+            raise HumorJaxError("\n".join(lines))
+
+    def parse(self, parser: Callable[..., Any], *columns: str) -> list[Any]:
+        """`parser` of each row's cells in `columns`. It raises ValueError to refuse them."""
+        self._table.require(*columns)
+        cells = [self._table.frame[column_key(column)].tolist() for column in columns]
+        values: list[Any] = [None] * len(self._table.frame)
+        refused = 0
+        for i, row in enumerate(zip(*cells, strict=True)):
+            try:
+                for cell in row:
+                    if isinstance(cell, ValueError):
+                        raise cell
+                values[i] = parser(*row)
+            except ValueError as error:
+                self._faults.setdefault(i, str(error))
+                if (refused := refused + 1) == MAX_FAULTS:
+                    break
+        return values
+
+    def numbers(self, column: str, wanted: str, allows: Callable[[float], bool]) -> list[float]:
+        """Plain decimals, with a point or a comma."""
+
+        @lru_cache(1024)
+        def parse(cell: str) -> float:
+            text = tidy(cell).replace(",", ".").replace("\u2212", "-")
+            if not (_NUMBER.fullmatch(text) and allows(float(text))):
+                raise ValueError(f"{column} is {cell[:40]!r}, not {wanted}")
+            return float(text)
+
+        return self.parse(parse, column)
+
+    def choices(self, column: str) -> list[float]:
+        return self.numbers(column, "one of 0, 1, 2", lambda value: value in (0, 1, 2))
+
+    def ids(self) -> list[str]:
+        """Ids as typed. Without an id column, rows are numbered from 1."""
+        frame = self._table.frame
+        if "id" not in frame:
+            return [str(number) for number in range(1, len(frame) + 1)]
+        ids = self.parse(_parse_id, "id")
+        firsts: dict[str, int] = {}
+        for i, row_id in enumerate(ids):
+            first = firsts.setdefault(row_id, i)
+            if first != i and row_id and len(self._faults) < 2 * MAX_FAULTS:
+                file, row = frame.index[first]
+                where = f"row {row}" if file == frame.index[i][0] else f"{file}, row {row}"
+                self._faults[i] = f"the id {row_id} is also on {where}"
+        return ids
+
+
+def _parse_id(cell: str) -> str:
+    if not (row_id := cell.strip()):
+        raise ValueError("the id is empty")
+    if _CONTROL.search(row_id):
+        raise ValueError(f"the id {row_id[:40]!r} holds a control character")
+    return row_id
