@@ -6,7 +6,10 @@ import numpy as np
 import tokenizers
 
 from humor_jax.benchmark.synthetic import random_weights
-from humor_jax.pretrained import naming
+from humor_jax.files import locate
+from humor_jax.pretrained.description import Description, memo_of
+from humor_jax.pretrained.families import FAMILIES
+from humor_jax.pretrained.families.base import masked_lm_shapes
 from humor_jax.pretrained.tensors import save_tensors
 from tests.support import DEV, TRAIN
 
@@ -27,10 +30,12 @@ def write_encoder(folder, family):
     (folder / "config.json").write_text(json.dumps(config))
     tensors = {f"{family}.{name}": x for name, x in random_weights(config, 0.3).items()}
     random = np.random.default_rng(1)
-    for ours, (theirs,) in naming.masked_lm_names(family).items():
-        shape = {"mlm.bias": (400,), "mlm.transform.kernel": (SIZE, SIZE)}.get(ours, (SIZE,))
+    for ours, shape in masked_lm_shapes(FAMILIES[family].architecture(config, family)).items():
+        (theirs,) = FAMILIES[family].tensors(ours, shape)
         tensors[theirs] = 0.3 * random.standard_normal(shape, np.float32)
     save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+    # As if it had been opened before, which spares every process the import of transformers.
+    memo_of(locate(folder)).write(Description(config, tokenizer.to_str()))
     return str(folder)
 
 

@@ -73,6 +73,13 @@ class SubwordTokenizer(Tokenizer):
         self.opening, self.closing = (first,), (last,)
         self.between = (last,) * max(1, backend.num_special_tokens_to_add(is_pair=True) - 2)
 
+    def lower_cases_a_cased_vocabulary(self) -> bool:
+        normalizer = self._backend.normalizer
+        if normalizer is None or "A" in normalizer.normalize_str("A"):
+            return False
+        words = (token.removeprefix("##") for token in self._backend.get_vocab(False))
+        return any(word.isalpha() and word != word.lower() for word in words)
+
     def _special(self, *spellings: str) -> int:
         for number, token in self._backend.get_added_tokens_decoder().items():
             if token.content in spellings:

@@ -3,7 +3,6 @@
 Both are written as ordinary folders, so a benchmark takes the paths that a real run does.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.errors import HumorJaxError, suggestion
-from humor_jax.files import cache_folder, staged
-from humor_jax.models.encoders.base import Architecture
-from humor_jax.pretrained import naming
+from humor_jax.files import cache_folder, locate, staged, write_json
+from humor_jax.pretrained.description import Description, memo_of
+from humor_jax.pretrained.families import FAMILIES
+from humor_jax.pretrained.families.base import encoder_shapes
 from humor_jax.pretrained.tensors import save_tensors
 
 # Size, layers, heads and vocabulary. `thin` has as many arrays as roberta-base, and little else.
@@ -40,7 +40,7 @@ _SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 def random_encoder(name: str) -> Path:
     if name not in SHAPES:
         raise HumorJaxError(f"No random encoder has the shape {name}.{suggestion(name, SHAPES)}")
-    folder = cache_folder("synthetic", f"v1-{name}")
+    folder = cache_folder("synthetic", f"v2-{name}")
     if not folder.exists():
         with staged(folder) as scratch:
             scratch.mkdir()
@@ -64,34 +64,27 @@ def _write_encoder(folder: Path, size: int, layers: int, heads: int, vocabulary:
         **{"num_hidden_layers": layers, "num_attention_heads": heads, "vocab_size": vocabulary},
         **{"max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5},
     }
-    (folder / "config.json").write_text(json.dumps(config))
+    write_json(folder / "config.json", config)
     words = {word: i for i, word in enumerate([*_SPECIALS, *map(str, range(_WORDS))])}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.add_special_tokens(_SPECIALS)
     tokenizer.save(str(folder / "tokenizer.json"))
-
+    # Otherwise transformers would make RoBERTa's byte-pair tokenizer out of this vocabulary.
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"})
     save_tensors(folder / "model.safetensors", random_weights(config), {"format": "pt"})
+    # We know what transformers would read here, so a benchmark need not import it.
+    memo_of(locate(folder)).write(Description(config, tokenizer.to_str()))
 
 
 def random_weights(config: dict[str, Any], spread: float = 0.02) -> Params:
     """An encoder's tensors under Hugging Face's names."""
-    shape, random, tensors = naming.architecture(config), np.random.default_rng(0), {}
-    for ours, theirs in naming.encoder_names(config["model_type"], shape).items():
-        for name in theirs:
-            noise = spread * random.standard_normal(_tensor_shape(ours, shape), np.float32)
-            tensors[name] = noise + ours.endswith("scale")
-    return tensors
-
-
-def _tensor_shape(name: str, shape: Architecture) -> tuple[int, ...]:
-    module, leaf = name.split(".")[-2:]
-    if module == "embeddings":
-        rows = {"words": shape.vocabulary, "positions": shape.positions, "types": shape.types}
-        return rows[leaf], shape.size
-    outputs = shape.inner if module == "expand" else shape.size
-    inputs = shape.inner if module == "contract" else shape.size
-    return (outputs, inputs) if leaf == "kernel" else (outputs,)
+    family, random = FAMILIES[config["model_type"]], np.random.default_rng(0)
+    return {
+        name: spread * random.standard_normal(size, np.float32) + ours.endswith("scale")
+        for ours, shape in encoder_shapes(family.architecture(config, "a random encoder")).items()
+        for name, size in family.tensors(ours, shape).items()
+    }
 
 
 def _rows(count: int, random: np.random.Generator) -> str:

@@ -22,6 +22,8 @@ def fetch(recipe: RecipeArgument, data: Data = None, overrides: Overrides = None
     evaluation_rows(source, "dev")
     print(source.name)
     for model in models_of(config):
-        print(open_pretrained(model.encoder).name)
+        pretrained = open_pretrained(model.encoder)
+        pretrained.prepare()
+        print(pretrained.name)
         if model.train.init_from:
             open_model(model.train.init_from)

@@ -1,11 +1,13 @@
 """What a model starts from: a tokenizer, an architecture and pretrained arrays."""
 
 from pathlib import Path
+from typing import Self
 
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import BlindTokenizer, Tokenizer
+from humor_jax.files import PathLike
 from humor_jax.models.encoders.base import Architecture
 
 
@@ -25,6 +27,16 @@ class Pretrained:
     def fingerprint(self) -> str:
         """Changes whenever the pretrained arrays do."""
         return "none"
+
+    def prepare(self) -> None:
+        """Refuse now what training would refuse, and cache what it would work out first."""
+
+    def as_described_in(self, folder: PathLike) -> Self:
+        """These weights, with the `description_files` that a run keeps in `folder`, if it has any.
+
+        A run goes on reading the tokens that it began with, whatever becomes of their source.
+        """
+        return self
 
     def weights(self) -> Params:
         return {}

@@ -2,42 +2,50 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import astuple, replace
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import ml_dtypes  # noqa: F401  (lets NumPy read bfloat16 checkpoints)
 import numpy as np
-import safetensors
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import SubwordTokenizer
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, locate, read_json
-from humor_jax.pretrained import hub, naming
+from humor_jax.files import PathLike, local_path, locate, read_json
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.pretrained import description, hub
 from humor_jax.pretrained.base import Pretrained
+from humor_jax.pretrained.checkpoint import INDEX, Checkpoint, weight_files
+from humor_jax.pretrained.families import family_of
+from humor_jax.pretrained.families.base import Shapes, encoder_shapes, masked_lm_shapes
+from humor_jax.pretrained.memo import Memo
 from humor_jax.pretrained.tensors import save_tensors
 
-_DESCRIPTION = ("config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
-_DOWNLOADS = (*_DESCRIPTION, "vocab.txt", "vocab.json", "merges.txt", "model*.safetensors*")
+_SMALL_FILES = (*description.FILES, description.MANIFEST, INDEX)
+# Seconds within which a second write may leave a file's times as they were.
+CLOCK_TICK = 2.0
+
+log = logging.getLogger(__name__)
 
 
 class HuggingFaceFolder(Pretrained):
-    def __init__(self, folder: PathLike, name: str = "", revision: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: PathLike,
+        name: str = "",
+        revision: str | None = None,
+        described_in: PathLike | None = None,
+    ) -> None:
         self.folder = locate(folder)
         self.name, self.revision = name or str(self.folder), revision
-        self._config = read_json(self.folder / "config.json")
-        try:
-            self.architecture = naming.architecture(self._config)
-        except KeyError as error:
-            raise HumorJaxError(f"The config.json of {self.name} has no {error}.") from None
-        except ValueError as error:
-            raise HumorJaxError(f"The encoder {self.name} is not supported: {error}.") from None
-        self._family = self._config["model_type"]
-        self._names = naming.encoder_names(self._family, self.architecture)
+        self._described_in = locate(described_in or folder)
+        self._stored = description.is_stored(self._described_in)
+        self._family = family_of(read_json(self._described_in / "config.json"), self.name)
 
     @classmethod
     def find(cls, name: str, revision: str | None = None) -> Self:
@@ -46,15 +54,35 @@ class HuggingFaceFolder(Pretrained):
             return cls(name)
         if name.startswith((".", "/", "~")):
             raise HumorJaxError(f"The encoder folder {name} does not exist.")
-        folder = hub.snapshot(name, revision, _DOWNLOADS, _is_complete)
+
+        def large_files(folder: Path, listed: list[str]) -> list[str]:
+            return _usable_weight_files(folder, listed, name)
+
+        def complete(folder: Path) -> bool:
+            return bool(large_files(folder, os.listdir(folder)))
+
+        folder = hub.snapshot(name, revision, _SMALL_FILES, complete, large_files)
         return cls(folder, hub.full_name(name), folder.name)
+
+    def as_described_in(self, folder: PathLike) -> Self:
+        if not all((locate(folder) / name).exists() for name in ("config.json", "tokenizer.json")):
+            return self
+        return type(self)(self.folder, self.name, self.revision, folder)
+
+    def prepare(self) -> None:
+        self._weight_files()  # This refusal need not wait for transformers to be imported.
+        self.tokenizer, self.fingerprint  # noqa: B018
+
+    @cached_property
+    def architecture(self) -> Architecture:  # type: ignore[override]
+        return self._family.architecture(self._description.config, self.name)
 
     @cached_property
     def tokenizer(self) -> SubwordTokenizer:
-        shape = self.architecture
+        shape, definition = self.architecture, self._description.tokenizer
         try:
             tokenizer = SubwordTokenizer(
-                self._tokenizer_json, shape.positions - shape.first_position, shape.types > 1
+                definition, shape.positions - shape.first_position, shape.types > 1
             )
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise HumorJaxError(f"The tokenizer of {self.name} is unusable: {error}") from error
@@ -63,113 +91,115 @@ class HuggingFaceFolder(Pretrained):
                 f"The tokenizer of {self.name} has {tokenizer.size} tokens, but the encoder has "
                 f"{shape.vocabulary} embeddings."
             )
+        if not self._stored and tokenizer.lower_cases_a_cased_vocabulary():
+            log.warning(
+                "The vocabulary of %s is cased, but its text will be lower-cased, as transformers "
+                'would. For a cased model, put "do_lower_case": false in its '
+                "tokenizer_config.json.",
+                self.name,
+            )
         return tokenizer
-
-    @cached_property
-    def _tokenizer_json(self) -> str:
-        if (self.folder / "tokenizer.json").exists():
-            return (self.folder / "tokenizer.json").read_text()
-        if not any((self.folder / name).exists() for name in ("vocab.txt", "vocab.json")):
-            raise ValueError("there is no tokenizer.json, vocab.txt or vocab.json")
-        from transformers import AutoTokenizer  # Seconds to import, so only for older folders.
-
-        converted = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-        return converted.backend_tokenizer.to_str()
 
     @cached_property
     def fingerprint(self) -> str:
         """Of the encoder's values and not its files, so that an export of it has the same."""
-        shape = replace(self.architecture, hidden_dropout=0, attention_dropout=0)
-        digest = hashlib.sha256(repr(astuple(shape)).encode())
-        for _, parts in self._read(self._names):
+        shape, files = self.architecture, [path.stat() for path in self._weight_files()]
+        # Stored runs and the feature cache hold digests that begin with exactly this text.
+        sizes = (
+            f"({shape.size}, {shape.layers}, {shape.heads}, {shape.inner}, {shape.vocabulary}, "
+            f"{shape.positions}, {shape.first_position}, {shape.types}, {shape.epsilon}, 0, 0)"
+        ).encode()
+        # Any write moves a file's ctime, which no program can set back.
+        stamps = [(f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for f in files]
+        memo = Memo("fingerprints", [sizes, json.dumps([str(self.folder), stamps]).encode()])
+        if known := memo.read():
+            return known
+        settled = all(time.time() - file.st_ctime > CLOCK_TICK for file in files)
+        digest = hashlib.sha256(sizes)
+        for parts in self._parts(encoder_shapes(shape)).values():
             for part in parts:
-                digest.update(part.data)
+                digest.update(part.astype("<f4", copy=False).data)
+        if settled:
+            memo.write(digest.hexdigest())
         return digest.hexdigest()
 
     def weights(self) -> Params:
-        wanted = {name for names in self._names.values() for name in names}
-        stray = [n for n in self._index if n not in wanted and not naming.NOT_ENCODER.fullmatch(n)]
-        if stray:
-            raise HumorJaxError(f"{self.name} has unmapped weights: {', '.join(stray[:4])}.")
-        return self._assemble(self._names)
+        return self._read(encoder_shapes(self.architecture))
 
     def masked_lm_weights(self) -> Params:
-        if not self._config.get("tie_word_embeddings", True):
+        if not self._ties:
             raise HumorJaxError(f"{self.name} has an untied output layer, which is not supported.")
-        return self._assemble(naming.masked_lm_names(self._family))
+        return self._read(masked_lm_shapes(self.architecture))
 
     def description_files(self) -> dict[str, bytes]:
-        present = [name for name in _DESCRIPTION if (self.folder / name).exists()]
-        files = {name: (self.folder / name).read_bytes() for name in present}
-        dropped = ("_name_or_path", "auto_map", "dtype", "torch_dtype")
-        config = {key: value for key, value in self._config.items() if key not in dropped}
-        return files | {
-            "config.json": json.dumps(config, indent=2).encode(),
-            "tokenizer.json": self._tokenizer_json.encode(),
+        settings = [self._described_in / name for name in description.TOKENIZER_SETTINGS]
+        return {path.name: path.read_bytes() for path in settings if path.exists()} | {
+            "config.json": json.dumps(self._description.config, indent=2).encode(),
+            "tokenizer.json": self._description.tokenizer.encode(),
         }
 
     def save_weights(self, folder: Path, params: Params) -> Params:
-        names = self._names
-        if "mlm.bias" in params:
-            prefixed = {k: [f"{self._family}.{name}" for name in v] for k, v in names.items()}
-            names = prefixed | naming.masked_lm_names(self._family)
-        tensors: Params = {}
-        for ours, theirs in names.items():
+        head = masked_lm_shapes(self.architecture) if "mlm.bias" in params else {}
+        shapes, tensors = encoder_shapes(self.architecture) | head, {}
+        for ours, shape in shapes.items():
+            prefix = f"{self._family.name}." if head and ours not in head else ""
+            names = [prefix + name for name in self._family.tensors(ours, shape)]
             array = np.asarray(params[ours])
-            parts = np.split(array.T if ours.endswith("kernel") else array, len(theirs))
-            tensors.update(zip(theirs, parts, strict=True))
+            parts = np.split(array.T if ours.endswith("kernel") else array, len(names))
+            tensors.update(zip(names, parts, strict=True))
         save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
-        return {name: array for name, array in params.items() if name not in names}
-
-    def _assemble(self, names: Mapping[str, list[str]]) -> Params:
-        params = {}
-        for ours, parts in self._read(names):
-            joined = np.concatenate(parts) if len(parts) > 1 else parts[0]
-            params[ours] = np.ascontiguousarray(joined.T if ours.endswith("kernel") else joined)
-        return params
-
-    def _read(self, names: Mapping[str, list[str]]) -> Iterator[tuple[str, list[NDArray]]]:
-        missing = [name for theirs in names.values() for name in theirs if name not in self._index]
-        if missing:
-            raise HumorJaxError(f"{self.name} has no weights for {', '.join(missing[:4])}.")
-        for ours, theirs in names.items():
-            yield ours, [_tensor(*self._index[name]) for name in theirs]
+        return {name: array for name, array in params.items() if name not in shapes}
 
     @cached_property
-    def _index(self) -> dict[str, tuple[Path, str]]:
-        """Each tensor's file and its name there."""
-        files = _weight_files(Path(self.folder))
-        if not files:
-            raise HumorJaxError(
-                f"{self.name} has no model.safetensors. Pickled weights are never loaded."
-            )
-        index = {}
-        for path in files:
-            try:
-                with safetensors.safe_open(path, "np") as file:
-                    names = file.keys()
-            except (OSError, safetensors.SafetensorError) as error:
-                raise HumorJaxError(f"{path} is missing or damaged: {error}") from error
-            index.update({naming.canonical(name): (path, name) for name in names})
-        return index
+    def _description(self) -> description.Description:
+        if self._stored:
+            return description.read_stored(self._described_in)
+        return description.read_pretrained(self._described_in, self.name)
+
+    @property
+    def _ties(self) -> bool:
+        return self._description.config.get("tie_word_embeddings", True)
+
+    def _weight_files(self) -> list[Path]:
+        folder = local_path(self.folder)
+        present = [path.name for path in folder.iterdir() if path.exists()]
+        return [folder / name for name in weight_files(folder, present, self.name)]
+
+    def _read(self, shapes: Shapes) -> Params:
+        parts = self._parts(shapes)
+        with ThreadPoolExecutor(8) as pool:  # NumPy copies without the GIL.
+            return dict(zip(parts, pool.map(_joined, parts, parts.values()), strict=True))
+
+    def _parts(self, shapes: Shapes) -> dict[str, list[NDArray]]:
+        """For each of these parameters, views of the tensors that make it."""
+        tied = self._family.tied if self._ties else {}
+        checkpoint = Checkpoint(self._weight_files(), tied, self.name)
+        encoder = self._tensors(encoder_shapes(self.architecture))
+        checkpoint.require(encoder | self._tensors(shapes))
+        checkpoint.refuse_others(encoder)
+        return {
+            ours: [checkpoint[name] for name in self._family.tensors(ours, shape)]
+            for ours, shape in shapes.items()
+        }
+
+    def _tensors(self, shapes: Shapes) -> Shapes:
+        return {n: s for item in shapes.items() for n, s in self._family.tensors(*item).items()}
 
 
-def _tensor(path: Path, name: str) -> NDArray:
-    with safetensors.safe_open(path, "np") as file:
-        return file.get_tensor(name).astype(np.float32, copy=False)
+def _usable_weight_files(folder: Path, listed: list[str], origin: str) -> list[str]:
+    """Refuse what the small files in `folder` and the names of the others show we cannot run."""
+    if "config.json" not in listed:
+        raise HumorJaxError(f"{origin} has no config.json, so it is not a transformers model.")
+    family_of(read_json(folder / "config.json"), origin)
+    description.require_vocabulary(locate(folder), origin)
+    return weight_files(folder, listed, origin)
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    if (folder / "model.safetensors").exists():
-        return [folder / "model.safetensors"]
-    index = folder / "model.safetensors.index.json"
-    shards = set(read_json(index)["weight_map"].values()) if index.exists() else set()
-    return [folder / Path(name).name for name in sorted(shards)]
-
-
-def _is_complete(folder: Path) -> bool:
-    files = _weight_files(folder)
-    has_tokenizer = any(folder.glob("tokenizer.json")) or any(folder.glob("vocab.*"))
-    return (
-        bool(files) and has_tokenizer and all(p.exists() for p in [folder / "config.json", *files])
-    )
+def _joined(name: str, parts: list[NDArray]) -> NDArray:
+    """A float32 copy, which later changes to the file cannot reach."""
+    if not name.endswith("kernel"):
+        return np.concatenate(parts, dtype=np.float32)
+    # NumPy transposes a few rows at a time faster than a matrix that overflows the cache.
+    strips = [part[row : row + 8].T for part in parts for row in range(0, len(part), 8)]
+    kernel = np.empty((parts[0].shape[1], sum(map(len, parts))), np.float32)
+    return np.concatenate(strips, axis=1, out=kernel)

@@ -1,0 +1,23 @@
+"""The transformers that we run, by the `model_type` of their config.json."""
+
+from typing import Any
+
+from humor_jax.errors import HumorJaxError
+from humor_jax.pretrained.families import bert, distilbert, roberta
+from humor_jax.pretrained.families.base import Family
+
+FAMILIES = {family.name: family for family in (bert.FAMILY, roberta.FAMILY, distilbert.FAMILY)}
+
+
+def family_of(config: Any, origin: str) -> Family:
+    """The family of a config.json as it was saved, which may leave keys to their defaults."""
+    if not isinstance(config, dict):
+        raise HumorJaxError(f"The config.json of {origin} must hold a JSON object.")
+    name = config.get("model_type")
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise HumorJaxError(
+            f"The encoder {origin} is not supported: its model_type is {name!r:.60}; supported "
+            f"are {', '.join(FAMILIES)}."
+        )
+    FAMILIES[name].check(config, origin)
+    return FAMILIES[name]

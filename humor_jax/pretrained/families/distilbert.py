@@ -1,0 +1,54 @@
+"""DistilBERT: BERT's computation under other names, with no token types."""
+
+from typing import Literal
+
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.pretrained.families.base import Family, FamilyConfig, Layers, Rate, Size
+
+
+class DistilBertConfig(FamilyConfig):
+    dim: Size
+    n_layers: Layers
+    n_heads: Size
+    hidden_dim: Size
+    activation: Literal["gelu"] = "gelu"
+    dropout: Rate = 0.1
+    attention_dropout: Rate = 0.1
+
+    def architecture(self) -> Architecture:
+        return Architecture(
+            size=self.dim,
+            layers=self.n_layers,
+            heads=self.n_heads,
+            inner=self.hidden_dim,
+            vocabulary=self.vocab_size,
+            positions=self.max_position_embeddings,
+            epsilon=1e-12,
+            hidden_dropout=self.dropout,
+            attention_dropout=self.attention_dropout,
+        )
+
+
+FAMILY = Family(
+    name="distilbert",
+    config=DistilBertConfig,
+    table={
+        "encoder.embeddings.words": ["embeddings.word_embeddings.weight"],
+        "encoder.embeddings.positions": ["embeddings.position_embeddings.weight"],
+        "encoder.embeddings.norm": ["embeddings.LayerNorm"],
+        "encoder.layers.{}.qkv": [
+            "transformer.layer.{}.attention.q_lin",
+            "transformer.layer.{}.attention.k_lin",
+            "transformer.layer.{}.attention.v_lin",
+        ],
+        "encoder.layers.{}.output": ["transformer.layer.{}.attention.out_lin"],
+        "encoder.layers.{}.attention_norm": ["transformer.layer.{}.sa_layer_norm"],
+        "encoder.layers.{}.expand": ["transformer.layer.{}.ffn.lin1"],
+        "encoder.layers.{}.contract": ["transformer.layer.{}.ffn.lin2"],
+        "encoder.layers.{}.final_norm": ["transformer.layer.{}.output_layer_norm"],
+        "mlm.transform": ["vocab_transform"],
+        "mlm.norm": ["vocab_layer_norm"],
+        "mlm.bias": ["vocab_projector.bias"],
+    },
+    tied={"embeddings.word_embeddings.weight": "vocab_projector.weight"},
+)

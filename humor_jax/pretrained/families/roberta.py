@@ -1,0 +1,31 @@
+"""RoBERTa: BERT's encoder, with positions that start after the padding token's id."""
+
+from dataclasses import replace
+
+from humor_jax.models.encoders.base import Architecture
+from humor_jax.pretrained.families import bert
+from humor_jax.pretrained.families.base import Family, Index
+
+
+class RobertaConfig(bert.BertConfig):
+    pad_token_id: Index | None = None
+
+    def architecture(self) -> Architecture:
+        padding = 1 if self.pad_token_id is None else self.pad_token_id
+        return replace(super().architecture(), first_position=padding + 1)
+
+
+FAMILY = Family(
+    name="roberta",
+    config=RobertaConfig,
+    table={
+        **bert.ENCODER,
+        "mlm.transform": ["lm_head.dense"],
+        "mlm.norm": ["lm_head.layer_norm"],
+        "mlm.bias": ["lm_head.bias"],
+    },
+    tied={
+        "embeddings.word_embeddings.weight": "lm_head.decoder.weight",
+        "lm_head.bias": "lm_head.decoder.bias",
+    },
+)
