@@ -71,7 +71,11 @@ def predict(
     ],
     out: Annotated[
         Path | None,
-        typer.Option("-o", "--out", help="A .csv, an .xlsx, or the competition's .zip."),
+        typer.Option(
+            "-o",
+            "--out",
+            help="A .csv, .tsv, .jsonl, .json, .parquet, .xlsx, or the competition's .zip.",
+        ),
     ] = None,
     precision: Precision = "float32",
     force: Force = False,
@@ -81,10 +85,9 @@ def predict(
     from humor_jax.data.rows import read_rows
     from humor_jax.files import write_bytes
 
-    suffix = out.suffix.lower() if out else ""
+    name = out.name if out else ""
     tables = [read_rows(file, graded=False) for file in files]
-    if len(tables) > (len({rows.subtask for rows in tables}) if suffix == ".zip" else 1):
-        raise HumorJaxError("Name one file; or, with -o NAME.zip, one file of each subtask.")
+    submissions.check_output(name, tables)
     if out:
         guard_output(out, force, submissions.is_submission)
 
@@ -92,16 +95,11 @@ def predict(
 
     grades = open_scorer(open_model(model), precision).grade_rows(tables, None)
     answered = [(rows, rows.answers(part)) for rows, part in zip(tables, grades, strict=True)]
-    if suffix == ".zip":
-        content = submissions.to_zip({r.subtask: submissions.to_csv(r, a) for r, a in answered})
-    elif suffix == ".xlsx":
-        content = submissions.to_workbook(*answered[0])
-    else:
-        content = submissions.to_csv(*answered[0]).encode()
+    content = submissions.to_bytes(name, answered)
     if out:
         write_bytes(out.resolve(), content)
     else:
-        sys.stdout.buffer.write(content)
+        _print_whole(content)
 
 
 def score(
@@ -118,5 +116,13 @@ def score(
     from humor_jax.inference.scorers import open_scorer
 
     grades = open_scorer(open_model(model), precision).grades(parsed)
-    for edit, grade in zip(parsed, grades, strict=True):
-        sys.stdout.buffer.write(f"{grade:.6f}\t{edit.replacement}\n".encode())
+    lines = (f"{g:.6f}\t{edit.replacement}\n" for edit, g in zip(parsed, grades, strict=True))
+    _print_whole("".join(lines).encode())
+
+
+def _print_whole(content: bytes) -> None:
+    """A write to a disk that fills up is cut short in silence. Only the next one raises."""
+    stream = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+    rest = memoryview(content)
+    while rest:
+        rest = rest[stream.write(rest) :]

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import islice
 from typing import Any, Self
+
+import numpy as np
 
 from humor_jax.data.headlines import tidy
 from humor_jax.data.tables import Table, column_key
@@ -65,18 +68,26 @@ class Checks:
         return self.numbers(column, "one of 0, 1, 2", lambda value: value in (0, 1, 2))
 
     def ids(self) -> list[str]:
-        """Ids as typed. Without an id column, rows are numbered from 1."""
+        """Ids as typed, or row numbers from 1. Only a row that is repeated exactly shares one."""
         frame = self._table.frame
         if "id" not in frame:
             return [str(number) for number in range(1, len(frame) + 1)]
         ids = self.parse(_parse_id, "id")
-        firsts: dict[str, int] = {}
-        for i, row_id in enumerate(ids):
-            first = firsts.setdefault(row_id, i)
-            if first != i and row_id and len(self._faults) < 2 * MAX_FAULTS:
+        if len(set(ids)) < len(ids):
+            named = frame[[key for key in frame if "_" not in key]]
+            firsts: dict[str, int] = {}
+            rivals = (
+                (i, firsts[ids[i]])
+                for i in np.flatnonzero(~named.duplicated())
+                if ids[i] and firsts.setdefault(ids[i], i) != i
+            )
+            for i, first in islice(rivals, MAX_FAULTS):
                 file, row = frame.index[first]
                 where = f"row {row}" if file == frame.index[i][0] else f"{file}, row {row}"
-                self._faults[i] = f"the id {row_id} is also on {where}"
+                self._faults[i] = (
+                    f"the id {ids[i][:40]} is also on {where}, with other cells; "
+                    "give each row its own id, or remove the id column"
+                )
         return ids
 
 

@@ -1,185 +1,182 @@
-"""A file, however it was saved, as rows of text cells under a header."""
+"""A file, however it was saved, as a table. Formats are told apart by their content."""
 
-import codecs
 import csv
 import io
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import pandas as pd
 
-from humor_jax.data.tables import Table, cell_text, column_key, make_table
+from humor_jax.data.limits import MAX_BYTES, check_shape, check_size, gunzip, refusing
+from humor_jax.data.tables import (
+    TITLE_ROWS,
+    Table,
+    cell_text,
+    column_key,
+    find_header,
+    from_frame,
+    make_table,
+)
+from humor_jax.data.workbooks import parse_workbook
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
-MAX_BYTES = 512 * 2**20
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet", ".xlsx")
-_TITLE_ROWS = 50  # How far down a header is looked for.
-
-Line = tuple[int, Sequence[Any]]
-
-
-def _table(name: str, columns: list[str], lines: Iterable[Line]) -> Table:
-    rows = {n: [*map(cell_text, cells), *[""] * (len(columns) - len(cells))] for n, cells in lines}
-    cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
-    cells = cells.reindex(columns=range(max(len(columns), cells.shape[1])))
-    return make_table(name, columns, cells.where(cells.notna(), ""))
+_ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{o}" for n in (16, 32) for o in ("", "_le", "_be"))]
+# How UTF-8 spells accents, punctuation, emoji and other scripts. In cp1252 these are gibberish.
+_UTF8 = re.compile(
+    rb"[\xc2-\xc5\xe2]([\x80-\xbf]|\Z)|\xf0\x9f|\xef\xbb\xbf|([\xc6-\xef][\x80-\xbf]{1,2}){2}"
+)
+_SPARE_CELLS = 32  # Past the header's, so that a row that is too long is one fault among others.
 
 
 def read_table(path: PathLike, expected: Collection[str]) -> Table:
-    """Read a file whose header is the first row with some of the `expected` columns."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            too_large = Path(path).expanduser().stat().st_size > MAX_BYTES
-            content = b"" if too_large else file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise HumorJaxError(f"Could not read {path}: {error.strerror}.") from None
-    if too_large or len(content) > MAX_BYTES:
-        raise HumorJaxError(f"{path} is over the limit of {MAX_BYTES >> 20} MB. Split it.")
+    """Read a file whose header is the early row with the most of the `expected` columns."""
+    with refusing(f"Could not read {path}"), Path(path).expanduser().open("rb") as file:
+        size = Path(file.name).stat().st_size
+        check_size(str(path), size, size)
+        content = file.read(MAX_BYTES + 1)  # A pipe has no size until it is read.
+    check_size(str(path), len(content), len(content))
     return parse_table(content, str(path), expected)
 
 
 def parse_table(content: bytes, name: str, expected: Collection[str]) -> Table:
+    if content.startswith(b"\x1f\x8b"):
+        content = gunzip(content, name)
     if content.startswith(b"PAR1"):
         return _parquet(content, name)
     if content.startswith(b"PK\x03\x04"):
-        return _workbook(content, name, expected)
+        return parse_workbook(content, name, expected)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise HumorJaxError(f"{name} is an old Excel file. Save it as .xlsx or CSV.")
-    text = _decode(content, name)
+        raise HumorJaxError(f"{name} is an old or locked Excel file. Save it as .xlsx or CSV.")
+    # pandas would end a cell at a NUL.
+    text = _decode(content, name).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     if not text or text.isspace():
         raise HumorJaxError(f"{name} is empty.")
-    if re.match(r"\s*\{", text):
-        return _json_lines(text, name)
+    if re.match(r"\s*+(\{|\[\s*+[][{])", text):
+        return _json(text, name)
     return _delimited(text, name, expected)
 
 
 def _decode(content: bytes, name: str) -> str:
-    encodings = ["utf-8-sig", "cp1252"]
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise HumorJaxError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-
-
-def _find_header(lines: Iterable[Line], expected: Collection[str]) -> tuple[int, int, list[str]]:
-    """The early row with the most expected columns: how many, its number, and its columns."""
-    best: tuple[int, int, list[str]] = (0, 0, [])
-    for number, cells in islice(lines, _TITLE_ROWS):
-        columns = [column_key(cell or "") for cell in cells]
-        matches = len(set(columns) & set(expected))
-        if matches > best[0]:
-            best = (matches, number, columns)
-    return best
-
-
-def _below_header(
-    candidates: Sequence[Callable[[], Iterator[Line]]], name: str, expected: Collection[str]
-) -> tuple[int, int, list[str]]:
-    """Which way of reading a file shows the best header, with the header's number and columns."""
-    headers = [_find_header(lines(), expected) for lines in candidates]
-    choice = max(range(len(headers)), key=lambda i: headers[i][0])
-    matches, number, columns = headers[choice]
-    if not matches:
-        raise HumorJaxError(f"{name} has no header row that names {', '.join(expected)}.")
-    return choice, number, columns
+    match = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    # charset_normalizer takes a short UTF-8 file with one bad byte for cp1252.
+    if match and not (match.encoding == "cp1252" and _UTF8.search(content)):
+        return str(match)
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise HumorJaxError(
+            f"{name}, line {line}: the byte {error.object[error.start]:#x} is not UTF-8, and the "
+            "file is not UTF-16 or Windows-1252 either. Mend the line, or save the file as UTF-8."
+        ) from None
 
 
 def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
-    head = re.split(r"\r\n|\r|\n", text[:100_000], maxsplit=_TITLE_ROWS)
-    separators = ",\t;|"
+    head = text[:100_000].split("\n")[:TITLE_ROWS]
+    # Line by line, so that a stray quote in a title cannot swallow the header.
+    headers = {
+        sep: find_header(
+            (next(csv.reader([line], delimiter=sep, skipinitialspace=True)) for line in head),
+            expected,
+        )
+        for sep in ",\t;|"
+    }
+    sep = max(headers, key=lambda sep: len(headers[sep].found))
+    found, first, header = headers[sep]
+    if not found:
+        raise HumorJaxError(f"{name} has no header row that names {', '.join(expected)}.")
+    start = sum(len(line) + 1 for line in head[: first - 1])
+    lines = text.count("\n", start) + (not text.endswith("\n"))
 
-    def split_head(separator: str) -> Callable[[], Iterator[Line]]:
-        # Line by line, so that a stray quote in a title cannot swallow the header.
-        return lambda: (
-            (i, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-            for i, line in enumerate(head, 1)
+    # pandas drops misplaced quotes without a word, and headlines hold quotes.
+    inside = r'[^"\t]' if sep == "\t" else '[^"]'
+    cell = rf' *+(?:"(?:{inside}++|"")*+" *+|(?!")[^{sep}\n]*+)'
+    sound = re.compile(rf"(?:{cell}(?:[{sep}\n]|\Z))*+").match(text, start)
+    end = sound.end() if sound else start
+    if end < len(text) and sep != "\t":  # Many programs write tab-separated text with no quoting.
+        row = text.count("\n", 0, end) + 1
+        raise HumorJaxError(f"{name}, row {row}: a cell's quotes do not pair up.")
+
+    def read(width: int) -> pd.DataFrame:
+        check_shape(name, lines, width)
+        return pd.read_csv(
+            io.BytesIO(("\n" * (first - 1) + text[start:] if start else text).encode()),
+            sep=sep,
+            names=range(width),
+            skiprows=first - 1,
+            dtype=object,
+            na_filter=False,  # None, NA and null are words.
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            quoting=csv.QUOTE_MINIMAL if end == len(text) else csv.QUOTE_NONE,
+            low_memory=False,  # In chunks, the first row of each loses its extra cells unnoticed.
         )
 
-    choice, header, columns = _below_header(list(map(split_head, separators)), name, expected)
-    separator = separators[choice]
-
-    def lines(**dialect: Any) -> Iterator[Line]:
-        body = islice(io.StringIO(text, newline=None), header, None)
-        reader = csv.reader(body, delimiter=separator, skipinitialspace=True, **dialect)
-        number = header + 1
+    with refusing(f"{name} has a row with more cells than its header"):
         try:
-            for cells in reader:
-                yield number, cells
-                number = header + reader.line_num + 1
-        except csv.Error as error:
-            raise HumorJaxError(
-                f"{name}, row {number}: a cell is too long or its quotes do not pair up ({error})."
-            ) from None
-
-    if separator == "\t":
-        # Many programs write tab-separated text with no quoting, and headlines hold quotes.
-        try:
-            if all("\t" not in cell for _, cells in lines(strict=True) for cell in cells):
-                return _table(name, columns, lines())
-        except HumorJaxError:
-            pass
-        return _table(name, columns, lines(quoting=csv.QUOTE_NONE))
-    return _table(name, columns, lines(strict=True))
+            cells = read(len(header))
+        except pd.errors.ParserError:
+            cells = read(len(header) + _SPARE_CELLS)
+    cells.index = pd.RangeIndex(first, first + len(cells))
+    if len(cells) < lines:  # Some cells have several lines.
+        breaks = pd.Series(["".join(row).count("\n") for row in cells.to_numpy()])
+        cells.index += (breaks.cumsum() - breaks).to_numpy()
+    return make_table(name, header, cells.iloc[1:])
 
 
-def _json_lines(text: str, name: str) -> Table:
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(io.StringIO(text, newline=None), 1):
-            if line.strip():
-                try:
-                    # Numbers stay text, so that an id of 1.10 is not rewritten as 1.1.
-                    record = json.loads(line, parse_int=str, parse_float=str)
-                    yield number, {column_key(key): value for key, value in record.items()}
-                except (ValueError, AttributeError):
-                    raise HumorJaxError(f"{name}, row {number}: not one JSON object.") from None
-
-    columns = list(dict.fromkeys(key for _, record in records() for key in record))
-    return _table(name, columns, ((n, [r.get(key) for key in columns]) for n, r in records()))
+def _json(text: str, name: str) -> Table:
+    # pandas.read_json would rewrite an id of 1.10 as 1.1, and names no line at fault.
+    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+    is_array = text.lstrip().startswith("[")
+    most = text.count("{" if is_array else "\n")
+    check_shape(name, most, 1)
+    with refusing(f"{name} is not a JSON array of objects"):
+        items = decode(text) if is_array else (line[0] for line in re.finditer("(?m)^.*", text))
+    key = cache(column_key)
+    numbers: list[int] = []
+    cells: dict[str, list[Any]] = {}
+    for number, item in enumerate(items, 1):
+        if not is_array:
+            if not item.strip():
+                continue
+            with suppress(ValueError, RecursionError):
+                item = decode(item)
+        if not isinstance(item, dict):
+            raise HumorJaxError(f"{name}, row {number}: not one JSON object.")
+        record = {key(column): cell_text(value) for column, value in item.items()}
+        if new := [column for column in record if column not in cells]:
+            check_shape(name, most, len(cells) + len(new))
+            cells |= {column: [""] * len(numbers) for column in new}
+        numbers.append(number)
+        for column, values in cells.items():
+            values.append(record.get(column, ""))
+    return make_table(name, list(cells), pd.DataFrame(cells, numbers, dtype=object))
 
 
 def _parquet(content: bytes, name: str) -> Table:
     import pyarrow
     import pyarrow.parquet
 
-    try:
-        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read(use_threads=False)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise HumorJaxError(f"{name} is a damaged Parquet file: {error}") from None
-    cells = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    return _table(name, list(map(column_key, table.column_names)), enumerate(cells, 1))
-
-
-def _workbook(content: bytes, name: str, expected: Collection[str]) -> Table:
-    import openpyxl
-
-    def read(sheet: Any) -> Callable[[], Iterator[Line]]:
-        sheet.reset_dimensions()  # Some writers record a wrong size, which would hide rows.
-        return lambda: enumerate(sheet.iter_rows(values_only=True), 1)
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except Exception as error:  # openpyxl passes on whatever zipfile and the XML parser raise.
-        raise HumorJaxError(f"{name} is not a readable .xlsx workbook: {error}") from None
-    sheets = [read(sheet) for sheet in book.worksheets]
-    choice, header, columns = _below_header(sheets, name, expected)
-    rivals = [
-        sheet.title
-        for sheet, lines in zip(book.worksheets, sheets, strict=True)
-        if _find_header(lines(), expected)[2] == columns
-    ]
-    if len(rivals) > 1:
-        raise HumorJaxError(f"{name} has rows on several sheets ({', '.join(rivals)}). Keep one.")
-    return _table(name, columns, islice(sheets[choice](), header, None))
+    with refusing(f"{name} is a damaged Parquet file"):
+        about = pyarrow.parquet.read_metadata(pyarrow.BufferReader(content))
+        groups = [about.row_group(i) for i in range(about.num_row_groups)]
+        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+        check_size(name, sum(chunk.total_uncompressed_size for chunk in chunks), len(content))
+        rows = sum(group.num_rows for group in groups)
+        check_shape(name, rows, sum(chunk.num_values for chunk in chunks) // max(rows, 1))
+        frame = pd.read_parquet(
+            pyarrow.BufferReader(content),
+            dtype_backend="numpy_nullable",
+            read_dictionary=about.schema.names,  # A text that many rows share is held once.
+            use_threads=False,
+        )
+        return from_frame(frame, name)

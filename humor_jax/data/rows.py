@@ -1,6 +1,7 @@
 """The rows of either subtask, checked."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +14,19 @@ from numpy.typing import NDArray
 from humor_jax.data.checks import Checks
 from humor_jax.data.headlines import Edit, parse_edit
 from humor_jax.data.metrics import Metrics, funnier, grade_metrics, pair_metrics, rmse
-from humor_jax.data.tables import Table, from_frame
+from humor_jax.data.tables import Table, column_key, from_frame
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
 COLUMNS = ("id", "original", "edit", "original1", "edit1", "original2", "edit2")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LARGEST = float(np.finfo(np.float32).max)
+
+log = logging.getLogger(__name__)
+
+
+class UngradedError(HumorJaxError):
+    """Grades were wanted of a file that has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +91,10 @@ class Rows(Table):
                 checks.numbers(column, "a finite number", lambda value: abs(value) <= _LARGEST)
                 for column in columns
             ]
+            for column in columns:
+                commas = [c for c in self.frame[column_key(column)] if "," in str(c)]
+                if commas and all(_THOUSANDS.fullmatch(str(cell)) for cell in commas):
+                    checks.parse(_refuse_comma, column)
         return np.array(values, np.float32).T.reshape(len(self.edits), len(names))
 
     def judges(self) -> NDArray:
@@ -147,10 +159,12 @@ def parse_rows(table: Table, graded: bool) -> Rows:
     """Check every row. Grades are required when `graded`, and ignored otherwise."""
     is_pair = not table.has("original") and any(map(table.has, COLUMNS[3:]))
     sides = ("1", "2") if is_pair else ("",)
-    stems = ("original", "edit", "meanGrade") if graded else ("original", "edit")
-    table.require(*(stem + side for side in sides for stem in stems))
+    table.require(*(stem + side for side in sides for stem in ("original", "edit")))
     if table.frame.empty:
         raise HumorJaxError(f"{table.name} has a header but no rows.")
+    if graded and not any(any(table.frame.get(f"meangrade{side}", "")) for side in sides):
+        wanted = ", ".join(f"meanGrade{side}" for side in sides)
+        raise UngradedError(f"{table.name} has no column {wanted} with grades in it.")
     with Checks(table) as checks:
         parsed: dict[str, Any] = {"_id": np.array(checks.ids(), object), "_source": 0}
         for side in sides:
@@ -165,7 +179,17 @@ def parse_rows(table: Table, graded: bool) -> Rows:
     frame = table.frame.assign(**parsed)
     first, last = frame[f"_grade{sides[0]}"], frame[f"_grade{sides[-1]}"]
     frame["_label"] = np.array(labels or (first > last) + 2 * (first < last), int)
+    if graded and (repeats := frame["_id"].duplicated()).any():
+        log.warning("%s: left out %d rows that repeat an earlier row.", table.name, repeats.sum())
+        frame = frame[~repeats]
     return Rows(table.name, frame)
+
+
+def _refuse_comma(cell: str) -> None:
+    if "," in cell:
+        raise ValueError(
+            f"the comma in {cell!r} may mark thousands or decimals; use a point or none"
+        )
 
 
 def _count_votes(cell: str) -> list[int]:

@@ -1,18 +1,19 @@
 """Where rows come from: the download, the official zip, a folder or one file."""
 
 import os
+import re
 import sys
-import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import redirect_stdout
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from filelock import FileLock
 
+from humor_jax.data.limits import unzip, zip_members
 from humor_jax.data.rows import COLUMNS, Rows, parse_rows, read_rows, rows_from_frame
+from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder
 
@@ -28,13 +29,20 @@ SAMPLE = Path(__file__).parent / "sample"
 # Subtask 1's dev rows as published and in the Duluth authors' copy, and subtask 2's.
 _OFFICIAL_DEV = ("f2bdc29d3afe9828", "92541ec2311f9c57", "092583270a8e02ef")
 
-# A split's file names, best first: older releases have an unlabelled test.csv.
-_STEMS = {
-    "train": ["train"],
-    "funlines": ["train_funlines"],
-    "dev": ["dev_with_label", "dev"],
-    "test": ["test_with_label", "test"],
+# Each split's spellings, once case and punctuation are dropped. The first is the task's own.
+_SPLITS = {
+    "train": ("train", "training"),
+    "funlines": ("trainfunlines", "funlines", "funlinestrain"),
+    "dev": ("dev", "validation", "valid", "val", "development"),
+    "test": ("test", "testing"),
 }
+_SPLIT_OF = {spelling: split for split, spellings in _SPLITS.items() for spelling in spellings}
+_TASK = r"(?:sub)?task0?(?P<task>[12])"
+_STEM = re.compile(
+    rf"(?:{_TASK})?(?P<split>{'|'.join(_SPLIT_OF)})(?:set|data|split)?"
+    r"(?P<labelled>withlabels?|labell?ed|gold)?(?:\d+of\d+)?"
+)
+_FILE = re.compile(r"(\w.*)\.(?:(csv|tsv|txt|jsonl|parquet|xlsx)|json|ndjson)(\.gz)?", re.I)
 
 
 class Source(ABC):
@@ -55,9 +63,7 @@ def open_source(source: "Data | None", sample: bool = False) -> Source:
         return _Download()
     if not path.exists():
         raise HumorJaxError(f"The data source {source} does not exist.")
-    if path.is_dir():
-        return _Folder(path.resolve())
-    return (_Archive if path.suffix.lower() == ".zip" else _OneFile)(path.resolve())
+    return (_Tree if path.is_dir() or path.suffix.lower() == ".zip" else _OneFile)(path.resolve())
 
 
 def data_kind(source: Source, dev: Rows) -> Literal["sample", "humicroedit", "own"]:
@@ -83,9 +89,9 @@ class _Frames(Source):
             )
         self._splits: dict[str, Rows] = {}
         for key, value in (data if isinstance(data, Mapping) else {"train": data}).items():
-            split = "dev" if key == "validation" else key
-            if split not in _STEMS:
-                raise HumorJaxError(f"data has the split {key!r}, not one of {', '.join(_STEMS)}.")
+            split = _SPLIT_OF.get(column_key(key))
+            if split is None:
+                raise HumorJaxError(f"data has the split {key!r}, not one of {', '.join(_SPLITS)}.")
             if split in self._splits:
                 raise HumorJaxError(f"data has the {split} split twice. Keep one.")
             if isinstance(value, pd.DataFrame):
@@ -126,76 +132,49 @@ class _OneFile(Source):
 
 
 class _Tree(Source):
-    """Files in `subtask-N/` or `task-N/` folders, or else side by side."""
+    """A folder or zip with files in `subtask-N/` or `task-N/` folders, or else side by side."""
 
     def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path
-
-    @abstractmethod
-    def _members(self) -> list[PurePosixPath]: ...
-
-    @abstractmethod
-    def _read(self, member: PurePosixPath) -> Rows: ...
+        self.name, self._path, self._is_zip = str(path), path, not path.is_dir()
 
     def read(self, subtask: int, split: str) -> Rows | None:
-        from humor_jax.data.formats import SUFFIXES
-
-        members = [
-            member
-            for member in self._members()
-            if member.suffix.lower() in SUFFIXES and "__MACOSX" not in member.parts
-        ]
-        for stem in _STEMS[split]:
-            found = [m for m in members if m.stem.lower() == stem and self._holds(m, subtask)]
-            nearest = [m for m in found if len(m.parts) == min(len(f.parts) for f in found)]
-            if len(nearest) > 1:
-                names = " and ".join(sorted(map(str, nearest)))
-                raise HumorJaxError(f"{self.name} has both {names}. Keep one.")
-            if nearest:
-                return self._read(nearest[0])
-        return None
-
-    def _holds(self, member: PurePosixPath, subtask: int) -> bool:
-        official = member.parent.name.lower() in (f"subtask-{subtask}", f"task-{subtask}")
-        return official or len(member.parts) == 1
-
-
-class _Folder(_Tree):
-    def _members(self) -> list[PurePosixPath]:
-        patterns = ("*", "*task-[12]/*", "*/*task-[12]/*")
-        paths = [path for pattern in patterns for path in self._path.glob(pattern)]
-        return [PurePosixPath(path.relative_to(self._path).as_posix()) for path in paths]
-
-    def _read(self, member: PurePosixPath) -> Rows:
-        return read_rows(self._path / member, graded=True)
-
-
-class _Archive(_Tree):
-    def _members(self) -> list[PurePosixPath]:
-        try:
-            with zipfile.ZipFile(self._path) as archive:
-                return [PurePosixPath(name) for name in archive.namelist()]
-        except zipfile.BadZipFile as error:
-            raise HumorJaxError(f"{self.name} is not a whole zip file: {error}.") from None
-
-    def _holds(self, member: PurePosixPath, subtask: int) -> bool:
-        zipped_folder = len(member.parts) == 2 and "task-" not in member.parent.name.lower()
-        return zipped_folder or super()._holds(member, subtask)
-
-    def _read(self, member: PurePosixPath) -> Rows:
         from humor_jax.data.formats import parse_table
 
-        content = read_member(self._path, str(member))
-        return parse_rows(parse_table(content, f"{self.name}:{member}", COLUMNS), graded=True)
+        ranks = {m: rank for m in self._members() if (rank := self._rank(m, subtask, split))}
+        if not ranks:
+            return None
+        best, *rivals = sorted(m for m, rank in ranks.items() if rank == min(ranks.values()))
+        if rivals:
+            raise HumorJaxError(
+                f"{self.name} has both {best} and {rivals[0]}. Keep one, or join them."
+            )
+        if not self._is_zip:
+            return read_rows(self._path / best, graded=True)
+        table = parse_table(unzip(self._path, best), f"{self.name}:{best}", COLUMNS)
+        return parse_rows(table, graded=True)
 
+    def _members(self) -> list[str]:
+        if self._is_zip:
+            return zip_members(self._path)
+        task = "*[Tt][Aa][Ss][Kk]*[12]/*"
+        paths = (
+            p for pattern in ("*", "data/*", task, f"*/{task}") for p in self._path.glob(pattern)
+        )
+        return [path.relative_to(self._path).as_posix() for path in paths]
 
-def read_member(path: PathLike, member: str) -> bytes:
-    from humor_jax.data.formats import MAX_BYTES
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.getinfo(member).file_size > MAX_BYTES:
-                raise HumorJaxError(f"{path}:{member} is over the limit of {MAX_BYTES >> 20} MB.")
-            return archive.read(member)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise HumorJaxError(f"Could not read {member} in {path}: {error}.") from None
+    def _rank(self, member: str, subtask: int, split: str) -> tuple[int, ...] | None:
+        """How well a file's name fits, lowest first, if it is this split's at all."""
+        *folders, name = re.split(r"[/\\]", member.removeprefix("./"))
+        file = _FILE.fullmatch(name)
+        stem = file and _STEM.fullmatch(column_key(file[1]))
+        if not file or not stem or _SPLIT_OF[stem["split"]] != split:
+            return None
+        folder = re.search(rf"{_TASK}$", column_key(folders[-1])) if folders else None
+        task = stem["task"] or (folder and folder["task"])
+        if not (int(task) == subtask if task else len(folders) <= 1 or folders[-1] == "data"):
+            return None
+        official = (
+            stem[0].removesuffix("withlabel") == _SPLITS[split][0] and file[2] and not file[3]
+        )
+        # Older releases have an unlabelled test.csv beside test_with_label.csv.
+        return not stem["labelled"], not official, len(folders)

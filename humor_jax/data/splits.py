@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.config.schema import DataConfig
-from humor_jax.data.rows import Rows
+from humor_jax.data.rows import Rows, UngradedError
 from humor_jax.data.sources import Source
 from humor_jax.errors import HumorJaxError
 
@@ -37,7 +37,7 @@ def headline_folds(rows: Rows, count: int) -> NDArray:
 def load_splits(source: Source, config: DataConfig) -> Splits:
     train = source.read(config.subtask, "train")
     if train is None:
-        raise HumorJaxError(f"{source.name} has no train.csv for subtask {config.subtask}.")
+        raise HumorJaxError(f"{source.name} has no train split for subtask {config.subtask}.")
     if train.subtask < config.subtask:
         raise HumorJaxError(f"data.subtask is 2, but {train.name} holds single edits, not pairs.")
     dev = source.read(config.subtask, "dev")
@@ -60,21 +60,40 @@ def load_splits(source: Source, config: DataConfig) -> Splits:
             firsts = extra.edits[:: extra.subtask]
             fresh = [i for i, edit in enumerate(firsts) if edit.headline not in taken]
             train = train.with_funlines(extra.take(fresh))
+    seen = set(_contents(train))
+    if shared := sum(row in seen for row in _contents(dev)):
+        log.warning(
+            "%d of the %d dev rows are also train rows, which flatters the dev scores.",
+            shared,
+            len(dev),
+        )
     return Splits(_limit(train, config.limit), _limit(dev, config.limit), held_out)
 
 
 def evaluation_rows(source: Source, split: str) -> list[Rows]:
-    """A split's rows for each subtask that the source has."""
+    """A split's rows for each subtask that the source has grades for."""
     found: dict[int, Rows] = {}
+    ungraded = []
     for subtask in 1, 2:
-        rows = source.read(subtask, split)
-        if rows is None and split == "dev" and (train := source.read(subtask, "train")):
-            rows = _hold_out(train)[1]
-        if rows is not None:
-            found[rows.subtask] = rows
+        try:
+            rows = source.read(subtask, split)
+            if rows is None and split == "dev" and (train := source.read(subtask, "train")):
+                rows = _hold_out(train)[1]
+        except UngradedError as error:
+            ungraded.append(error)
+        else:
+            found |= {rows.subtask: rows} if rows else {}
     if not found:
-        raise HumorJaxError(f"{source.name} has no {split} file.")
+        raise ungraded[0] if ungraded else HumorJaxError(f"{source.name} has no {split} file.")
+    if ungraded:
+        log.warning("%s Only subtask %d is scored.", ungraded[0], *found)
     return list(found.values())
+
+
+def _contents(rows: Rows) -> list[frozenset]:
+    """Each row's edits, whatever its id and whichever way round a pair is."""
+    each = rows.subtask
+    return [frozenset(rows.edits[i : i + each]) for i in range(0, len(rows.edits), each)]
 
 
 def _hold_out(rows: Rows) -> tuple[Rows, Rows]:

@@ -1,67 +1,106 @@
-"""Prediction files: `id,pred`, alone or in the competition's zip."""
+"""Prediction files: `id,pred`, in the format that their name says or the competition's zip."""
 
-import csv
+import gzip
 import io
 import math
+import mimetypes
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from humor_jax.data.checks import Checks
 from humor_jax.data.formats import parse_table, read_table
+from humor_jax.data.limits import unzip, zip_members
 from humor_jax.data.rows import Rows
-from humor_jax.data.sources import read_member
 from humor_jax.data.tables import Table
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
 _COLUMNS = ("id", "pred")
 _MEMBER = re.compile(r"(.*/)?task-([12])-output\.csv")
+_TEXT = (".csv", ".txt", ".tsv", ".tab", ".jsonl", ".ndjson", ".json")
+_BINARY = (".parquet", ".pq", ".xlsx", ".zip")
+# Formats of tables and archives that Python's list of media types lacks.
+_OTHER = re.compile(
+    r"\.(xl\w+|f?ods|numbers|docx|feather|arrow|ipc|orc|avro|pkl|pickle|np[yz]|pth?|safetensors|mat"
+    r"|h(df)?5?|db|sqlite3?|sql|duckdb|dta|sav|rds|rdata|ya?ml|toml|md|psv|bz2|xz|zstd?|lz4|7z|rar|t?gz)"
+)
+_SHEET_ROWS, _CELL_LENGTH = 2**20, 2**15
 
 
 def file_name(subtask: int) -> str:
     return f"task-{subtask}-output.csv"
 
 
-def to_csv(rows: Rows, answers: NDArray) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    form = "{:.6f}" if rows.subtask == 1 else "{:d}"
-    writer.writerows(zip(rows.ids, map(form.format, answers), strict=True))
-    return text.getvalue()
+def check_output(name: str, tables: Sequence[Rows]) -> None:
+    """Refuse, before any scoring, what `to_bytes` could not write under this name."""
+    suffix, packed = _format(name)
+    claims_format = suffix in mimetypes.MimeTypes().types_map[True] or _OTHER.fullmatch(suffix)
+    if (packed and suffix in _BINARY) or (claims_format and suffix not in _TEXT + _BINARY):
+        raise HumorJaxError(
+            f"Cannot write the format that {name} names. Use .csv, .tsv, .jsonl or .json "
+            "(each also with .gz), .parquet, .xlsx or the competition's .zip."
+        )
+    if len(tables) > (len({rows.subtask for rows in tables}) if suffix == ".zip" else 1):
+        raise HumorJaxError("Name one file; or, with -o NAME.zip, one file of each subtask.")
+    if suffix == ".xlsx":
+        if len(tables[0]) >= _SHEET_ROWS:
+            raise HumorJaxError(f"A sheet holds {_SHEET_ROWS:,} rows. Write .csv or .parquet.")
+        for (file, row), row_id in tables[0].frame["_id"].items():
+            if len(row_id) >= _CELL_LENGTH or "\ufffe" in row_id or "\uffff" in row_id:
+                raise HumorJaxError(
+                    f"{file}, row {row}: an .xlsx cell cannot hold the id {row_id[:40]!r}. "
+                    "Write .csv or .parquet."
+                )
 
 
-def to_workbook(rows: Rows, answers: NDArray) -> bytes:
-    """For spreadsheets, which would run an id like `=1+1` or drop its zeros if it were CSV."""
-    import openpyxl
+def to_bytes(name: str, answered: Sequence[tuple[Rows, NDArray]]) -> bytes:
+    """The file's content. A name that claims no format gets CSV."""
+    (suffix, packed), content = _format(name), io.BytesIO()
+    frame = _frame(*answered[0])
+    if suffix == ".zip":
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+            for rows, answers in answered:
+                archive.writestr(file_name(rows.subtask), to_csv(rows, answers))
+    elif suffix == ".xlsx":
+        with pd.ExcelWriter(content, engine="openpyxl") as writer:
+            frame.to_excel(writer, index=False)
+            for cell in writer.book.active["A"]:
+                cell.data_type = "s"  # Or a spreadsheet would run an id like `=1+1`.
+    elif suffix in (".parquet", ".pq"):
+        frame.to_parquet(content, index=False)
+    elif suffix in (".jsonl", ".ndjson", ".json"):
+        frame.to_json(content, orient="records", lines=suffix != ".json", force_ascii=False)
+    else:
+        content.write(to_csv(*answered[0], "\t" if suffix in (".tsv", ".tab") else ",").encode())
+    return gzip.compress(content.getvalue(), mtime=0) if packed else content.getvalue()
 
-    book, content = openpyxl.Workbook(), io.BytesIO()
-    book.active.append(_COLUMNS)
-    for number, (row_id, answer) in enumerate(zip(rows.ids, answers.tolist(), strict=True), 2):
-        book.active.append([row_id, round(answer, 6)])
-        book.active.cell(number, 1).data_type = "s"
-    book.save(content)
-    return content.getvalue()
+
+def to_csv(rows: Rows, answers: NDArray, sep: str = ",") -> str:
+    frame = _frame(rows, answers)
+    return frame.to_csv(index=False, sep=sep, float_format="%.6f", lineterminator="\n")
 
 
-def to_zip(files: Mapping[int, str]) -> bytes:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for subtask, text in files.items():
-            archive.writestr(file_name(subtask), text)
-    return content.getvalue()
+def _frame(rows: Rows, answers: NDArray) -> pd.DataFrame:
+    return pd.DataFrame({"id": rows.ids, "pred": [round(a, 6) for a in answers.tolist()]})
+
+
+def _format(name: str) -> tuple[str, bool]:
+    """A file name's suffix, and whether `.gz` follows it."""
+    inner = name.lower().removesuffix(".gz")
+    return Path(inner).suffix, inner != name.lower()
 
 
 def is_submission(path: Path) -> bool:
     """Whether a file holds predictions and nothing else."""
     try:
         if path.suffix.lower() == ".zip":
-            return all(map(_MEMBER.fullmatch, _members(path)))
+            return all(map(_MEMBER.fullmatch, zip_members(path)))
         return tuple(read_table(path, _COLUMNS).columns) == _COLUMNS
     except HumorJaxError:
         return False
@@ -73,21 +112,13 @@ def read_answers(path: PathLike, candidates: Sequence[Rows]) -> list[tuple[Rows,
         return [_match(read_table(path, _COLUMNS), candidates)]
     subtasks = {str(rows.subtask) for rows in candidates}
     members = [
-        m for m in _members(path) if (found := _MEMBER.fullmatch(m)) and found[2] in subtasks
+        m for m in zip_members(path) if (found := _MEMBER.fullmatch(m)) and found[2] in subtasks
     ]
     if not members:
         wanted = " or ".join(file_name(rows.subtask) for rows in candidates)
         raise HumorJaxError(f"{path} holds no {wanted}.")
-    tables = [parse_table(read_member(path, m), f"{path}:{m}", _COLUMNS) for m in members]
+    tables = [parse_table(unzip(path, m), f"{path}:{m}", _COLUMNS) for m in members]
     return [_match(table, candidates) for table in tables]
-
-
-def _members(path: PathLike) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    except (OSError, zipfile.BadZipFile) as error:
-        raise HumorJaxError(f"Could not read {path}: {error}.") from None
 
 
 def _match(table: Table, candidates: Sequence[Rows]) -> tuple[Rows, NDArray]:

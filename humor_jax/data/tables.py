@@ -2,16 +2,25 @@
 
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from humor_jax.errors import HumorJaxError
 
 if TYPE_CHECKING:
     import pandas as pd  # Imported where it is used, so that scoring one headline does not wait.
+
+TITLE_ROWS = 50  # How far down a header is looked for.
+
+
+class Header(NamedTuple):
+    found: set[str]  # Those of the expected columns that it has.
+    row: int
+    cells: Sequence[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +52,16 @@ class Table:
 
 def column_key(header: Any) -> str:
     """`meanGrade`, `Mean Grade` and `mean_grade` are one column."""
-    return re.sub(r"[\W_]", "", str(header).lower())
+    return re.sub(r"[\W_]", "", "" if header is None else str(header).lower())
+
+
+def find_header(rows: Iterable[Sequence[Any]], expected: Collection[str]) -> Header:
+    """The first of `rows` with the most of the `expected` columns."""
+    headers = (
+        Header({column_key(cell) for cell in cells if cell} & set(expected), number, cells)
+        for number, cells in enumerate(rows, 1)
+    )
+    return max(headers, key=lambda header: len(header.found), default=Header(set(), 0, []))
 
 
 def cell_text(value: Any) -> str | ValueError:
@@ -67,21 +85,26 @@ def make_table(name: str, header: Sequence[Any], cells: "pd.DataFrame") -> Table
     """Name the columns of text `cells`, which are indexed by row number, and drop blank rows."""
     import pandas as pd
 
-    def filled(part: pd.DataFrame) -> pd.Series:
-        rows = part.to_numpy().tolist()
-        return pd.Series([any(str(c).strip() for c in row) for row in rows], part.index, bool)
-
-    cells = cells[filled(cells)]
+    cells = cells[_filled(cells)]
     frame = cells.iloc[:, : len(header)].copy()
-    if cells.shape[1] > len(header):
-        fault = ValueError("it has more cells than the header; quote cells with separators")
-        frame[filled(cells.iloc[:, len(header) :])] = fault
+    if (too_long := _filled(cells.iloc[:, len(header) :])).any():
+        frame[too_long] = ValueError(
+            "it has more cells than the header; quote cells with separators"
+        )
     # A key has no underscore, so one marks a column that is unnamed or comes a second time.
     keys = pd.Index(map(column_key, header), dtype=object)
     spare = keys.duplicated() | (keys == "")
     frame.columns = [f"{key}_{i}" if spare[i] else key for i, key in enumerate(keys)]
     frame.index = pd.MultiIndex.from_product([[name], frame.index], names=["file", "row"])
     return Table(name, frame)
+
+
+def _filled(cells: "pd.DataFrame") -> NDArray:
+    filled = np.zeros(len(cells), bool)
+    for _, column in cells.items():
+        unknown = np.flatnonzero(~filled & (column.to_numpy() != ""))
+        filled[unknown] = [not str(cell).isspace() for cell in column.to_numpy()[unknown]]
+    return filled
 
 
 def from_frame(frame: Any, name: str) -> Table:
@@ -94,7 +117,7 @@ def from_frame(frame: Any, name: str) -> Table:
     levels = [(i, n) for i, n in enumerate(frame.index.names) if n and column_key(n) not in keys]
     columns = [*frame.items(), *((n, frame.index.get_level_values(i)) for i, n in levels)]
     text = {
-        i: ["" if gap else cell_text(v) for v, gap in zip(cells.array, cells.isna(), strict=True)]
+        i: list(map(cell_text, cells.astype(object).where(cells.notna(), None)))
         for i, (_, cells) in enumerate(columns)
     }
     cells = pd.DataFrame(text, range(1, len(frame) + 1), dtype=object)

@@ -2,6 +2,7 @@ import io
 import json
 import re
 import shutil
+import sys
 import zipfile
 
 import openpyxl
@@ -41,6 +42,58 @@ def test_predict_keeps_ids_and_order(cli, run, tmp_path):
     cli("predict", run, tmp_path / "in.csv", "-o", tmp_path / "out.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in cells[1:]] == [("007", "s"), ("=1+1", "s")]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("out", pd.read_csv),
+        ("out.csv.gz", pd.read_csv),
+        ("out.TSV", pd.read_table),
+        ("out.jsonl", lambda path: pd.read_json(path, lines=True)),
+        ("out.json", pd.read_json),
+        ("out.parquet", pd.read_parquet),
+        ("out.xlsx", pd.read_excel),
+    ],
+)
+def test_predict_writes_the_format_that_the_name_says(name, read, cli, runs, tmp_path):
+    expected = pd.read_csv(io.StringIO(cli("predict", runs("baseline"), DEV).out))
+    for _ in range(2):
+        cli("predict", runs("baseline"), DEV, "-o", tmp_path / name)
+    pd.testing.assert_frame_equal(read(tmp_path / name).astype({"id": int}), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["x.xls", "x.feather", "x.html", "x.csv.bz2", "x.xlsx.gz"])
+def test_other_formats_are_refused_before_scoring(name, cli, tmp_path):
+    assert "Cannot write" in cli("predict", "no-model", DEV, "-o", tmp_path / name, status=2).err
+
+
+def test_an_id_that_a_workbook_cannot_hold_is_refused(cli, tmp_path):
+    (tmp_path / "in.csv").write_bytes("id,original,edit\na\uffff,<a/>,b".encode())
+    printed = cli("predict", "no-model", tmp_path / "in.csv", "-o", tmp_path / "x.xlsx", status=2)
+    assert "row 2: an .xlsx cell cannot hold the id" in printed.err
+
+
+class NearlyFullDisk(io.RawIOBase):
+    room = 5
+
+    def writable(self):
+        return True
+
+    def write(self, content):
+        if not self.room:
+            raise OSError(28, "No space left on device")
+        written = min(self.room, len(content))
+        self.room -= written
+        return written
+
+
+@pytest.mark.parametrize("arguments", [("predict", DEV), ("score", "<a/>", "b")])
+def test_output_that_is_cut_short_is_an_error(arguments, cli, runs, monkeypatch):
+    run = runs("baseline")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(NearlyFullDisk(), write_through=True))
+        assert "No space" in cli(arguments[0], run, *arguments[1:], status=2).err
 
 
 def test_predict_replaces_earlier_predictions_and_nothing_else(cli, run, tmp_path):

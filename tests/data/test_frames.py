@@ -41,6 +41,12 @@ def test_a_feature_must_be_a_finite_number(cell):
         rows.take([0, 3]).features(["a"])
 
 
+def test_a_comma_that_may_mark_thousands_is_not_guessed_at():
+    assert graded(SINGLES.assign(a=["1,250", "0,5"])).features(["a"]).tolist() == [[1.25], [0.5]]
+    with pytest.raises(HumorJaxError, match=r"row 1: .*'1,250' may mark thousands"):
+        graded(SINGLES.assign(a=["1,250", "900"])).features(["a"])
+
+
 def test_a_missing_column_is_named_with_its_file():
     rows = graded(SINGLES.assign(a=1)).with_funlines(graded(SINGLES, "extra"))
     with pytest.raises(HumorJaxError, match="extra, row 1: there is no column a"):

@@ -1,11 +1,12 @@
 import datetime
+import gzip
 
 import openpyxl
 import pandas as pd
 import pytest
 
 from humor_jax import HumorJaxError
-from humor_jax.data import formats
+from humor_jax.data import limits
 from humor_jax.data.rows import read_rows
 
 CELLS = [
@@ -34,6 +35,13 @@ VARIANTS = {
     "column order": FRAME[HEADER[::-1]].assign(note="x").to_csv().encode(),
     "spaces": CSV.replace("None", "\u00a0None ").replace(" shuts", "\u00a0 shuts").encode(),
     "json lines": FRAME.to_json(orient="records", lines=True).encode(),
+    "json array": FRAME.to_json(orient="records", indent=2).encode(),
+    "gzip": gzip.compress(CSV.encode()),
+    "utf-32": CSV.encode("utf-32"),
+    "a title in brackets": b"[Draft] edits\n" + CSV.encode(),
+    "separators at the ends of rows": CSV.replace("\n", ",,\n").replace("e,,", "e", 1).encode(),
+    "a row repeated exactly": (CSV + CSV.splitlines()[1]).encode(),
+    "parquet indexed by id": FRAME.set_index("id").to_parquet(),
     "parquet": FRAME.astype({"meanGrade": float}).to_parquet(),
 }
 
@@ -83,6 +91,27 @@ def test_an_id_that_a_spreadsheet_made_a_date_is_refused(tmp_path):
         read_rows(path, graded=True)
 
 
+@pytest.mark.parametrize("edit", ["café", "\u201cCAFÉ\u201d", "Spaß\u2026", "£5", "São"])
+def test_short_windows_files_are_not_taken_for_damaged_utf8(edit, tmp_path):
+    rows = read(tmp_path, f"original,edit\n<a/>,{edit}".encode("cp1252"), graded=False)
+    assert rows.edits[0].replacement == edit
+
+
+def test_repeated_rows_are_all_answered_and_graded_once(tmp_path, capsys):
+    content = VARIANTS["a row repeated exactly"]
+    assert read(tmp_path, content, graded=False).ids == ["007", "1.10", "=1+1", "007"]
+    assert len(read(tmp_path, content)) == 3
+    assert "left out 1 rows" in capsys.readouterr().err
+
+
+def test_parquet_ids_keep_their_digits(tmp_path):
+    counted = FRAME.drop(columns="id").set_axis(pd.RangeIndex(5, 8, name="id"))
+    assert read(tmp_path, counted.to_parquet()).ids == ["5", "6", "7"]
+    long = FRAME.assign(id=pd.array([2**60 + 1, 2, None], "Int64"))
+    long.iloc[2] = None
+    assert read(tmp_path, long.to_parquet()).ids == [str(2**60 + 1), "2"]
+
+
 def test_rows_without_ids_are_numbered(tmp_path):
     assert read(tmp_path, "original,edit\n<a/>,b\n\n<c/>,d", graded=False).ids == ["1", "2"]
 
@@ -113,6 +142,21 @@ def test_one_message_lists_the_faults_by_row(tmp_path):
         (b"original,edit,Edit,meanGrade\n<a/>,b,c,1", "edit twice"),
         (b'original,edit,meanGrade\n"<a/>,b,1\n<a/>,b,1', "row 2: .*quotes"),
         (b'{"original": "<a/>"}\n[', "row 2: not one JSON object"),
+        (b'original,edit,meanGrade\n"Big" <a/>,b,1', "row 2: .*quotes"),
+        (b'T\n\noriginal,edit,meanGrade\n"<a/>\n\nb",b,1\n\nc,d,1', "row 8: .*no span"),
+        (b"original,edit,meanGrade\n<a/>,b,1,,x", "row 2: .*more cells"),
+        (b"original,edit,meanGrade\n<a/>,b,1" + b",x" * 99, "more cells.*line 2"),
+        (b"original,edit,meanGrade\n<a/>,b,", "no column meanGrade"),
+        (b"id,original,edit,meanGrade\n1,<a/>,b,1\n1,<a/>,c,1", "row 3: .*its own id"),
+        (b"original,edit\n<caf\xc3\xa9/>,b\n<caf\xe9/>,b\n", "line 3: the byte 0xe9"),
+        (b"original,edit\r<caf\xe9/>,b\r<a/>,b\xe2\x80\x99s", "line 2: the byte 0xe9"),
+        (b"original,edit\n<a/>,caf\xc3", "line 2: the byte 0xc3"),
+        (b"original,edit\n<a/>,it\xe2\x80", "line 2: the byte 0xe2"),
+        (b'[{"original": "<a/>"},\n{', "not a JSON array.*line 2"),
+        (b'[{"original": "<a/>", "edit": [1], "meanGrade": 1}]', "row 1: a cell holds a list"),
+        pytest.param(b"[" * 100_000, "not a JSON array", id="deep array"),
+        pytest.param(b'{"a":' * 100_000, "row 1: not one JSON object", id="deep object"),
+        (b"\x1f\x8b and no more", "damaged gzip"),
         (b"PAR1 and no more", "damaged Parquet"),
         (b"PK\x03\x04 and no more", "not a readable"),
         (b"original,edit,meanGrade\n" + b"a,b,1\n" * 50, "Later rows were not checked"),
@@ -125,6 +169,6 @@ def test_refusals(content, message, tmp_path):
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(formats.MAX_BYTES + 1)
+        file.truncate(limits.MAX_BYTES + 1)
     with pytest.raises(HumorJaxError, match="limit of 512 MB"):
         read_rows(tmp_path / "huge.csv", graded=False)

@@ -140,3 +140,50 @@ def test_two_training_files_are_ambiguous(tmp_path):
         (tmp_path / name).write_text(SINGLES)
     with pytest.raises(HumorJaxError, match=r"both train\.csv and train\.tsv"):
         open_source(tmp_path).read(1, "train")
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.csv", "validation.csv", "funlines.csv"),
+        ("Subtask 1/Train.CSV", "Subtask 1/Val.csv", "Subtask 1/Train-FunLines.csv"),
+        ("all/TASK_1/training.txt", "all/TASK_1/dev_set.csv.gz", "all/TASK_1/funlines.json"),
+        ("task1_train.csv", "task1_dev.csv", "task1_funlines.csv"),
+        ("data/train-00000-of-00001.parquet", "data/valid.csv", "data/funlines.csv"),
+    ],
+)
+def test_folders_as_people_keep_them(names, zipped, tmp_path):
+    decoys = ("._train.csv", "task2_train.csv", "Subtask 2/dev.csv", "train_notes.txt")
+    for name in *names, *decoys:
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"id,original,edit,meanGrade\n{name},<a/>,b,1")
+    path = shutil.make_archive(tmp_path / "in", "zip", tmp_path / "in") if zipped else "in"
+    source = open_source(tmp_path / path)
+    assert tuple(source.read(1, split).ids[0] for split in ("train", "dev", "funlines")) == names
+
+
+def test_the_tasks_own_names_come_first(tmp_path):
+    for name in "dev.csv", "validation.csv", "dev.csv.gz", "dev.json":
+        (tmp_path / name).write_text(f"id,original,edit,meanGrade\n{name},<a/>,b,1")
+    assert open_source(tmp_path).read(1, "dev").ids == ["dev.csv"]
+
+
+@pytest.mark.parametrize("graded", [1, 2])
+def test_a_subtask_without_grades_is_left_out(graded, tmp_path, capsys):
+    for subtask, text in (1, SINGLES), (2, PAIRS):
+        text = text if subtask == graded else text.replace("meanGrade", "note")
+        (tmp_path / f"task{subtask}_dev.csv").write_text(text)
+    assert [rows.subtask for rows in evaluation_rows(open_source(tmp_path), "dev")] == [graded]
+    assert f"Only subtask {graded} is scored" in capsys.readouterr().err
+    (tmp_path / f"task{graded}_dev.csv").unlink()
+    with pytest.raises(HumorJaxError, match="no column meanGrade"):
+        evaluation_rows(open_source(tmp_path), "dev")
+
+
+def test_dev_rows_that_are_train_rows_are_counted(tmp_path, capsys):
+    (tmp_path / "train.csv").write_text(SINGLES)
+    (tmp_path / "dev.csv").write_text(SINGLES.replace("None", "new", 1).replace("\n3", "\n30"))
+    load_splits(open_source(tmp_path), DataConfig())
+    assert "3 of the 4 dev rows are also train rows" in capsys.readouterr().err
