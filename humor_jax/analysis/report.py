@@ -14,6 +14,7 @@ from humor_jax.analysis.statistics import RESAMPLES, bootstrap, correlations
 from humor_jax.data.rows import Rows
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runs.provenance import data_used, encoder_used
 from humor_jax.runs.stored import Stored, StoredModel
 
 _WORST = 5
@@ -39,7 +40,7 @@ def render(models: Mapping[str, Stored], tables: Sequence[Rows], split: str, pre
     return environment.get_template("report.html").render(
         split=split,
         resamples=RESAMPLES,
-        is_sample=any(m.summary.get("data", {}).get("kind") == "sample" for m in models.values()),
+        is_sample=any("sample" in stored.data_kinds for stored in models.values()),
         subtasks=[
             _subtask(rows, {name: parts[i] for name, parts in grades.items()})
             for i, rows in enumerate(tables)
@@ -73,15 +74,15 @@ def _model(stored: Stored, rows: Rows, grades: NDArray) -> dict[str, Any]:
     gold = rows.grades.ravel()
     figures = {"Predicted against gold": plots.predicted_against_gold(gold, grades)}
     if isinstance(stored, StoredModel):
-        description = stored.config.description
-        if any("loss" in line for line in stored.history):
+        notes = [stored.config.description, *_origins(stored)]
+        if {"loss", "dev_rmse"} <= {key for line in stored.history for key in line}:
             kept = stored.summary["best_step"]
             figures["Learning curve"] = plots.learning_curve(stored.history, kept)
         if "head.mix" in stored.params:
             figures["Learned layer mix"] = plots.layer_mix(stored.params["head.mix"])
     else:
         weights = (f"{name} ({weight:.2f})" for name, weight in stored.weights.items())
-        description = f"An ensemble of {', '.join(weights)}."
+        notes = [f"An ensemble of {', '.join(weights)}.", *_origins(stored)]
     order = np.argsort(grades - gold, kind="stable")
     ends = {
         "Worst over-predictions": [i for i in order[::-1][:_WORST] if grades[i] > gold[i]],
@@ -91,4 +92,10 @@ def _model(stored: Stored, rows: Rows, grades: NDArray) -> dict[str, Any]:
         title: [(rows.ids[i // rows.subtask], rows.edits[i], gold[i], grades[i]) for i in places]
         for title, places in ends.items()
     }
-    return {"description": description, "figures": figures, "errors": errors}
+    return {"notes": notes, "figures": figures, "errors": errors}
+
+
+def _origins(stored: Stored) -> list[str]:
+    if isinstance(stored, StoredModel):
+        return [f"Encoder: {encoder_used(stored)}. Data: {data_used(stored)}"]
+    return [f"{name}: {line}" for name, part in stored.members.items() for line in _origins(part)]

@@ -1,7 +1,6 @@
 """The `ensemble` command."""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -18,7 +17,7 @@ from humor_jax.cli.options import (
 
 def ensemble(
     models: ModelsArgument,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the self-contained ensemble.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="For the self-contained ensemble.")],
     method: Annotated[Literal["stack", "average"], typer.Option()] = "stack",
     data: Data = None,
     precision: Precision = "float32",

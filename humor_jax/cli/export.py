@@ -1,6 +1,5 @@
 """The `export` command."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -13,11 +12,13 @@ from humor_jax.cli.options import (
 
 def export(
     model: ModelArgument,
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    folder: Annotated[str, typer.Argument(metavar="DIR")],
     kind: Annotated[Literal["safetensors", "stablehlo"], typer.Option("--format")] = "safetensors",
 ) -> None:
     """Write a model as a folder that needs nothing else."""
     from humor_jax.export.folder import export as write_export
+    from humor_jax.files import require_vacant
 
+    require_vacant(folder)
     write_export(open_model(model), folder, kind)
     print(folder)

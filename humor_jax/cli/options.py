@@ -1,6 +1,8 @@
 """Arguments and output that several commands share."""
 
 import json
+import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -43,16 +45,34 @@ def open_model(path: str) -> "Stored":
 
 
 def source_for(stored: "Stored", data: str | None) -> "Source":
-    """The data asked for; or else what the model was trained on, if that is still there."""
-    from humor_jax.data.sources import open_source
+    """The data asked for; or else what the model was trained on."""
+    from humor_jax.data.sources import DEFAULT, open_source
+    from humor_jax.runs.stored import FRAMES
 
-    if data is None and stored.source and Path(stored.source).exists():
-        data = stored.source
-    return open_source(data, stored.summary.get("data", {}).get("kind") == "sample")
+    recorded, kinds = stored.source, stored.data_kinds
+    if data is not None:
+        return open_source(data)
+    if recorded and recorded not in (FRAMES, DEFAULT) and os.path.exists(recorded):
+        return open_source(recorded)
+    if kinds != {"sample"} and recorded != DEFAULT and (recorded or "own" in kinds):
+        if recorded == FRAMES:
+            origin = "frames, which it does not keep"
+        elif recorded:
+            origin = f"{recorded}, which is no longer there"
+        else:
+            origin = "its author's own data, and an export does not say where that is"
+        raise HumorJaxError(f"The model was trained on {origin}. Pass --data.")
+    source = open_source(None, kinds == {"sample"})
+    if not recorded:
+        print(f"An export has no data, so {source.name} is used. --data chooses.", file=sys.stderr)
+    return source
 
 
 def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:
     """An earlier output of the same kind is replaced. Anything else needs --force."""
+    from humor_jax.files import local_path
+
+    path = local_path(path)
     if path.is_dir():
         raise HumorJaxError(f"{path} is a folder; name a file.")
     if path.exists() and not path.is_file():

@@ -1,42 +1,62 @@
 """Writing a model as a folder that needs nothing else."""
 
+import tempfile
 from pathlib import Path
+from typing import Any
 
+import jax
+
+from humor_jax.errors import HumorJaxError
 from humor_jax.export import stablehlo
 from humor_jax.export.model_card import model_card
-from humor_jax.files import PathLike, require_vacant, staged
+from humor_jax.files import PathLike, is_remote, locate, require_vacant, staged
 from humor_jax.pretrained.tensors import save_tensors
-from humor_jax.runs.manifest import write_manifest
+from humor_jax.runs import checksums, manifest
 from humor_jax.runs.stored import HEAD_FILE, PARAMS_FILE, PROGRAM_FILE, Stored, StoredEnsemble
+
+_CARD = "README.md"
 
 
 def export(stored: Stored, target: PathLike, kind: str = "safetensors") -> None:
+    if kind not in ("safetensors", "stablehlo"):
+        raise HumorJaxError(f"The format is {kind!r}, not safetensors or stablehlo.")
     require_vacant(target)
-    with staged(target) as scratch:
-        _write(stored, scratch, kind)
+    if not is_remote(target):
+        with staged(target) as scratch:
+            _write(stored, scratch, kind)
+        return
+    with tempfile.TemporaryDirectory() as local:
+        _write(stored, Path(local), kind)
+        # A bucket cannot rename a folder. Nothing opens without its manifest, so that goes last.
+        for name in sorted(_files(Path(local)), key=lambda name: name == manifest.NAME):
+            locate(Path(local, name)).copy(locate(target) / name)
 
 
 def _write(stored: Stored, folder: Path, kind: str) -> None:
-    folder.mkdir(parents=True)
-    (folder / "README.md").write_text(model_card(stored), encoding="utf-8")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _CARD).write_text(model_card(stored), encoding="utf-8", errors="replace")
+    facts: dict[str, Any] = {"format": manifest.EXPORT_FORMAT, "kind": kind}
     if isinstance(stored, StoredEnsemble):
+        facts["kind"] = "ensemble"
         for name, member in stored.members.items():
             _write(member, folder / "members" / name, kind)
-        write_manifest(folder, "ensemble", summary=stored.summary, files=_files(folder))
-        return
-    params, pretrained = stored.all_params(), stored.pretrained
-    pretrained.save_inputs(folder)
-    if kind == "stablehlo":
-        program = stablehlo.serialize(stored.model, params, pretrained.vectors is not None)
-        (folder / PROGRAM_FILE).write_bytes(program)
-        save_tensors(folder / PARAMS_FILE, params)
     else:
-        save_tensors(folder / HEAD_FILE, pretrained.save_weights(folder, params))
-    config = stored.config.model_dump(mode="json")
-    write_manifest(folder, kind, config=config, summary=stored.summary, files=_files(folder))
+        facts |= {"jax": jax.__version__, "config": stored.config.model_dump(mode="json")}
+        params, pretrained = stored.all_params(), stored.pretrained
+        pretrained.save_inputs(folder)
+        if kind == "stablehlo":
+            program = stablehlo.serialize(stored.model, params, pretrained.vectors is not None)
+            (folder / PROGRAM_FILE).write_bytes(program)
+            save_tensors(folder / PARAMS_FILE, params)
+        else:
+            save_tensors(folder / HEAD_FILE, pretrained.save_weights(folder, params))
+    # A model card may be replaced or removed. A member's manifest vouches for its own files.
+    files = [name for name in _files(folder) if Path(name).name != _CARD]
+    own = [n for n in files if not n.startswith("members/") or Path(n).name == manifest.NAME]
+    recorded = {name: checksums.of_file(locate(folder / name)) for name in own}
+    facts |= {"summary": stored.summary, "files": files, "checksums": recorded}
+    manifest.write_manifest(folder, facts)
 
 
 def _files(folder: Path) -> list[str]:
-    """What must be there for the export to open. A model card may be replaced or removed."""
-    paths = [path for path in folder.rglob("*") if path.is_file() and path.name != "README.md"]
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())

@@ -1,7 +1,10 @@
 """The README.md of an export."""
 
+import re
+
 from humor_jax.config.recipes import to_yaml
 from humor_jax.data.headlines import MAX_HEADLINE
+from humor_jax.runs.provenance import data_used, encoder_used
 from humor_jax.runs.stored import Stored, StoredEnsemble
 
 _CARD = """\
@@ -45,10 +48,6 @@ On the dev rows{caveat}.
 - It knows English headlines with one word or name replaced, of up to {limit:,} characters.
 - It does not judge whether a joke is true, fair or offensive.
 """
-_SAMPLE = (
-    "The sample that ships with humor-jax: invented headlines, model-written and "
-    "model-labelled. It is for trying the tool only, and this model's grades mean little."
-)
 _CREDIT = (
     "Humicroedit (Hossain, Krumm and Gamon 2019) and FunLines (Hossain, Krumm, Sajed and Kautz "
     "2020) were written and graded by their crowd workers and players, and make up SemEval-2020 "
@@ -60,7 +59,7 @@ def model_card(stored: Stored) -> str:
     summary = stored.summary
     caveat = ", which also chose among its steps or settings, so new rows will score a little worse"
     if isinstance(stored, StoredEnsemble):
-        weights = "".join(f"| `{name}` | {w:.3f} |\n" for name, w in stored.weights.items())
+        weights = "".join(f"| {_cell(name)} | {w:.3f} |\n" for name, w in stored.weights.items())
         recipe = (
             f"{stored.bias:.3f} plus a weighted sum of the models in `members/`.\n\n"
             f"| Member | Weight |\n|---|---|\n{weights}"
@@ -68,17 +67,27 @@ def model_card(stored: Stored) -> str:
         data = "Each member's own card names its data and gives its credit."
         caveat = ", cross-validated over the weights"
     else:
-        recipe = f"```yaml\n{to_yaml(stored.config)}```"
-        data = _data(summary.get("data", {}).get("kind"))
-    metrics = [f"| {k} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
+        settings = to_yaml(stored.config)
+        fence = _fence(settings, 3)
+        recipe = f"Encoder: {_code(encoder_used(stored))}\n\n{fence}yaml\n{settings}{fence}"
+        data = data_used(stored) + (f" {_CREDIT}" if "humicroedit" in stored.data_kinds else "")
+    metrics = [f"| {_cell(k)} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
     return _CARD.format(
         recipe=recipe, data=data, caveat=caveat, metrics="\n".join(metrics), limit=MAX_HEADLINE
     )
 
 
-def _data(kind: str | None) -> str:
-    if kind == "sample":
-        return _SAMPLE
-    if kind == "humicroedit":
-        return f"The task's own data. {_CREDIT}"
-    return f"Files supplied by whoever trained it, in the format of the task's data. {_CREDIT}"
+def _fence(text: str, shortest: int) -> str:
+    """More backticks than `text` has in a row, so that it cannot close them."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    """Inline code, in which no Markdown or HTML takes effect."""
+    fence, line = _fence(text, 1), " ".join(text.split())
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def _cell(text: str) -> str:
+    # A table is split into cells before its code is read, and a backslash would undo the escape.
+    return _code(re.sub(r"\\*\|", lambda _: r"\|", text))

@@ -1,25 +1,26 @@
 """Writing checkpoints in the background, without ever making training wait."""
 
 import threading
+from collections import deque
 from types import TracebackType
 from typing import Self
 
-from humor_jax.runs.checkpoints import Checkpoint, Checkpoints
-
-_LATEST_KEPT = 2  # The older one is the fallback if the newer is damaged.
+from humor_jax.runs.checkpoints import KEPT, Checkpoint, Checkpoints
 
 
 class CheckpointWriter:
     """Holds one checkpoint of each kind in waiting; a newer one takes a waiting one's place.
 
+    Orbax's own background saving would stall training: it first waits for the previous save.
     A latest checkpoint names a best step, so that step is written first and kept as long as it.
     The arrays handed over must be copies that no later step donates.
     """
 
     def __init__(self, checkpoints: Checkpoints, resumed: Checkpoint | None) -> None:
         self._checkpoints = checkpoints
-        self._named = {resumed.step: resumed.record["best_step"]} if resumed else {}
-        self._newest_best = resumed.record["best_step"] if resumed else None
+        self._start = resumed.step if resumed else None
+        # The best step of each latest checkpoint that is kept.
+        self._named = deque([resumed.record["best_step"] if resumed else None], KEPT["latest"])
         self._best: Checkpoint | None = None
         self._best_for_latest: Checkpoint | None = None
         self._latest: Checkpoint | None = None
@@ -29,7 +30,9 @@ class CheckpointWriter:
         self._thread = threading.Thread(target=self._work, name="checkpoints")
 
     def __enter__(self) -> Self:
-        self._prune()
+        # Later steps are damaged or will be taken again.
+        self._checkpoints.keep_only("latest", self._start)
+        self._checkpoints.keep_only("best", self._named[0])
         self._thread.start()
         return self
 
@@ -62,7 +65,7 @@ class CheckpointWriter:
     def _work(self) -> None:
         try:
             while self._write_next():
-                self._prune()
+                pass
         except BaseException as error:
             self._error = error
 
@@ -75,14 +78,8 @@ class CheckpointWriter:
             else:
                 best, self._best = self._best, None
         if best:
-            self._checkpoints.write("best", best)
-            self._newest_best = best.step
+            self._checkpoints.write("best", best, {s for s in self._named if s is not None})
         if latest:
             self._checkpoints.write("latest", latest)
-            self._named[latest.step] = latest.record["best_step"]
+            self._named.append(latest.record["best_step"])
         return bool(best or latest)
-
-    def _prune(self) -> None:
-        self._named = dict(sorted(self._named.items())[-_LATEST_KEPT:])
-        self._checkpoints.keep_only("latest", set(self._named))
-        self._checkpoints.keep_only("best", {self._newest_best, *self._named.values()})

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from etils import epath
 from filelock import FileLock, Timeout
 
 from humor_jax.config.recipes import flatten, from_settings, to_yaml
@@ -14,15 +15,15 @@ from humor_jax.files import (
     PathLike,
     is_partial,
     is_remote,
+    json_bytes,
     locate,
     read_json,
     write_bytes,
-    write_json,
-    write_text,
 )
 from humor_jax.pretrained.base import Pretrained
-from humor_jax.runs import manifest
+from humor_jax.runs import checksums, manifest
 from humor_jax.runs.checkpoints import Checkpoints
+from humor_jax.runs.records import Summary, checked
 
 # These change how a run is computed or logged but not what it is, so they may differ on resuming.
 _FREE_KEYS = (
@@ -31,7 +32,9 @@ _FREE_KEYS = (
     *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call")),
     *("train.checkpoint_every", "train.log_every"),
 )
-_LOCK = ".lock"
+_NOT_ADAPTATION = ("views.", "head.", "kernel.")  # That stage trains the encoder alone.
+_LOCK, _CONFIG, _SUMMARY = ".lock", "config.yaml", "summary.json"
+_REMEDY = "Choose another --out."
 
 
 class RunFolder:
@@ -41,52 +44,114 @@ class RunFolder:
 
     @property
     def config(self) -> Recipe:
-        path = self.path / "config.yaml"
+        path = self.path / _CONFIG
         return from_settings(read_yaml(path), str(path))
 
     @property
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""
-        path = self.path / "summary.json"
-        return read_json(path) if path.exists() else None
+        path = self.path / _SUMMARY
+        return checked(read_json(path), Summary, path) if path.exists() else None
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether training has left anything to lose. Step 0 is where it starts."""
+        finished = (self.path / _SUMMARY).exists()
+        return finished or any(self.checkpoints.steps("latest") + self.checkpoints.steps("best"))
 
     @contextmanager
     def claim(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for one run: a new one, or the same one again.
 
-        Of `facts`, each that has a `fingerprint` must have the one recorded before.
+        Of `facts`, each that has a `fingerprint` must have the one recorded before. A run with
+        no progress gives way. Its members and its adaptation stage are runs of their own.
         """
         self._refuse_foreign_files()
         with self._locked():
-            if (self.path / manifest.NAME).exists():
+            if (self.path / manifest.NAME).exists() and self.has_progress:
                 self._refuse_other_run(config, kind, facts)
+                if self.summary is None:  # It may have been stopped by an earlier release.
+                    self._record({_CONFIG: checksums.of_file(self.path / _CONFIG)})
             else:
-                manifest.write_manifest(self.path, kind, **facts)
-            if not (self.path / "config.yaml").exists():
-                write_text(self.path / "config.yaml", to_yaml(config))
+                self._begin(config, kind, facts)
             yield
 
     def describe_encoder(self, pretrained: Pretrained) -> None:
-        for name, content in pretrained.description_files().items():
-            write_bytes(self.path / "encoder" / name, content)
+        files = pretrained.description_files()
+        self._store({f"encoder/{name}": content for name, content in files.items()})
+
+    def record_adapted_encoder(self) -> None:
+        """Record the checksum of each of its files that has none yet."""
+        known = manifest.read_manifest(self.path).get("checksums", {})
+        paths = {f"adapted-encoder/{path.name}": path for path in self._files("adapted-encoder")}
+        self._record({n: checksums.of_file(path) for n, path in paths.items() if n not in known})
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         """Record the result, and drop the optimiser's state, which nothing will resume from."""
-        write_json(self.path / "summary.json", {"format": manifest.FORMAT, **summary})
-        self.checkpoints.keep_only("latest", set())
-        self.checkpoints.keep_only("best", {summary.get("best_step")})
+        self.record_adapted_encoder()
+        self._store({_SUMMARY: json_bytes({"format": 1, **summary})})
+        self.checkpoints.keep_only("latest", None)
+        self.checkpoints.keep_only("best", summary.get("best_step"))
+
+    def verify(self) -> None:
+        """Refuse a run whose own files have changed. Checkpoints carry their own checksums."""
+        recorded = manifest.read_manifest(self.path).get("checksums", {})
+        if not (self.path / _SUMMARY).exists():
+            recorded.pop(_SUMMARY, None)
+        checksums.verify(self.path, recorded)
+
+    def _store(self, files: Mapping[str, bytes]) -> None:
+        # The checksums go first, so that a kill leaves no finished run without them.
+        self._record({name: checksums.of_bytes(content) for name, content in files.items()})
+        for name, content in files.items():
+            write_bytes(self.path / name, content)
+
+    def _record(self, new: Mapping[str, str]) -> None:
+        recorded = manifest.read_manifest(self.path)
+        changes = {"format": manifest.RUN_FORMAT, "checksums": recorded.get("checksums", {}) | new}
+        manifest.write_manifest(self.path, recorded | changes)
+
+    def _begin(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> None:
+        content = to_yaml(config).encode()
+        if (self.path / manifest.NAME).exists():
+            self._clear(checksums.of_bytes(content))
+        manifest.write_manifest(self.path, {"format": manifest.RUN_FORMAT, "kind": kind, **facts})
+        self._store({_CONFIG: content})
+
+    def _clear(self, new_config: str) -> None:
+        """Remove what an earlier attempt wrote, and nothing else."""
+        ours = manifest.read_manifest(self.path).get("checksums", {})
+        if (path := self.path / _CONFIG).exists():
+            found = checksums.of_file(path)
+            if found not in (ours.get(_CONFIG), new_config):  # The user may have edited it.
+                write_bytes(self.path / f"config.{found}.yaml", path.read_bytes())
+        for path in self._files("encoder"):
+            if f"encoder/{path.name}" in ours or (not ours and path.suffix == ".json"):
+                path.unlink()
+        for path in self._files("tensorboard"):
+            if path.name.startswith("events.out.tfevents."):
+                path.unlink()
+        (self.path / "metrics.jsonl").unlink(missing_ok=True)
+        self.checkpoints.keep_only("best", None)
+        self.checkpoints.keep_only("latest", None)
+
+    def _files(self, name: str) -> list[epath.Path]:
+        folder = self.path / name
+        return [path for path in folder.iterdir() if not path.is_dir()] if folder.is_dir() else []
 
     def _refuse_foreign_files(self) -> None:
-        if not self.path.exists() or (self.path / manifest.NAME).exists():
+        if not self.path.exists():
+            return
+        if (self.path / manifest.NAME).exists():
+            if manifest.is_export(manifest.read_manifest(self.path)):
+                raise HumorJaxError(f"{self.path} already holds another kind of model. {_REMEDY}")
             return
         ours = self.path.is_dir() and all(
             path.name in (_LOCK, manifest.NAME) or is_partial(path.name)
             for path in self.path.iterdir()
         )
         if not ours:
-            raise HumorJaxError(
-                f"{self.path} already exists and is not a run. Choose another --out."
-            )
+            raise HumorJaxError(f"{self.path} already exists and is not a run. {_REMEDY}")
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -103,24 +168,25 @@ class RunFolder:
 
     def _refuse_other_run(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> None:
         recorded = manifest.read_manifest(self.path)
-        remedy = "Choose another --out."
         if recorded["kind"] != kind:
-            raise HumorJaxError(f"{self.path} already holds another kind of model. {remedy}")
-        if (self.path / "config.yaml").exists():
-            old, new = (flatten(c.model_dump(mode="json")) for c in (self.config, config))
-            changes = [
-                f"{key} is {old.get(key)!r}, not {new.get(key)!r}"
-                for key in old | new
-                if old.get(key) != new.get(key) and not key.endswith(_FREE_KEYS)
-            ]
-            if changes:
-                raise HumorJaxError(
-                    f"{self.path} holds a run with a different config: "
-                    f"{'; '.join(changes[:4])}. {remedy}"
-                )
+            raise HumorJaxError(f"{self.path} already holds another kind of model. {_REMEDY}")
+        old, new = (flatten(c.model_dump(mode="json")) for c in (self.config, config))
+        unused = _NOT_ADAPTATION if kind == "adaptation" else ()
+        changes = [
+            f"{key} is {old.get(key)!r}, not {new.get(key)!r}"
+            for key in old | new
+            if old.get(key) != new.get(key)
+            and not (key.endswith(_FREE_KEYS) or key.startswith(unused))
+        ]
+        if changes:
+            raise HumorJaxError(
+                f"{self.path} holds a run with a different config: "
+                f"{'; '.join(changes[:4])}. {_REMEDY}"
+            )
         for name, fact in facts.items():
-            if "fingerprint" in fact and recorded[name]["fingerprint"] != fact["fingerprint"]:
+            before = recorded.get(name) or {}
+            if "fingerprint" in fact and before.get("fingerprint") != fact["fingerprint"]:
                 raise HumorJaxError(
                     f"{self.path} holds a run with different {name}: it began with "
-                    f"{recorded[name]['name']} as that was then. {remedy}"
+                    f"{before.get('name')} as that was then. {_REMEDY}"
                 )

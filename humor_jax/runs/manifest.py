@@ -1,29 +1,53 @@
 """humor_jax.json, which says what a folder holds and in which version of the format."""
 
+import json
 from typing import Any
 
 from etils import epath
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, read_json, write_json
+from humor_jax.files import PathLike, locate, read_json, write_json
+from humor_jax.runs import checksums
+from humor_jax.runs.records import Manifest, checked
 
-FORMAT = 1
 NAME = "humor_jax.json"
+EXPORT_FORMAT = 1
+# A release that reads only format 1 would take the manager's checkpoints for damaged, and
+# delete them.
+RUN_FORMAT = 2
 
 
-def write_manifest(folder: PathLike, kind: str, **facts: Any) -> None:
-    write_json(epath.Path(folder) / NAME, {"format": FORMAT, "kind": kind, **facts})
+def write_manifest(folder: PathLike, manifest: dict[str, Any]) -> None:
+    as_read = json.loads(json.dumps(manifest))  # Keys become text, and then sort differently.
+    write_json(locate(folder) / NAME, as_read | {"checksum": _checksum(as_read)})
 
 
 def read_manifest(folder: epath.Path) -> dict[str, Any]:
-    if not (folder / NAME).exists():
+    path = folder / NAME
+    if not path.exists():
         raise HumorJaxError(f"{folder} is not a run, an export or an ensemble: it has no {NAME}.")
-    manifest = read_json(folder / NAME)
+    manifest = read_json(path)
     if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
-        raise HumorJaxError(f"{folder / NAME} is damaged: it has no format number.")
-    if manifest["format"] > FORMAT:
+        raise HumorJaxError(f"{path} is damaged: it has no format number.")
+    if manifest["format"] > RUN_FORMAT:
         raise HumorJaxError(
             f"{folder} has format {manifest['format']}, and this version of humor-jax reads up "
-            f"to {FORMAT}. Upgrade humor-jax."
+            f"to {RUN_FORMAT}. Upgrade humor-jax."
         )
-    return manifest
+    # The first release recorded neither.
+    if manifest.keys() & {"checksum", "checksums"} and (
+        manifest.get("checksum") != _checksum(manifest)
+    ):
+        raise checksums.damaged(path)
+    return checked(manifest, Manifest, path)
+
+
+def is_export(manifest: dict[str, Any]) -> bool:
+    """Whether the folder is self-contained, and not one that training writes in."""
+    return "summary" in manifest or manifest["kind"] in ("safetensors", "stablehlo")
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    """Of the values, so that the file's spacing and line ends do not matter."""
+    values = {key: value for key, value in manifest.items() if key != "checksum"}
+    return checksums.of_bytes(json.dumps(values, sort_keys=True).encode())

@@ -1,6 +1,6 @@
 """Opening a run, an export or an ensemble."""
 
-import json
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,19 +11,23 @@ from etils import epath
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.recipes import from_settings
-from humor_jax.config.schema import Config
+from humor_jax.config.schema import Config, Recipe
+from humor_jax.data.sources import DEFAULT
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, locate, read_json
+from humor_jax.files import PathLike, cache_folder, is_remote, locate, staged
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained import hub
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.pretrained.tensors import check_shapes, load_tensors
-from humor_jax.runs import manifest
+from humor_jax.runs import checksums, manifest
+from humor_jax.runs.descriptions import without_recipe_description
 from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.records import EnsembleSummary, Summary, checked, read_history
 
 HEAD_FILE, PARAMS_FILE, PROGRAM_FILE = "head.safetensors", "params.safetensors", "scoring.stablehlo"
+FRAMES = "frames"  # The source of a run whose rows were handed over in memory.
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class StoredModel:
     program: bytes | None = None  # A StableHLO export's scoring function.
     history: list[dict[str, Any]] = field(default_factory=list)  # A run's metrics.jsonl.
     source: str | None = None  # Where a run's data was.
+    folder: str = ""  # Where it was opened from.
+    jax_version: str | None = None  # That which wrote `program`.
+
+    @property
+    def data_kinds(self) -> set[str | None]:
+        """Of "sample", "humicroedit" and "own". An unfinished run may not know."""
+        return {self.summary.get("data", {}).get("kind")}
 
     @property
     def model(self) -> Siamese:
@@ -58,6 +69,10 @@ class StoredEnsemble:
     summary: dict[str, Any]
     source: str | None = None
 
+    @property
+    def data_kinds(self) -> set[str | None]:
+        return {kind for member in self.members.values() for kind in member.data_kinds}
+
     @classmethod
     def of(
         cls, summary: dict[str, Any], member: Callable[[str], "Stored"], source: str | None = None
@@ -70,17 +85,32 @@ class StoredEnsemble:
 Stored = StoredModel | StoredEnsemble
 
 
-def open_stored(path: PathLike) -> Stored:
-    folder = _find(str(path))
-    facts = manifest.read_manifest(folder)
+def open_stored(path: PathLike, revision: str | None = None) -> Stored:
+    """Open a folder or, at a `revision` if one is given, a hub id."""
+    folder = _find(str(path), revision)
     try:
-        if facts["kind"] == "ensemble":
-            return _open_ensemble(folder, facts)
-        if facts["kind"] == "adaptation":
-            raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
-        stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)
+        return _open(folder)
     except KeyError as error:
         raise HumorJaxError(f"The description of {folder} is damaged: it lacks {error}.") from None
+    except OSError as error:
+        raise HumorJaxError(f"Could not read {folder}: {error}.") from error
+
+
+def _open(folder: epath.Path) -> Stored:
+    facts = manifest.read_manifest(folder)
+    if manifest.is_export(facts):
+        missing = [name for name in facts.get("files", []) if not (folder / name).exists()]
+        if missing:
+            raise HumorJaxError(f"The export {folder} lacks {', '.join(missing[:4])}.")
+        folder = _download(folder, facts["files"]) if is_remote(folder) else folder
+        checksums.verify(folder, facts.get("checksums", {}))
+    else:
+        RunFolder(folder).verify()
+    if facts["kind"] == "ensemble":
+        return _open_ensemble(folder, facts)
+    if facts["kind"] == "adaptation":
+        raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
+    stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)
     shapes = stored.model.shapes
     wanted = {n: s for n, s in shapes.items() if n in stored.params or n.startswith("head.")}
     check_shapes(stored.params, wanted, folder)
@@ -93,72 +123,107 @@ def distinct_names(paths: Sequence[str]) -> list[str]:
     return names if len(set(names)) == len(names) else [f"{i}-{n}" for i, n in enumerate(names, 1)]
 
 
-def _find(name: str) -> epath.Path:
+def _find(name: str, revision: str | None) -> epath.Path:
     folder = locate(name)
     if folder.exists():
+        if revision is not None:
+            raise HumorJaxError(f"{name} is a folder, and only a hub id has revisions.")
         return folder
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not folder.parent.exists():
-        return epath.Path(hub.snapshot(name, None, ["*"], _is_whole))
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and (revision or not folder.parent.exists()):
+        return locate(hub.snapshot(name, revision, ["*"], _is_whole))
     raise HumorJaxError(f"The model {name} does not exist.")
 
 
 def _is_whole(folder: Path) -> bool:
     """Whether the download of an export finished."""
-    return all((folder / name).exists() for name in read_json(folder / manifest.NAME)["files"])
+    if not (folder / manifest.NAME).exists():
+        return False
+    names = manifest.read_manifest(locate(folder)).get("files")
+    return names is not None and all((folder / name).exists() for name in names)
+
+
+def _download(bucket: epath.Path, names: Sequence[str]) -> epath.Path:
+    """A copy of an export in the cache, since safetensors reads only local files."""
+    identity = str(bucket).encode() + (bucket / manifest.NAME).read_bytes()
+    folder = cache_folder("exports", hashlib.sha256(identity).hexdigest()[:24])
+    for name in [*names, manifest.NAME]:
+        if not (folder / name).exists():
+            with staged(folder / name) as scratch:
+                (bucket / name).copy(scratch)
+    return locate(folder)
+
+
+def _one_model(config: Recipe, folder: epath.Path) -> Config:
+    if not isinstance(config, Config):
+        raise HumorJaxError(f"{folder} is damaged: it holds one model, but an ensemble's config.")
+    return without_recipe_description(config)
 
 
 def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     run = RunFolder(folder)
-    summary, steps = run.summary, run.checkpoints.steps("best")
-    if not summary and not steps:
+    if not (facts["data"] and facts["encoder"]):
+        raise HumorJaxError(f"{folder / manifest.NAME} is damaged: it names no data or encoder.")
+    source, summary = facts["data"]["name"], run.summary
+    if summary:
+        best = run.checkpoints.read("best", summary["best_step"])
+    elif newest := run.checkpoints.newest_intact("best"):
+        best = newest
+        summary = {"best_step": best.step, "dev": best.record["dev"], "unfinished": True}
+        summary |= _known_data(source)
+    else:
         raise HumorJaxError(f"{folder} has no checkpoint yet. Run its train command again.")
-    best = run.checkpoints.read("best", summary["best_step"] if summary else steps[-1])
-    config = run.config
-    assert isinstance(config, Config)
+    config = _one_model(run.config, folder)
     pretrained: Pretrained
     if config.encoder.kind == "transformer" and not config.encoder.frozen:
         pretrained = HuggingFaceFolder(folder / "encoder")
     else:
         pretrained = _unchanged_encoder(config, facts["encoder"], folder)
-    log = folder / "metrics.jsonl"
-    lines = log.read_text().split("\n")[:-1] if log.exists() else []
-    so_far = {"best_step": best.step, "dev": best.record["dev"], "unfinished": True}
+    history = read_history(folder / "metrics.jsonl")
     return StoredModel(
-        config,
-        pretrained,
-        best.arrays,
-        summary or so_far,
-        history=[json.loads(line) for line in lines],
-        source=facts["data"]["name"],
+        config, pretrained, best.arrays, summary, history=history, source=source, folder=str(folder)
     )
+
+
+def _known_data(source: str) -> dict[str, Any]:
+    """What the name of an unfinished run's source shows of its data."""
+    if source.endswith("/humor_jax/data/sample"):  # Wherever the package was installed then.
+        return {"data": {"kind": "sample"}}
+    kind = {DEFAULT: "humicroedit", FRAMES: "own"}.get(source)
+    return {"data": {"kind": kind}} if kind else {}
 
 
 def _unchanged_encoder(config: Config, recorded: dict[str, Any], folder: epath.Path) -> Pretrained:
     """A run holds no copy of what it kept frozen, so that must still be what it was."""
-    adapted = folder / "adapted-encoder"
-    name = str(adapted) if adapted.exists() else recorded["name"]
+    name = str(folder / "adapted-encoder") if config.adapt.epochs else recorded["name"]
     update = {"name": name, "revision": recorded["revision"]}
     pretrained = open_pretrained(config.encoder.model_copy(update=update))
-    if not adapted.exists() and pretrained.fingerprint != recorded["fingerprint"]:
+    if not config.adapt.epochs and pretrained.fingerprint != recorded["fingerprint"]:
         raise HumorJaxError(f"The weights of {name} have changed since {folder} was trained.")
     return pretrained
 
 
 def _open_export(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
-    config = from_settings(facts["config"], str(folder / manifest.NAME))
-    assert isinstance(config, Config)
-    missing = [name for name in facts["files"] if not (folder / name).exists()]
-    if missing:
-        raise HumorJaxError(f"The export {folder} lacks {', '.join(missing)}.")
+    origin = folder / manifest.NAME
+    config = _one_model(from_settings(facts["config"], str(origin)), folder)
+    summary = checked(facts["summary"], Summary, origin)
     pretrained = open_pretrained(config.encoder.model_copy(update={"name": str(folder)}))
     program = (folder / PROGRAM_FILE).read_bytes() if facts["kind"] == "stablehlo" else None
     params = load_tensors(Path(folder) / (HEAD_FILE if program is None else PARAMS_FILE))
-    return StoredModel(config, pretrained, params, facts["summary"], program)
+    return StoredModel(
+        config,
+        pretrained,
+        params,
+        summary,
+        program,
+        folder=str(folder),
+        jax_version=facts.get("jax"),
+    )
 
 
 def _open_ensemble(folder: epath.Path, facts: dict[str, Any]) -> StoredEnsemble:
     summary = facts.get("summary") or RunFolder(folder).summary
     if summary is None:
         raise HumorJaxError(f"{folder} has not finished. Run its train command again.")
-    source, members = facts.get("data", {}).get("name"), folder / "members"
-    return StoredEnsemble.of(summary, lambda name: open_stored(members / Path(name).name), source)
+    checked(summary, EnsembleSummary, f"The summary of {folder}")
+    source = (facts.get("data") or {}).get("name")
+    return StoredEnsemble.of(summary, lambda name: open_stored(folder / "members" / name), source)

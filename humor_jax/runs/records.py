@@ -1,0 +1,107 @@
+"""What a stored model's JSON must hold. It may hold more, which is passed on as it is."""
+
+import json
+import logging
+from typing import Annotated, Any, Literal
+
+from etils import epath
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from humor_jax.errors import HumorJaxError
+from humor_jax.files import MAX_JSON_BYTES
+
+log = logging.getLogger(__name__)
+
+
+def _inside(name: str) -> str:
+    if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+        raise ValueError("it must name something inside the folder")
+    return name
+
+
+Inside = Annotated[str, Field(max_length=255), AfterValidator(_inside)]
+Step = Annotated[int, Field(ge=0, lt=2**63)]
+# Each collection stops at its first fault, or a million faults would each be described.
+Metrics = Annotated[dict[str, float | None], Field(fail_fast=True)]
+Checksums = Annotated[dict[Inside, str], Field(fail_fast=True)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class Origin(Record):
+    name: str
+    fingerprint: str
+
+
+class EncoderOrigin(Origin):
+    revision: str | None
+
+
+class Data(Record):
+    kind: str
+    train_rows: int = 0
+
+
+class Summary(Record):
+    dev: Metrics
+    best_step: Step | None = None
+    data: Data = Data(kind="")
+    encoder: EncoderOrigin | None = None
+
+
+class EnsembleSummary(Summary):
+    weights: Annotated[dict[Inside, float], Field(fail_fast=True)]
+    bias: float
+
+
+class Manifest(Record):
+    kind: Literal["run", "adaptation", "ensemble", "safetensors", "stablehlo"]
+    checksums: Checksums = {}
+    files: Annotated[list[Inside], Field(fail_fast=True)] = []
+    config: dict[str, Any] = {}
+    summary: Summary | None = None
+    data: Origin | None = None
+    encoder: EncoderOrigin | None = None
+    jax: str = ""
+
+
+class Line(Record):
+    """Of metrics.jsonl."""
+
+    step: Step
+    loss: float = 0.0
+    dev_rmse: float | None = None
+
+
+def checked(value: Any, record: type[Record], origin: object) -> dict[str, Any]:
+    try:
+        record.model_validate(value)
+        json.dumps(value, allow_nan=False)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))[:100] or "its content"
+        raise HumorJaxError(f"{origin} is damaged: {key}: {fault['msg']}.") from None
+    except ValueError:
+        raise HumorJaxError(f"{origin} is damaged: it holds a number that is not finite.") from None
+    return value
+
+
+def read_history(path: epath.Path) -> list[dict[str, Any]]:
+    """The lines of a run's log, up to any damage, which is no reason to refuse its model."""
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        lines = file.read(MAX_JSON_BYTES // 4).splitlines(keepends=True)
+    history = []
+    for number, line in enumerate(lines, 1):
+        if not line.endswith(b"\n"):  # It is still being written.
+            break
+        try:
+            Line.model_validate_json(line)
+        except ValidationError:
+            log.warning("%s is damaged from line %d on, so the rest is left out.", path, number)
+            break
+        history.append(json.loads(line))
+    return history
