@@ -46,8 +46,7 @@ def open_model(path: str) -> "Stored":
 
 def source_for(stored: "Stored", data: str | None) -> "Source":
     """The data asked for; or else what the model was trained on."""
-    from humor_jax.data.sources import DEFAULT, open_source
-    from humor_jax.runs.stored import FRAMES
+    from humor_jax.data.sources import DEFAULT, FRAMES, open_source
 
     recorded, kinds = stored.source, stored.data_kinds
     if data is not None:

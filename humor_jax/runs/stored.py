@@ -12,7 +12,7 @@ from etils import epath
 from humor_jax.batching.batch import Params
 from humor_jax.config.recipes import from_settings
 from humor_jax.config.schema import Config, Recipe
-from humor_jax.data.sources import DEFAULT
+from humor_jax.data.sources import DEFAULT, FRAMES
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder, is_remote, locate, staged
 from humor_jax.models.siamese import Siamese
@@ -27,7 +27,6 @@ from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.records import EnsembleSummary, Summary, checked, read_history
 
 HEAD_FILE, PARAMS_FILE, PROGRAM_FILE = "head.safetensors", "params.safetensors", "scoring.stablehlo"
-FRAMES = "frames"  # The source of a run whose rows were handed over in memory.
 
 
 @dataclass(frozen=True)
