@@ -1,10 +1,17 @@
 """Where the `humor-jax` process starts."""
 
+import sys
+
 from humor_jax.allocator import restart_with_huge_pages
+
+# The commands that run a model for long enough to repay starting Python twice.
+_HEAVY = {"train", "sweep", "bench", "evaluate", "predict", "suggest", "ensemble", "report"}
 
 
 def launch() -> None:
-    restart_with_huge_pages()
+    arguments = sys.argv[1:]
+    if _HEAVY & {*arguments[:1]} and not {"--help", "--dry-run"} & {*arguments}:
+        restart_with_huge_pages()
 
     from humor_jax.cli import main
 

@@ -1,31 +1,128 @@
-"""The processes of one job, on one machine or several."""
+"""The processes of one job, on one machine or several: joining them, and failing as one."""
 
+import atexit
+import itertools
+import os
+import re
+import socket
+import sys
+import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ipaddress import ip_address
 
 import jax
 import numpy as np
+
+# Failures travel through the coordinator's key-value store, which JAX has not made public. A
+# collective would be matched with whichever one the other processes are waiting in.
+from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
 from humor_jax.errors import HumorJaxError
+from humor_jax.streams import point_at_null
+
+_FAILURES = "humor_jax/failures"
+_STAGE_MILLISECONDS = 7 * 24 * 3600 * 1000  # No limit: heartbeats find a process that has died.
+_POLL_SECONDS = 1
+_GRACE_SECONDS = 10  # For a process that is failing too, to finish the checkpoint it is writing.
+
+_stages = itertools.count()
+
+
+class _SharedError(HumorJaxError):
+    """Every process is raising this one."""
+
+
+class _Watcher(threading.Thread):
+    """Ends this process once any has failed, since its main thread may be stuck in a collective."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.leaving = threading.Event()
+
+    def run(self) -> None:
+        while True:
+            leaving = self.leaving.wait(_POLL_SECONDS)
+            if failure := _first_failure(_FAILURES):
+                break
+            if leaving:
+                return
+        self.leaving.wait(_GRACE_SECONDS)
+        print(f"Error: {failure}", file=sys.stderr, flush=True)
+        point_at_null(2)  # A collective complains as the other processes go.
+        try:
+            jax.distributed.shutdown()  # Waits for them: they abort if the coordinator goes first.
+        finally:
+            os._exit(2)
+
+    def finish(self) -> None:
+        self.leaving.set()
+        self.join()
+
+
+_watcher = _Watcher()
 
 
 def join_cluster(coordinator: str | None, processes: int | None, index: int | None) -> None:
     """Join other processes: at the address given, or as SLURM or a TPU pod describes them."""
     if len({value is None for value in (coordinator, processes, index)}) > 1:
         raise HumorJaxError("--coordinator, --processes and --process-id go together.")
+    address = os.environ.get("JAX_COORDINATOR_ADDRESS") if coordinator is None else coordinator
     # JAX's own SIGTERM handling would compete with the training loop's.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
-            coordinator,
+            address,
             processes,
             index,
+            local_device_ids=None if coordinator else _slurm_gpus(),
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=None if address is None else _bind_address(address),
         )
     except (ValueError, RuntimeError) as error:
         raise HumorJaxError(f"Could not join the cluster: {error}") from error
+    if jax.distributed.is_initialized():
+        _watcher.start()
+        atexit.register(_watcher.finish)
+
+
+def _bind_address(coordinator: str) -> str:
+    """Where the first process listens: at the address named, where JAX would take them all."""
+    match = re.fullmatch(r"([\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", coordinator)
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise HumorJaxError(
+            f"The coordinator's address is {coordinator!r}. It must be HOST:PORT, with a port "
+            "from 1 to 65535, such as node0:9000."
+        )
+    if chosen := os.environ.get("JAX_COORDINATOR_BIND_ADDRESS"):
+        return chosen
+    host, port = match.groups()
+    try:
+        found = socket.gethostbyname(host)
+    except OSError:
+        return coordinator  # IPv6, or a name that is not published yet: gRPC resolves it.
+    # Debian gives a machine's own name the address 127.0.1.1, which no other machine can reach.
+    unreachable = ip_address(found).is_loopback and host not in (found, "localhost")
+    return f"[::]:{port}" if unreachable else f"{found}:{port}"
+
+
+def _slurm_gpus() -> list[int] | None:
+    """This task's equal share of its node's GPUs. JAX would give it one, whatever it was granted.
+
+    None leaves the choice to JAX, and an empty list means every GPU that is visible.
+    """
+    env = os.environ
+    if "SLURM_LOCALID" not in env or "JAX_LOCAL_DEVICE_IDS" in env:
+        return None
+    layout = env.get("SLURM_STEP_TASKS_PER_NODE") or env.get("SLURM_TASKS_PER_NODE", "1")
+    tasks = max(int(group.partition("(")[0]) for group in layout.split(","))  # As in 2(x3),1.
+    gpus = len(re.findall(r"[^,]+", env.get("CUDA_VISIBLE_DEVICES", "")))
+    if tasks == 1 or "SLURM_GPUS_PER_TASK" in env or 0 < gpus < tasks:
+        return list(range(gpus))  # All that it sees are its own.
+    share, place = max(1, gpus // tasks), int(env["SLURM_LOCALID"])
+    return list(range(place * share, (place + 1) * share))
 
 
 def is_leader() -> bool:
@@ -42,6 +139,47 @@ def from_every_process(value: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Every process runs the block, and waits at its end for the others."""
-    yield
-    from_every_process(np.zeros(()))
+    """Every process waits at the block's end. If it failed on any, all raise one HumorJaxError.
+
+    In a command, that is the end of the job: the error must not be caught and carried on from.
+    """
+    if not jax.distributed.is_initialized():
+        yield
+        return
+    own = None
+    try:
+        yield
+    except _SharedError:
+        raise
+    except Exception as error:
+        own = error
+    stage = next(_stages)
+    if own is not None:
+        _announce(f"{_FAILURES}/{stage}", own)
+    global_state.client.wait_at_barrier(f"humor_jax/stage-{stage}", _STAGE_MILLISECONDS)
+    if own is not None and not isinstance(own, HumorJaxError | OSError):
+        raise own  # A bug keeps its traceback, on the process that met it.
+    if failure := _first_failure(f"{_FAILURES}/{stage}"):
+        raise _SharedError(failure) from own
+
+
+def end_job(error: BaseException) -> None:
+    """If `join_cluster` joined one, end every process with this error's message and status 2."""
+    if _watcher.is_alive():
+        if isinstance(error, Exception) and not isinstance(error, HumorJaxError | OSError):
+            traceback.print_exception(error)
+        _announce(f"{_FAILURES}/last", error)
+        _watcher.finish()
+
+
+def _announce(folder: str, error: BaseException) -> None:
+    index, message = global_state.process_id, str(error)
+    if not isinstance(error, HumorJaxError | OSError):
+        message = f"Process {index} ended with {error!r}."
+    content = message.encode(errors="backslashreplace")
+    global_state.client.key_value_set_bytes(f"{folder}/{index:06}", content)
+
+
+def _first_failure(folder: str) -> str | None:
+    failures = global_state.client.key_value_dir_get_bytes(folder)
+    return min(failures)[1].decode() if failures else None

@@ -3,18 +3,19 @@
 import logging
 import os
 import platform
-import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
 import jax
 
+from humor_jax.accelerators import configure_backends
+from humor_jax.accelerators import warn_of_idle_gpu as warn_of_idle_gpu
+from humor_jax.compilation_cache import keep_compiled_programs
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import cache_folder
+from humor_jax.streams import point_at_null
 
 _LIBRARIES = (
     *("humor-jax", "jax", "jaxlib", "flax", "optax"),
@@ -28,32 +29,31 @@ class _CurrentStderr(logging.Handler):
     """Looks the stream up each time, since a progress bar replaces it to keep lines apart."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        # No run is worth losing for a line of progress. A closed descriptor's stream is None.
+        with suppress(Exception):
+            try:
+                sys.stderr.write(f"{self.format(record)}\n")
+                sys.stderr.flush()
+            except BrokenPipeError:
+                point_at_null(sys.stderr.fileno())  # Python's flush at exit would fail too.
 
 
-@cache
 def prepare() -> None:
-    """Log to standard error and keep compiled programs, unless the host program has chosen."""
+    """Set up logging, devices and the compilation cache, unless the host program has chosen."""
     if not log.handlers and log.level == logging.NOTSET:
         log.addHandler(_CurrentStderr())
         log.setLevel(logging.INFO)
         log.propagate = False
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if jax.distributed.is_initialized() and jax.default_backend() == "cpu":
-        # Only the first process would find its program there. Under jax 0.12, a sum between a
-        # cached program and a freshly compiled one can hang.
-        jax.config.update("jax_enable_compilation_cache", False)
+    configure_backends()
+    keep_compiled_programs()
 
 
-def warn_of_idle_gpu() -> None:
-    present = shutil.which("nvidia-smi") or Path("/dev/nvidia0").exists()
-    if present and jax.default_backend() == "cpu":
-        log.warning(
-            "This machine seems to have an NVIDIA GPU, but JAX is using the CPU. "
-            'Install the cuda extra: pip install ".[cuda]"'
-        )
+def is_terminal() -> bool:
+    """Whether a progress bar can be drawn on standard error, which may be closed."""
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):
+        return False
 
 
 @contextmanager

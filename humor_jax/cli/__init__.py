@@ -1,14 +1,14 @@
 """The `humor-jax` command. Each command imports what it needs, so that `--help` is instant."""
 
-import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from humor_jax import __version__
 from humor_jax.cli import bench, ensemble, export, fetch, info, report, scoring, sweep, train
 from humor_jax.errors import HumorJaxError, Interrupted
-
-_STORAGE_LOGS = ("absl", "asyncio")
+from humor_jax.streams import guard_streams
 
 app = typer.Typer(
     help="Rate how funny an edited news headline is.",
@@ -25,25 +25,43 @@ for command in (
     app.command()(command)
 
 
-def _report_storage_failures_once() -> None:
-    """We explain a failed checkpoint in one line. Orbax's threads would add a traceback each."""
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"humor-jax {__version__}")
+        raise typer.Exit
 
-    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(unraisable)
 
-    sys.unraisablehook = hook
-    logging.root.addHandler(handler := logging.StreamHandler())
-    handler.addFilter(lambda record: not (record.name in _STORAGE_LOGS and record.exc_info))
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    _report_storage_failures_once()
+    guard_streams()
     try:
-        app(prog_name="humor-jax")
+        try:
+            app(prog_name="humor-jax")
+        finally:
+            sys.stdout.flush()  # Here, and not at exit, where a failure could not be reported.
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal)
     except (HumorJaxError, OSError) as error:
+        _end_job(error)
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except (Exception, SystemExit) as error:
+        if not isinstance(error, SystemExit) or error.code:
+            _end_job(error)
+        raise
+
+
+def _end_job(error: BaseException) -> None:
+    """The other processes of a cluster would wait for this one."""
+    if cluster := sys.modules.get("humor_jax.cluster"):  # Importing it would import JAX.
+        cluster.end_job(error)

@@ -1,0 +1,88 @@
+"""The command as a process: how it starts, and what becomes of it when its streams fail."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import humor_jax
+from humor_jax import __main__ as entry
+
+# A command that writes in each of the ways that ours do, and logs between.
+PROGRAM = """
+import resource, signal, sys
+from humor_jax import cli
+
+@cli.app.command()
+def write(size: int, limit: int = -1):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    print("progress", file=sys.stderr)
+    print("text", end="")
+    sys.stdout.buffer.write(b"x" * size)
+
+cli.main()
+"""
+
+
+def run(*arguments, unbuffered="", redirect="", **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    shell = "sh", "-c", f'exec "$@" {redirect}', "sh"
+    command = [*shell, sys.executable, "-c", PROGRAM, *map(str, arguments)]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    return subprocess.run(command, env=environment, text=True, timeout=300, **options)
+
+
+@pytest.fixture
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    yield writer
+    os.close(writer)
+
+
+def test_version(cli):
+    assert cli("--version").out == f"humor-jax {humor_jax.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "restarts"),
+    [
+        *[(line, False) for line in ("", "--help", "--version", "train --help", "recipes")],
+        *[(line, True) for line in ("train fast", "sweep grid.yaml --out a")],
+    ],
+)
+def test_only_heavy_commands_start_twice(line, restarts, monkeypatch):
+    calls = []
+    monkeypatch.setattr(entry, "restart_with_huge_pages", lambda: calls.append("restart"))
+    monkeypatch.setattr("humor_jax.cli.main", lambda: calls.append("main"))
+    monkeypatch.setattr(sys, "argv", ["humor-jax", *line.split()])
+    entry.launch()
+    assert calls == ["restart"] * restarts + ["main"]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_results_cut_short_are_an_error(size, unbuffered, tmp_path):
+    with (tmp_path / "out").open("w") as file:
+        done = run("write", size, "--limit", 50, stdout=file, unbuffered=unbuffered)
+    assert done.returncode == 2
+    assert done.stderr == "progress\nError: Could not write to standard output: File too large.\n"
+
+
+def test_a_closed_standard_output_is_an_error():
+    done = run("--version", redirect=">&-")
+    assert done.returncode == 2 and "Could not write to standard output" in done.stderr
+
+
+def test_a_reader_that_has_left_ends_the_command_quietly(closed_pipe):
+    done = run("write", 100_000, stdout=closed_pipe)
+    assert (done.returncode, done.stderr) == (141, "progress\n")
+
+
+def test_a_closed_standard_error_changes_nothing(closed_pipe):
+    for options in {"stderr": closed_pipe}, {"redirect": "2>&-"}:
+        done = run("write", 2, **options)
+        assert (done.returncode, done.stdout) == (0, "textxx")
+        assert run("no-such-command", **options).returncode == 2
