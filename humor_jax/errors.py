@@ -1,7 +1,11 @@
 """The two ways in which a command ends early."""
 
-import difflib
+import re
 from collections.abc import Iterable
+from difflib import SequenceMatcher
+from functools import cache
+
+_NEAR = 0.75  # The similarity of a four-letter word with two letters swapped.
 
 
 class HumorJaxError(Exception):
@@ -17,6 +21,29 @@ class Interrupted(BaseException):
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a mistyped one."""
-    nearest = difflib.get_close_matches(typed, list(known), n=1, cutoff=0)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    """A sentence that offers the known names nearest to a mistyped one, if any is near.
+
+    Dotted keys are compared by their last parts, so that a shared section is no likeness.
+    """
+    typed = typed[:200].lower()
+    section, _, last = typed.rpartition(".")
+    nearness = cache(_nearness)
+    scores = {}
+    for name in known:
+        home, dot, word = name.lower().rpartition(".")
+        if typed.replace("_", ".") == name.replace("_", "."):
+            return f" Did you mean {name}?"
+        if score := nearness(last if dot else typed, word):
+            scores[name] = score + nearness(section, home)
+    best = max(scores.values(), default=0)
+    nearest = sorted((name for name in scores if scores[name] == best), reverse=True)
+    return f" Did you mean {' or '.join(nearest[:3])}?" if nearest else ""
+
+
+def _nearness(typed: str, name: str) -> float:
+    """From 0 to 1: for a misspelling, a name's initials, or a word too many or too few."""
+    similarity = SequenceMatcher(None, typed, name).ratio()
+    ours, theirs = (re.findall(r"[^\W_]+", text) for text in (typed, name))
+    initials = len(theirs) > 1 and typed == "".join(word[0] for word in theirs)
+    one_word_apart = ours and theirs and len(set(ours) ^ set(theirs)) <= 1
+    return max(similarity, _NEAR) if similarity >= _NEAR or initials or one_word_apart else 0

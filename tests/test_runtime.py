@@ -1,12 +1,17 @@
+import logging
+import os
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import pytest
+from jaxlib import xla_client
 
 import humor_jax
-from humor_jax import runtime
+from humor_jax import accelerators, runtime
+from humor_jax.errors import suggestion
 
 
 def test_running_out_of_memory_names_the_settings():
@@ -17,11 +22,118 @@ def test_running_out_of_memory_names_the_settings():
         jax.numpy.zeros(2**50).block_until_ready()
 
 
-def test_a_gpu_that_jax_does_not_use_is_reported(tmp_path, monkeypatch, capsys):
-    (tmp_path / "nvidia-smi").touch(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    runtime.warn_of_idle_gpu()
-    assert "JAX is using the CPU" in capsys.readouterr().err
+@pytest.fixture
+def machine(tmp_path, monkeypatch, capsys):
+    """What is said on a machine where JAX chose the CPU by itself."""
+
+    def warning(installed=(), gpu=False, failure=None, platforms=None):
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(accelerators, "_installed", lambda name: name in installed)
+        monkeypatch.setattr(accelerators, "_has_nvidia_device", lambda: gpu)
+        monkeypatch.setattr(accelerators, "_plugin_failures", [])
+        jax.devices()  # The backends start with the tests' own setting.
+        if failure:
+            logging.getLogger("jax._src.xla_bridge").error("Plugin", exc_info=RuntimeError(failure))
+        jax.config.update("jax_platforms", platforms)
+        runtime.warn_of_idle_gpu()
+        return capsys.readouterr().err
+
+    yield warning
+    jax.config.update("jax_platforms", "cpu")
+
+
+PLAN, CUDA = ["jax-cuda13-plugin"], ["jax-cuda13-plugin", "nvidia-cudnn-cu13"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "cause"),
+    [
+        ({"gpu": True}, "no CUDA plugin"),
+        ({"gpu": True, "installed": CUDA, "platforms": "cpu"}, "JAX_PLATFORMS=cpu"),
+        ({"gpu": True, "installed": PLAN, "failure": "No\ncuDNN."}, "did not start: No cuDNN."),
+        ({"gpu": True, "installed": ["jax-cuda12-plugin", "nvidia-cudnn-cu13"]}, "clash"),
+        ({"installed": CUDA}, "no NVIDIA device is visible"),
+        ({"installed": ["libtpu"]}, "installed for a TPU"),
+    ],
+)
+def test_a_fall_back_to_the_cpu_is_told_with_its_cause(machine, caplog, facts, cause):
+    (line,) = machine(**facts).splitlines()
+    assert "JAX is using the CPU" in line and cause in line
+    assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "facts", [{}, {"installed": PLAN}, {"installed": [*CUDA, "libtpu"], "platforms": "cpu"}]
+)
+def test_one_who_expects_the_cpu_is_not_warned(machine, facts):
+    assert machine(**facts) == ""
+
+
+@pytest.mark.parametrize(
+    ("chosen", "preallocates"),
+    [
+        ({}, False),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, True),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}, True),
+    ],
+)
+def test_gpu_memory_is_taken_as_needed_unless_the_user_has_chosen(
+    chosen, preallocates, monkeypatch
+):
+    monkeypatch.setattr(os, "environ", dict(chosen))
+    runtime.prepare()
+    assert xla_client.generate_pjrt_gpu_plugin_options().get("preallocate", True) == preallocates
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_truncated_compiled_program_is_replaced():
+    def run():
+        def only_compiled_here(x):
+            return x + 1
+
+        return jax.jit(only_compiled_here)(1)
+
+    run()
+    folder = Path(jax.config.values["jax_compilation_cache_dir"])
+    (entry,) = folder.glob("*only_compiled_here*-cache")
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert run() == 2 and entry.stat().st_size > 50
+
+
+def test_logging_outlives_standard_error(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as stream:  # Closing it would raise, had the line stayed in its buffer.
+        monkeypatch.setattr(sys, "stderr", stream)
+        runtime.log.info("A closed pipe")
+    for closed in stream, None:
+        monkeypatch.setattr(sys, "stderr", closed)
+        runtime.log.info("A closed file")
+        assert not runtime.is_terminal()
+
+
+KEYS = ["train.epochs", "train.learning_rate", "train.batch_size", "train.l2", "train.seed"]
+KEYS += ["adapt.epochs", "adapt.learning_rate", "encoder.name", "encoder.kind", "fast"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("train.epoch", "train.epochs"),
+        ("train.num_epochs", "train.epochs"),
+        ("trian.epochs", "train.epochs"),
+        ("train_epochs", "train.epochs"),
+        ("epochs", "train.epochs or adapt.epochs"),
+        ("train.lr", "train.learning_rate"),
+        ("train.batch", "train.batch_size"),
+        ("data.seed", "train.seed"),
+        ("Fats", "fast"),
+        *[(typed, None) for typed in ("encoder.model", "train.optimizer", "train.", "", "x")],
+    ],
+)
+def test_only_a_near_name_is_suggested(typed, offered):
+    assert suggestion(typed, KEYS) == (f" Did you mean {offered}?" if offered else "")
 
 
 def test_help_imports_nothing_heavy():
