@@ -83,12 +83,12 @@ def _cached(repository: str, revision: str, complete: Callable[[Path], bool]) ->
 
 def _look_up(repository: str, revision: str, seconds: float) -> tuple[str, list[str]]:
     """The revision's commit, and its files."""
-    from huggingface_hub import model_info
+    from huggingface_hub import HfApi
 
     # The client's timeout starts again at each of the host's addresses, and leaves out DNS.
     with ThreadPool(1) as pool:
         options = {"revision": revision, "timeout": seconds}
-        info = pool.apply_async(model_info, (repository,), options).get(seconds)
+        info = pool.apply_async(HfApi().model_info, (repository,), options).get(seconds)
     return str(info.sha), [file.rfilename for file in info.siblings or []]
 
 
