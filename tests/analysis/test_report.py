@@ -30,7 +30,7 @@ def test_pearson_is_below_the_diagonal_and_spearman_above():
     assert (matrix[1][0], matrix[0][1]) == pytest.approx((8 / 76**0.5, 1))
 
 
-def test_the_page_is_self_contained_and_headlines_stay_text(runs, cli, tmp_path):
+def test_the_page_is_self_contained_and_headlines_stay_text(runs, encoders, cli, tmp_path):
     frame = pd.read_csv(SAMPLE / "dev.csv").assign(edit="<script>alert(1)</script>")
     frame.to_csv(tmp_path / "dev.csv")
     models = runs("duluth-roberta-frozen"), runs("baseline")
@@ -45,3 +45,5 @@ def test_the_page_is_self_contained_and_headlines_stay_text(runs, cli, tmp_path)
         "Pearson",
     ):
         assert part in page
+    assert "Duluth" not in page and "mean grade for every edit" not in page
+    assert f"Encoder: {encoders['roberta']}. Data: The sample" in page

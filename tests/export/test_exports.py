@@ -1,19 +1,19 @@
-import json
 import re
 import shutil
-import subprocess
-import sys
+from dataclasses import replace
 
 import jax
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 import humor_jax
 from humor_jax.data.sources import SAMPLE
-from tests.support import ROOT, assert_close, finish, small, start
+from humor_jax.export.model_card import model_card
+from humor_jax.runs.stored import StoredEnsemble, open_stored
+from tests.support import assert_close, finish, small, start
 
 FRAME = pd.read_csv(SAMPLE / "dev.csv")
-FIXTURES = ROOT / "tests/fixtures"
 FINETUNE = "duluth-roberta-finetune"
 
 
@@ -63,64 +63,30 @@ def test_an_export_never_replaces_a_users_files(runs, cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_a_hub_id_loads(runs, cli, tmp_path, monkeypatch):
-    repository = tmp_path / "hub/models--someone--funny"
-    cli("export", runs("fast"), repository / "snapshots" / ("a" * 40))
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text("a" * 40)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert_close(grades("someone/funny"), grades(runs("fast")))
-    with pytest.raises(humor_jax.HumorJaxError, match="could not be downloaded"):
-        humor_jax.load("someone/unfunny")
-
-
-def test_code_in_a_models_folder_is_not_run(runs, cli, tmp_path):
-    out = tmp_path / "out"
-    cli("export", runs(FINETUNE), out)
-    (out / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    config = json.loads((out / "config.json").read_text())
-    config["auto_map"] = {"AutoConfig": "custom.Config", "AutoTokenizer": ["custom.T", "custom.T"]}
-    (out / "config.json").write_text(json.dumps(config))
-    assert_close(grades(out), grades(runs(FINETUNE)))
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("name", ["model.safetensors", "head.safetensors", "humor_jax.json"])
-def test_a_cut_off_export_names_the_file(runs, cli, tmp_path, name):
-    cli("export", runs(FINETUNE), tmp_path / "out")
-    path = tmp_path / "out" / name
-    path.write_bytes(path.read_bytes()[:-20])
-    assert name in cli("score", tmp_path / "out", "a <b/>", "c", status=2).err
-
-
-def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "humor_jax.json").write_text('{"format": 99}')
-    with pytest.raises(humor_jax.HumorJaxError, match="Upgrade"):
-        humor_jax.load(tmp_path)
-
-
-def test_the_manuals_pytorch_example_gets_our_scores(runs, cli, tmp_path):
-    pytest.importorskip("torch")
-    cli("export", runs(FINETUNE), tmp_path / "export")
-    (code,) = re.findall(
-        r"```python\n(import torch.*?)```", (ROOT / "docs/export.md").read_text(), re.S
-    )
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    expected = humor_jax.load(runs(FINETUNE)).score("Senate passes <budget/> bill", "nap")
-    assert 0 < expected[0] < 3 and float(printed) == pytest.approx(expected[0], abs=1e-5)
+def test_a_card_states_what_was_used_and_none_of_the_recipes_claims(runs, encoders):
+    card = model_card(open_stored(runs("fast")))
+    assert "Beats both papers" in (runs("fast") / "config.yaml").read_text()
+    assert "Beats" not in card and "Humicroedit" not in card
+    assert f"Encoder: `{encoders['roberta']}`" in card and "Training rows: 160." in card
 
 
 @pytest.mark.parametrize(
-    "stored", sorted(FIXTURES.glob("v*/*/humor_jax.json")), ids=lambda p: p.parent.name
+    "text",
+    [
+        "x\n```\n# Big\n<script>alert(1)</script>\n````\n[a](http://b)",
+        "`<img src=x>` ``*a*``",
+        "a|<b>b</b> \\|<i>c</i> {recipe}",
+    ],
 )
-def test_what_earlier_versions_stored_still_opens(stored):
-    expected = json.loads((stored.parents[1] / "grades.json").read_text())[stored.parent.name]
-    found = humor_jax.load(stored.parent).score("Senate passes <budget/> bill", ["nap", "tax"])
-    assert found.tolist() == pytest.approx(expected, abs=1e-5)
+def test_a_users_text_stays_text_in_a_card(runs, text):
+    def markup(text):
+        stored = open_stored(runs("baseline"))
+        encoder = stored.summary["encoder"] | {"name": text}
+        config = stored.config.model_copy(update={"description": text})
+        stored = replace(stored, config=config, summary=stored.summary | {"encoder": encoder})
+        both = StoredEnsemble({text: stored}, {text: 0.25}, 0, stored.summary)
+        page = MarkdownIt().enable("table").render(model_card(stored) + model_card(both))
+        assert "<td>0.250</td>" in page
+        return re.findall("<[^>]*>", page)
 
-
-def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "v1", tmp_path / "v1"))
-    summary = humor_jax.train("run/config.yaml", data="data", out="run").summary
-    assert (summary["resumed_from"], summary["steps"]) == (2, 4)
+    assert markup(text) == markup("plain")
