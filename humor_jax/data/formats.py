@@ -91,7 +91,7 @@ def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
         for sep in ",\t;|"
     }
     sep = max(headers, key=lambda sep: len(headers[sep].found))
-    found, first, header = headers[sep]
+    found, first, _ = headers[sep]
     if not found:
         raise HumorJaxError(f"{name} has no header row that names {', '.join(expected)}.")
     start = sum(len(line) + 1 for line in head[: first - 1])
@@ -106,22 +106,26 @@ def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
         row = text.count("\n", 0, end) + 1
         raise HumorJaxError(f"{name}, row {row}: a cell's quotes do not pair up.")
 
+    quoting: Any = csv.QUOTE_MINIMAL if end == len(text) else csv.QUOTE_NONE
+
     def read(width: int) -> pd.DataFrame:
         check_shape(name, lines, width)
         return pd.read_csv(
-            io.BytesIO(("\n" * (first - 1) + text[start:] if start else text).encode()),
+            io.BytesIO(("\n" * (first - 1) + text[start:]).encode()),
             sep=sep,
             names=range(width),
-            skiprows=first - 1,
+            skiprows=first - 1,  # Blanked, not cut, so that pandas names the right line.
             dtype=object,
             na_filter=False,  # None, NA and null are words.
             skip_blank_lines=False,
             skipinitialspace=True,
-            quoting=csv.QUOTE_MINIMAL if end == len(text) else csv.QUOTE_NONE,
-            low_memory=False,  # In chunks, the first row of each loses its extra cells unnoticed.
+            quoting=quoting,
+            low_memory=False,  # One check of the rows' lengths, not one for each chunk.
         )
 
-    with refusing(f"{name} has a row with more cells than its header"):
+    with refusing(f"{name} has a row that does not fit its header"):
+        body = (line[0] for line in re.compile(".*\n?").finditer(text, start))
+        header = next(csv.reader(body, delimiter=sep, skipinitialspace=True, quoting=quoting))
         try:
             cells = read(len(header))
         except pd.errors.ParserError:
@@ -170,9 +174,9 @@ def _parquet(content: bytes, name: str) -> Table:
         about = pyarrow.parquet.read_metadata(pyarrow.BufferReader(content))
         groups = [about.row_group(i) for i in range(about.num_row_groups)]
         chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-        check_size(name, sum(chunk.total_uncompressed_size for chunk in chunks), len(content))
-        rows = sum(group.num_rows for group in groups)
-        check_shape(name, rows, sum(chunk.num_values for chunk in chunks) // max(rows, 1))
+        rows, values = sum(g.num_rows for g in groups), sum(c.num_values for c in chunks)
+        check_shape(name, rows, values // max(rows, 1))
+        check_size(name, max(values, sum(c.total_uncompressed_size for c in chunks)), len(content))
         frame = pd.read_parquet(
             pyarrow.BufferReader(content),
             dtype_backend="numpy_nullable",

@@ -13,7 +13,8 @@ MAX_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
-_RATIO, _SMALL = 100, 10 * 2**20  # The task's files pack to about a quarter of their size.
+SHEET_ROWS = 2**20  # Excel's own limit.
+_RATIO, _SMALL = 100, 4 * 2**20  # The task's files pack to about a quarter of their size.
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:
@@ -26,10 +27,11 @@ def check_shape(name: str, rows: int, columns: int) -> None:
             raise HumorJaxError(f"{name} is over the limit of {limit:,} {what}. Split it.")
 
 
-def check_size(name: str, size: int, packed: int) -> None:
+def check_size(name: str, size: int, packed: int, small: int = _SMALL) -> None:
+    """Refuse `size` bytes that came from `packed`. Up to `small`, any ratio will do."""
     if size > MAX_BYTES:
         raise HumorJaxError(f"{name} is over the limit of {MAX_BYTES >> 20} MB. Split it.")
-    if size > max(_SMALL, _RATIO * packed):
+    if size > max(small, _RATIO * packed):
         raise HumorJaxError(
             f"{name} unpacks to over {_RATIO} times its size, the limit. Save it as plain CSV."
         )

@@ -104,7 +104,7 @@ class Rows(Table):
         counts = np.stack(votes, axis=1).reshape(-1, 4)
         # A column stored as numbers has lost its leading zeros. The mean tells how many.
         total, mean = counts @ np.arange(4), self.grades.ravel()
-        judges = np.maximum(np.rint(total / np.where(mean > 0, mean, np.inf)), counts.sum(1))
+        judges = np.rint(total / np.where(mean > 0.001, mean, np.inf)).clip(counts.sum(1))
         settled = np.abs(total / judges - mean) < 0.006  # Means may be rounded to two decimals.
         counts[:, 0] += np.where(settled, judges - counts.sum(1), 0).astype(int)
         return (counts / counts.sum(1, keepdims=True)).astype(np.float32)

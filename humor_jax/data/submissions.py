@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from humor_jax.data.checks import Checks
 from humor_jax.data.formats import parse_table, read_table
-from humor_jax.data.limits import unzip, zip_members
+from humor_jax.data.limits import SHEET_ROWS, unzip, zip_members
 from humor_jax.data.rows import Rows
 from humor_jax.data.tables import Table
 from humor_jax.errors import HumorJaxError
@@ -30,7 +30,7 @@ _OTHER = re.compile(
     r"\.(xl\w+|f?ods|numbers|docx|feather|arrow|ipc|orc|avro|pkl|pickle|np[yz]|pth?|safetensors|mat"
     r"|h(df)?5?|db|sqlite3?|sql|duckdb|dta|sav|rds|rdata|ya?ml|toml|md|psv|bz2|xz|zstd?|lz4|7z|rar|t?gz)"
 )
-_SHEET_ROWS, _CELL_LENGTH = 2**20, 2**15
+_CELL_LENGTH = 2**15
 
 
 def file_name(subtask: int) -> str:
@@ -49,8 +49,8 @@ def check_output(name: str, tables: Sequence[Rows]) -> None:
     if len(tables) > (len({rows.subtask for rows in tables}) if suffix == ".zip" else 1):
         raise HumorJaxError("Name one file; or, with -o NAME.zip, one file of each subtask.")
     if suffix == ".xlsx":
-        if len(tables[0]) >= _SHEET_ROWS:
-            raise HumorJaxError(f"A sheet holds {_SHEET_ROWS:,} rows. Write .csv or .parquet.")
+        if len(tables[0]) >= SHEET_ROWS:
+            raise HumorJaxError(f"A sheet holds {SHEET_ROWS:,} rows. Write .csv or .parquet.")
         for (file, row), row_id in tables[0].frame["_id"].items():
             if len(row_id) >= _CELL_LENGTH or "\ufffe" in row_id or "\uffff" in row_id:
                 raise HumorJaxError(

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from humor_jax.data.limits import check_shape, check_size, refusing
+from humor_jax.data.limits import SHEET_ROWS, check_shape, check_size, refusing
 from humor_jax.data.tables import (
     TITLE_ROWS,
     Header,
@@ -38,7 +38,8 @@ def parse_workbook(content: bytes, name: str, expected: Collection[str]) -> Tabl
         warnings.catch_warnings(action="ignore"),  # About styles and extensions that it drops.
     ):
         archive = zipfile.ZipFile(io.BytesIO(content))
-        check_size(name, sum(part.file_size for part in archive.infolist()), len(content))
+        size = sum(part.file_size for part in archive.infolist())
+        check_size(name, size, len(content), small=2**20)  # XML is slow to read.
         if damaged := archive.testzip():
             raise ValueError(f"{damaged} is damaged")
         reader = ExcelReader(io.BytesIO(content), read_only=True, data_only=True)
@@ -66,6 +67,8 @@ def _read(sheet: Any, name: str, header: Header) -> Table:
     as_shown = [_TEXT_COLUMN.fullmatch(column_key(cell)) for cell in header.cells]
     rows = {}
     for number, cells in enumerate(sheet.iter_rows(header.row + 1, max_col=width), header.row + 1):
+        if number > SHEET_ROWS:
+            raise ValueError(f"the sheet {sheet.title} has rows past Excel's last")
         if number % 1000 == 0:
             check_shape(name, number, width)
         if any(cell.value is not None for cell in cells):

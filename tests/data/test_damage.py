@@ -77,6 +77,8 @@ def test_a_damaged_file_gives_rows_or_our_error(kind):
         (lambda: zipped(PARTS | {SHEET: PARTS[SHEET][:-200]}), "not a readable .xlsx"),
         (lambda: zipped({k: v for k, v in PARTS.items() if k != SHEET}), "a sheet is missing"),
         (lambda: zipped(PARTS | {SHEET: bytes(2**24)}), "over 100 times its size"),
+        (lambda: zipped(PARTS | {SHEET: PARTS[SHEET].replace(b'"3"', b'"999999999"')}), "past"),
+        (lambda: pd.DataFrame(0, range(10**6), list("abcdefgh")).to_parquet(), "over 100 times"),
         (lambda: gzip.compress(bytes(2**24)), "over 100 times its size"),
         (lambda: b"original,edit" + b"\n" * 5_000_001, "5,000,000 rows"),
         (lambda: b"original,edit" + b"," * 5_000, "5,000 columns"),
