@@ -78,7 +78,7 @@ class Checks:
             firsts: dict[str, int] = {}
             rivals = (
                 (i, firsts[ids[i]])
-                for i in np.flatnonzero(~named.duplicated())
+                for i in np.flatnonzero(~named.duplicated()).tolist()
                 if ids[i] and firsts.setdefault(ids[i], i) != i
             )
             for i, first in islice(rivals, MAX_FAULTS):
