@@ -87,7 +87,10 @@ class SubwordTokenizer(Tokenizer):
         raise ValueError(f"it has no {' or '.join(spellings)} token")
 
     def split(self, texts: list[str]) -> list[Pieces]:
-        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        try:
+            encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        except Exception as error:  # A plain one, if the vocabulary lacks its own unknown token.
+            raise HumorJaxError(f"The encoder's tokenizer failed: {error}") from error
         return [(encoding.ids, encoding.offsets) for encoding in encodings]
 
 

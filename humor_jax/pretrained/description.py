@@ -51,7 +51,10 @@ def read_pretrained(folder: epath.Path, origin: str) -> Description:
 
 def memo_of(folder: epath.Path) -> Memo:
     present = [name for name in FILES if (folder / name).is_file()]
-    contents = [(folder / name).read_bytes() for name in present]
+    try:
+        contents = [(folder / name).read_bytes() for name in present]
+    except OSError as error:
+        raise HumorJaxError(f"Could not read {folder}: {error}.") from error
     return Memo("encoders", [" ".join(present).encode(), *contents])
 
 

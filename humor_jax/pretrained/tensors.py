@@ -24,7 +24,8 @@ def save_tensors(path: Path, tensors: Params, metadata: dict[str, str] | None = 
 def load_tensors(path: Path) -> Params:
     try:
         return safetensors.numpy.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
+    # The last two come of a dtype that NumPy lacks.
+    except (OSError, safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise HumorJaxError(f"{path} is missing or damaged: {error}") from error
 
 

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import WordTokenizer
@@ -33,16 +34,24 @@ _FILES = ("vectors.json", "vectors.f32", "words.txt")
 log = logging.getLogger(__name__)
 
 
+class _Facts(BaseModel):
+    rows: PositiveInt
+    size: PositiveInt
+    sha256: str
+
+
 class WordVectors(Pretrained):
     def __init__(self, folder: Path, name: str = "") -> None:
         self.folder, self.name = folder, name or str(folder)
-        self._facts = read_json(folder / "vectors.json")
-        shape = (self._facts["rows"], self._facts["size"])
-        self.architecture = Architecture(size=shape[1])
         try:
-            self.vectors = np.memmap(folder / "vectors.f32", "<f4", "r", shape=shape)
+            self._facts = _Facts.model_validate(read_json(folder / "vectors.json"), strict=True)
+            table = np.memmap(folder / "vectors.f32", "<f4", "r")
+            self.vectors = table.reshape(self._facts.rows, self._facts.size)
+        except ValidationError as error:
+            raise self._damaged("vectors.json lacks their rows, size or sha256") from error
         except (OSError, ValueError) as error:
-            raise HumorJaxError(f"The word vectors in {folder} are damaged: {error}") from error
+            raise self._damaged(f"vectors.f32: {error}") from error
+        self.architecture = Architecture(size=self._facts.size)
 
     @classmethod
     def find(cls, name: str) -> Self:
@@ -74,15 +83,18 @@ class WordVectors(Pretrained):
 
     @cached_property
     def tokenizer(self) -> WordTokenizer:
-        with (self.folder / "words.txt").open(encoding="utf-8", newline="\n") as file:
-            rows: dict[str, int] = {}
-            for row, line in enumerate(file, _RESERVED):
-                rows.setdefault(line[:-1], row)  # Of a repeated word, the first counts.
+        rows: dict[str, int] = {}
+        try:
+            with (self.folder / "words.txt").open(encoding="utf-8", newline="\n") as file:
+                for row, line in zip(range(_RESERVED, self._facts.rows), file, strict=True):
+                    rows.setdefault(line[:-1], row)  # Of a repeated word, the first counts.
+        except (OSError, ValueError) as error:
+            raise self._damaged("words.txt does not hold a word for each row") from error
         return WordTokenizer(rows.get)
 
     @property
     def fingerprint(self) -> str:
-        return self._facts["sha256"]
+        return self._facts.sha256
 
     def weights(self) -> Params:
         return {
@@ -93,6 +105,9 @@ class WordVectors(Pretrained):
     def save_inputs(self, folder: Path) -> None:
         for name in _FILES:
             shutil.copyfile(self.folder / name, folder / name)
+
+    def _damaged(self, how: str) -> HumorJaxError:
+        return HumorJaxError(f"The word vectors in {self.folder} are damaged: {how}.")
 
 
 def _download_glove() -> Path:

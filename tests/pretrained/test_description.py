@@ -111,6 +111,13 @@ def test_a_run_keeps_the_tokens_that_it_began_with(folder, tmp_path, monkeypatch
     assert mayor in ours(reopened) and reopened.fingerprint == fingerprint
 
 
+def test_a_vocabulary_without_its_unknown_token_is_an_error(folder):
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("[PAD]\n[CLS]\n[SEP]\n[MASK]\nplan\n")
+    with pytest.raises(HumorJaxError, match="UNK"):
+        ours(HuggingFaceFolder(folder))
+
+
 def test_code_that_a_folder_names_is_not_run(folder, tmp_path):
     expected = ours(HuggingFaceFolder(folder))
     (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

@@ -59,6 +59,24 @@ def test_missing_or_broken_vectors_are_errors(content, message, tmp_path):
         WordVectors.find(str(tmp_path / "v.txt"))
 
 
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("vectors.json", b"[]"),
+        ("vectors.json", b'{"rows": "7", "size": 2, "sha256": ""}'),
+        ("vectors.f32", bytes(8)),
+        ("words.txt", b"cat\n"),
+        ("words.txt", b"\xff\n" * 5),
+    ],
+)
+def test_a_damaged_table_names_its_file(file, content, tmp_path):
+    (tmp_path / "v.txt").write_text(GLOVE)
+    WordVectors.find(str(tmp_path / "v.txt")).save_inputs(tmp_path)
+    (tmp_path / file).write_bytes(content)
+    with pytest.raises(HumorJaxError, match=f"damaged: {file}"):
+        vectors_of(WordVectors.find(str(tmp_path)), "dog")
+
+
 def test_a_word_unseen_in_training_keeps_its_pretrained_vector(encoders, tmp_path, cli):
     from humor_jax.runs.stored import open_stored
 
