@@ -140,7 +140,8 @@ class HuggingFaceFolder(Pretrained):
 
     def save_weights(self, folder: Path, params: Params) -> Params:
         head = masked_lm_shapes(self.architecture) if "mlm.bias" in params else {}
-        shapes, tensors = encoder_shapes(self.architecture) | head, {}
+        shapes = encoder_shapes(self.architecture) | head
+        tensors: Params = {}
         for ours, shape in shapes.items():
             prefix = f"{self._family.name}." if head and ours not in head else ""
             names = [prefix + name for name in self._family.tensors(ours, shape)]

@@ -6,8 +6,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-import huggingface_hub
 import pytest
+from huggingface_hub import constants
 
 from humor_jax import HumorJaxError
 from humor_jax.pretrained import hub
@@ -76,7 +76,7 @@ def server(folder, tmp_path, monkeypatch):
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
+            monkeypatch.setattr(constants, name, value)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.awake.set()
@@ -95,7 +95,7 @@ def test_a_branch_follows_the_hub_and_a_commit_needs_no_network(server, folder, 
     assert commit_of() == SECOND
     server.asked.clear()
     assert commit_of(FIRST) == FIRST and not server.asked
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert commit_of() == SECOND and not server.asked
 
 
@@ -151,5 +151,5 @@ def test_each_failure_has_its_own_message(server, monkeypatch):
     server.awake.clear()
     monkeypatch.setattr(hub, "LONG_WAIT", 0.05)
     assert "out of reach" in message()
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert "HF_HUB_OFFLINE" in message()
