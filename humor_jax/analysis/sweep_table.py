@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from humor_jax.analysis.tables import markdown
+from humor_jax.analysis.tables import literal, markdown
 from humor_jax.sweeps.sweep import Outcome
 
 _METRICS = ("rmse", "spearman", "accuracy", "reward")
@@ -25,7 +25,7 @@ def to_markdown(outcomes: Sequence[Outcome]) -> str:
             scores.append(_number(mean) + (f" ± {spread:.4f}" if spread is not None else ""))
         paper = f"{published[metric]:g}" if metric in published else ""
         labels = [outcome.row.name, _encoder(outcome), _settings(outcome), outcome.status]
-        rows.append([*labels, metric, *scores, paper])
+        rows.append([*map(literal, labels), metric, *scores, paper])
     headings = ["Row", "Encoder", "Settings", "Status", "Metric", "Dev", "Test", "Published"]
     return markdown(headings, rows)
 
@@ -35,7 +35,7 @@ def to_csv(outcomes: Sequence[Outcome]) -> str:
     for outcome in outcomes:
         summaries = outcome.summaries
         line: dict[str, Any] = {
-            "row": _as_text(outcome.row.name),
+            "row": outcome.row.name,
             "settings": _settings(outcome),
             "status": outcome.status,
             "seeds": len(summaries),
@@ -52,6 +52,8 @@ def to_csv(outcomes: Sequence[Outcome]) -> str:
         line["encoder"] = _encoder(outcome)
         for key in "precision", "hardware":
             line[key] = "; ".join(sorted({summary.get(key, "") for summary in summaries}))
+        for key in "row", "settings", "encoder", "precision", "hardware":
+            line[key] = _as_text(line[key])
         lines.append(line)
     text = io.StringIO()
     writer = csv.DictWriter(text, list(lines[0]), lineterminator="\n")
@@ -84,4 +86,5 @@ def _settings(outcome: Outcome) -> str:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would take a name like `+EXTRA` for a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n")  # The writer would leave \r unquoted.
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,11 +1,24 @@
 """Text tables."""
 
+import html
+import re
 from collections.abc import Sequence
+
+# An underscore inside a word, as in learning_rate, is never emphasis.
+_MARKUP = re.compile(r"[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+
+
+def literal(text: str) -> str:
+    """Markdown that shows a user's text as it was typed, on one line."""
+    return html.escape(_MARKUP.sub(r"\\\g<0>", _CONTROL.sub(" ", text)), quote=False)
 
 
 def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A Markdown table whose columns also line up in a terminal."""
-    cells = [[cell.replace("|", r"\|") for cell in row] for row in (headings, *rows)]
+    """A table whose columns also line up in a terminal. Cells are Markdown: see `literal`."""
+    cells = [
+        [_CONTROL.sub(" ", cell).replace("|", r"\|") for cell in row] for row in (headings, *rows)
+    ]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)

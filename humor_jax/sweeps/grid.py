@@ -2,19 +2,24 @@
 
 import hashlib
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
 from humor_jax.config.recipes import explain, flatten, load_recipe, names
-from humor_jax.config.schema import Recipe, Section
+from humor_jax.config.schema import Config, Recipe, Section
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.errors import HumorJaxError
+
+MAX_CELLS = 10_000
+_SWEEP_FILES = ("sweep.json", "results.csv", "results.md")
 
 
 class _Row(Section):
@@ -37,6 +42,21 @@ class _Grid(Section):
 class Cell:
     recipe: Recipe
     folder: Path  # Within the sweep's.
+
+    @property
+    def needs_several_devices(self) -> bool:
+        return any((model.train.devices or 1) > 1 for model in self._models)
+
+    @cached_property
+    def frozen_features(self) -> str | None:
+        """Equal for cells that pass the same rows through the same frozen encoders."""
+        inputs = [(m.data, m.views, m.encoder) for m in self._models if m.cacheable]
+        return repr(inputs) if inputs else None
+
+    @property
+    def _models(self) -> list[Config]:
+        recipe = self.recipe
+        return [recipe] if isinstance(recipe, Config) else list(recipe.members.values())
 
 
 @dataclass(frozen=True)
@@ -63,7 +83,14 @@ def load_grid(path: Path, overrides: Mapping[str, Any]) -> list[Row]:
         grid = _Grid.model_validate(content)
     except ValidationError as error:
         raise HumorJaxError(f"{path}: {explain(error)}") from None
-    rows = [_resolve(row, grid, path, overrides) for row in grid.recipes]
+    axes = [_axes(row, grid, path, overrides) for row in grid.recipes]
+    seeds = [{"train.seed": seed} for seed in grid.seeds if "train.seed" not in overrides] or [{}]
+    if len(seeds) * sum(math.prod(map(len, own.values())) for own in axes) > MAX_CELLS:
+        raise HumorJaxError(f"{path} has over {MAX_CELLS:,} cells. Split it into several sweeps.")
+    rows = [
+        _resolve(row, path, flatten(grid.set) | flatten(row.set) | dict(overrides), own, seeds)
+        for row, own in zip(grid.recipes, axes, strict=True)
+    ]
     folders = [cell.folder for cell in select_cells(rows, "*", None)]
     if len(set(folders)) < len(folders) or len({row.name for row in rows}) < len(rows):
         raise HumorJaxError(f"{path} repeats a row's name, a seed or a value in a grid.")
@@ -75,23 +102,27 @@ def select_cells(rows: Sequence[Row], only: str, shard: str | None) -> list[Cell
     if not chosen:
         raise HumorJaxError(f"No row's name matches {only!r}.")
     cells = [cell for row in chosen for candidate in row.candidates for cell in candidate.cells]
-    match = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard or "0/1")
     if not match or int(match[1]) >= int(match[2]):
         raise HumorJaxError(f"--shard takes I/N with I from 0 to N-1, not {shard}.")
     return cells[int(match[1]) :: int(match[2])]
 
 
-def _resolve(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> Row:
-    name = row.name or Path(row.recipe).stem
-    recipe = row.recipe if row.recipe in names() else path.parent / row.recipe
+def _axes(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> dict[str, list]:
     axes = {k: v for k, v in (flatten(grid.grid) | flatten(row.grid)).items() if k not in overrides}
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise HumorJaxError(f"{path}: the grid's {key} must be a list of values.")
         if key == "train.seed":
             raise HumorJaxError(f"{path}: list seeds under `seeds`, so that dev does not pick one.")
-    fixed = flatten(grid.set) | flatten(row.set) | dict(overrides)
-    seeds = [{"train.seed": seed} for seed in grid.seeds if "train.seed" not in overrides]
+    return axes
+
+
+def _resolve(
+    row: _Row, path: Path, fixed: dict[str, Any], axes: dict[str, list], seeds: list[dict[str, int]]
+) -> Row:
+    name = row.name or Path(row.recipe).stem
+    recipe = row.recipe if row.recipe in names() else path.parent / row.recipe
     candidates = []
     for values in itertools.product(*axes.values()):
         settings = dict(zip(axes, values, strict=True))
@@ -102,7 +133,7 @@ def _resolve(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -
                 load_recipe(recipe, fixed | settings | seed),
                 folder / f"seed-{seed.get('train.seed', 'default')}",
             )
-            for seed in seeds or [{}]
+            for seed in seeds
         ]
         candidates.append(Candidate(settings, cells))
     return Row(name, row.published, candidates)
@@ -111,4 +142,7 @@ def _resolve(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -
 def _slug(text: str) -> str:
     """A folder name. Where the text had to be changed, a digest keeps it distinct."""
     slug = re.sub(r"[^\w=+.-]+", "-", text).strip("-.")[:80]
-    return slug if slug == text else f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    slug = slug.encode()[:248].decode(errors="ignore")  # A file's name has at most 255 bytes.
+    if slug == text and slug not in _SWEEP_FILES:
+        return slug
+    return f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"

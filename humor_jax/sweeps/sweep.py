@@ -2,22 +2,28 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from etils import epath
 
+from humor_jax import runtime
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import read_json, write_json
+from humor_jax.files import PathLike, locate, read_json, write_json
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.sweeps.grid import Cell, Row
-from humor_jax.training.recipe import source_of, train_recipe
+from humor_jax.sweeps.placement import worker_environments
+from humor_jax.sweeps.pool import train_side_by_side
+from humor_jax.sweeps.worker import train_cell
+from humor_jax.training.recipe import source_of
 from humor_jax.training.task import badness
 
 log = logging.getLogger(__name__)
@@ -34,39 +40,53 @@ class Outcome:
     test: list[Metrics] = field(default_factory=list)
 
 
-def claim_folder(out: Path) -> None:
+def claim_folder(out: PathLike) -> None:
     """Tables are rewritten on every call, so the folder must be a sweep's or have none."""
-    marker = out / "sweep.json"
+    marker = locate(out) / "sweep.json"
     if not marker.exists():
-        if any(out.glob("results.*")):
+        if any(marker.parent.glob("results.*")):
             raise HumorJaxError(f"{out} holds results that no sweep wrote. Choose another --out.")
         write_json(marker, {"format": 1})
 
 
-def train_cells(cells: Sequence[Cell], data: str | None, out: Path) -> dict[Path, str]:
-    """Train what is not finished. Returns why each cell that failed did."""
-    failures = {}
+def train_cells(
+    cells: Sequence[Cell], data: str | None, out: PathLike, workers: int | None = 1
+) -> dict[Path, str]:
+    """Train what is not finished. Returns why each cell that failed did.
+
+    `workers` cells are trained at once, or with None as many as there are devices.
+    """
+    runtime.prepare()
+    folder, failures = locate(out), {}
+    apart = [
+        cell
+        for cell in cells
+        if not (cell.needs_several_devices or (folder / cell.folder / "summary.json").exists())
+    ]
+    if workers != 1 and apart and len(environments := worker_environments(workers)) > 1:
+        failures = train_side_by_side(apart, data, folder, environments)
+        tried = {cell.folder for cell in apart}
+        cells = [cell for cell in cells if cell.folder not in tried]
+    # Only now does this process take the devices. A finished cell is checked against its recipe.
     for number, cell in enumerate(cells, 1):
         log.info("Cell %d of %d: %s", number, len(cells), cell.folder)
-        try:
-            train_recipe(cell.recipe, data, out / cell.folder)
-        except Exception as error:  # Whatever went wrong, the other cells are still wanted.
-            failures[cell.folder] = str(error) or type(error).__name__
-            log.error("Failed: %s", error, exc_info=not isinstance(error, HumorJaxError))
+        if failure := train_cell(cell, data, folder):
+            failures[cell.folder] = failure
     return failures
 
 
 def conclude(
-    rows: Sequence[Row], data: str | None, out: Path, failures: dict[Path, str]
+    rows: Sequence[Row], data: str | None, out: PathLike, failures: dict[Path, str]
 ) -> list[Outcome]:
-    outcomes = []
+    outcomes, out = [], locate(out)
     for row in rows:
         own = []
         for candidate in row.candidates:
-            summaries = [RunFolder(out / cell.folder).summary for cell in candidate.cells]
             if any(cell.folder in failures for cell in candidate.cells):
                 own.append(Outcome(row, candidate.settings, "failed"))
-            elif None in summaries:
+                continue
+            summaries = [RunFolder(out / cell.folder).summary for cell in candidate.cells]
+            if None in summaries:
                 own.append(Outcome(row, candidate.settings, "not run"))
             else:
                 own.append(
@@ -86,14 +106,18 @@ def conclude(
     return outcomes
 
 
-def _test(cell: Cell, data: str | None, out: Path) -> Metrics:
+def _test(cell: Cell, data: str | None, out: epath.Path) -> Metrics:
     """The metrics on test, for the subtask that the cell was validated on. Scored only once."""
     tables = evaluation_rows(source_of(cell.recipe, data), "test")
     run = RunFolder(out / cell.folder)
     summary, path = run.summary or {}, run.path / "test.json"
     rows = tables[-1 if "accuracy" in summary["dev"] else 0]
-    if not path.exists() or read_json(path)["fingerprint"] != rows.fingerprint():
-        scorer = open_scorer(open_stored(run.path), summary.get("precision", "float32"))
-        metrics = scorer.evaluate([rows], DiskStore())
-        write_json(path, {"format": 1, "fingerprint": rows.fingerprint(), "metrics": metrics})
-    return read_json(path)["metrics"]
+    facts = {"fingerprint": rows.fingerprint(), "precision": "float32"}  # As `evaluate` scores.
+    with suppress(HumorJaxError, TypeError, KeyError):  # Not scored yet, or damaged.
+        # A file that names no precision was scored in the one that the cell was trained in.
+        stored = {"precision": summary.get("precision", "float32")} | read_json(path)
+        if facts.items() <= stored.items():
+            return stored["metrics"]
+    metrics = open_scorer(open_stored(run.path), "float32").evaluate([rows], DiskStore())
+    write_json(path, {"format": 1, **facts, "metrics": metrics})
+    return metrics
