@@ -104,13 +104,13 @@ def write_json(target: PathLike, value: Any) -> None:
     write_bytes(target, json_bytes(value))
 
 
-def read_json(path: PathLike) -> Any:
+def read_json(path: PathLike, limit: int = MAX_JSON_BYTES) -> Any:
     """A value that is small and shallow enough for any code to walk."""
     try:
         with locate(path).open("rb") as file:
-            content = file.read(MAX_JSON_BYTES + 1)
-        if len(content) > MAX_JSON_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_JSON_BYTES >> 20} MB")
+            content = file.read(limit + 1)
+        if len(content) > limit:
+            raise ValueError(f"it is over the limit of {limit >> 20} MB")
         value = json.loads(content)
         level = [value]
         for _ in range(_MAX_JSON_DEPTH):

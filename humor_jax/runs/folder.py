@@ -23,7 +23,7 @@ from humor_jax.files import (
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs import checksums, manifest
 from humor_jax.runs.checkpoints import Checkpoints
-from humor_jax.runs.records import Summary, checked
+from humor_jax.runs.records import MAX_RECORD_BYTES, Summary, checked
 
 # These change how a run is computed or logged but not what it is, so they may differ on resuming.
 _FREE_KEYS = (
@@ -51,7 +51,7 @@ class RunFolder:
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished."""
         path = self.path / _SUMMARY
-        return checked(read_json(path), Summary, path) if path.exists() else None
+        return checked(read_json(path, MAX_RECORD_BYTES), Summary, path) if path.exists() else None
 
     @property
     def has_progress(self) -> bool:
@@ -70,25 +70,30 @@ class RunFolder:
         with self._locked():
             if (self.path / manifest.NAME).exists() and self.has_progress:
                 self._refuse_other_run(config, kind, facts)
-                if self.summary is None:  # It may have been stopped by an earlier release.
+                if self.summary is None:  # Its config is the command's, even if it was edited.
                     self._record({_CONFIG: checksums.of_file(self.path / _CONFIG)})
+                self.verify()
             else:
                 self._begin(config, kind, facts)
             yield
 
     def describe_encoder(self, pretrained: Pretrained) -> None:
+        """Keep its config and tokenizer. A resumed run keeps those that it began with."""
+        if self.has_progress and self._files("encoder"):
+            self.record_checksums("encoder")
+            return
         files = pretrained.description_files()
         self._store({f"encoder/{name}": content for name, content in files.items()})
 
-    def record_adapted_encoder(self) -> None:
-        """Record the checksum of each of its files that has none yet."""
+    def record_checksums(self, subfolder: str) -> None:
+        """Of each of its files that has none yet."""
         known = manifest.read_manifest(self.path).get("checksums", {})
-        paths = {f"adapted-encoder/{path.name}": path for path in self._files("adapted-encoder")}
+        paths = {f"{subfolder}/{path.name}": path for path in self._files(subfolder)}
         self._record({n: checksums.of_file(path) for n, path in paths.items() if n not in known})
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         """Record the result, and drop the optimiser's state, which nothing will resume from."""
-        self.record_adapted_encoder()
+        self.record_checksums("adapted-encoder")
         self._store({_SUMMARY: json_bytes({"format": 1, **summary})})
         self.checkpoints.keep_only("latest", None)
         self.checkpoints.keep_only("best", summary.get("best_step"))
@@ -136,8 +141,8 @@ class RunFolder:
         self.checkpoints.keep_only("latest", None)
 
     def _files(self, name: str) -> list[epath.Path]:
-        folder = self.path / name
-        return [path for path in folder.iterdir() if not path.is_dir()] if folder.is_dir() else []
+        paths = (self.path / name).iterdir() if (self.path / name).is_dir() else []
+        return [path for path in paths if not (path.is_dir() or path.name.startswith("."))]
 
     def _refuse_foreign_files(self) -> None:
         if not self.path.exists():

@@ -8,7 +8,7 @@ from etils import epath
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, locate, read_json, write_json
 from humor_jax.runs import checksums
-from humor_jax.runs.records import Manifest, checked
+from humor_jax.runs.records import MAX_RECORD_BYTES, Manifest, checked
 
 NAME = "humor_jax.json"
 EXPORT_FORMAT = 1
@@ -26,7 +26,7 @@ def read_manifest(folder: epath.Path) -> dict[str, Any]:
     path = folder / NAME
     if not path.exists():
         raise HumorJaxError(f"{folder} is not a run, an export or an ensemble: it has no {NAME}.")
-    manifest = read_json(path)
+    manifest = read_json(path, MAX_RECORD_BYTES)
     if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
         raise HumorJaxError(f"{path} is damaged: it has no format number.")
     if manifest["format"] > RUN_FORMAT:

@@ -8,7 +8,9 @@ from etils import epath
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import MAX_JSON_BYTES
+
+MAX_RECORD_BYTES = 1 << 20  # A model's manifest has a few thousand.
+_MAX_HISTORY_BYTES = 4 << 20
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,7 @@ class EnsembleSummary(Summary):
 class Manifest(Record):
     kind: Literal["run", "adaptation", "ensemble", "safetensors", "stablehlo"]
     checksums: Checksums = {}
-    files: Annotated[list[Inside], Field(fail_fast=True)] = []
+    files: Annotated[list[Inside], Field(fail_fast=True, max_length=20_000)] = []
     config: dict[str, Any] = {}
     summary: Summary | None = None
     data: Origin | None = None
@@ -93,7 +95,7 @@ def read_history(path: epath.Path) -> list[dict[str, Any]]:
     if not path.exists():
         return []
     with path.open("rb") as file:
-        lines = file.read(MAX_JSON_BYTES // 4).splitlines(keepends=True)
+        lines = file.read(_MAX_HISTORY_BYTES).splitlines(keepends=True)
     history = []
     for number, line in enumerate(lines, 1):
         if not line.endswith(b"\n"):  # It is still being written.

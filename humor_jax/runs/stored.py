@@ -11,7 +11,8 @@ from etils import epath
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.recipes import from_settings
-from humor_jax.config.schema import Config, Recipe
+from humor_jax.config.schema import Config
+from humor_jax.config.yaml_text import read_yaml
 from humor_jax.data.sources import DEFAULT, FRAMES
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder, is_remote, locate, staged
@@ -152,9 +153,11 @@ def _download(bucket: epath.Path, names: Sequence[str]) -> epath.Path:
     return locate(folder)
 
 
-def _one_model(config: Recipe, folder: epath.Path) -> Config:
-    if not isinstance(config, Config):
-        raise HumorJaxError(f"{folder} is damaged: it holds one model, but an ensemble's config.")
+def _one_model(settings: dict[str, Any], origin: epath.Path) -> Config:
+    if any(str(key).startswith("members") for key in settings):
+        raise HumorJaxError(f"{origin} is damaged: it gives one model an ensemble's config.")
+    config = from_settings(settings, str(origin))
+    assert isinstance(config, Config)
     return without_recipe_description(config)
 
 
@@ -171,7 +174,7 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
         summary |= _known_data(source)
     else:
         raise HumorJaxError(f"{folder} has no checkpoint yet. Run its train command again.")
-    config = _one_model(run.config, folder)
+    config = _one_model(read_yaml(folder / "config.yaml"), folder / "config.yaml")
     pretrained: Pretrained
     if config.encoder.kind == "transformer" and not config.encoder.frozen:
         pretrained = HuggingFaceFolder(folder / "encoder")
@@ -196,14 +199,17 @@ def _unchanged_encoder(config: Config, recorded: dict[str, Any], folder: epath.P
     name = str(folder / "adapted-encoder") if config.adapt.epochs else recorded["name"]
     update = {"name": name, "revision": recorded["revision"]}
     pretrained = open_pretrained(config.encoder.model_copy(update=update))
-    if not config.adapt.epochs and pretrained.fingerprint != recorded["fingerprint"]:
+    if config.adapt.epochs:
+        return pretrained
+    pretrained = pretrained.as_described_in(folder / "encoder")
+    if pretrained.fingerprint != recorded["fingerprint"]:
         raise HumorJaxError(f"The weights of {name} have changed since {folder} was trained.")
     return pretrained
 
 
 def _open_export(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     origin = folder / manifest.NAME
-    config = _one_model(from_settings(facts["config"], str(origin)), folder)
+    config = _one_model(facts["config"], origin)
     summary = checked(facts["summary"], Summary, origin)
     pretrained = open_pretrained(config.encoder.model_copy(update={"name": str(folder)}))
     program = (folder / PROGRAM_FILE).read_bytes() if facts["kind"] == "stablehlo" else None

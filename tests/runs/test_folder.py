@@ -8,8 +8,10 @@ import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import SAMPLE
+from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.stored import open_stored
 from tests.support import ROOT
 
 V1 = ROOT / "tests/fixtures/v1"
@@ -45,6 +47,18 @@ def test_a_run_that_took_a_step_does_not_give_way(tmp_path):
     claim(RunFolder(tmp_path), step=1)
     with pytest.raises(HumorJaxError, match=r"train\.seed is \d+, not 2"):
         claim(RunFolder(tmp_path), overrides={"train.seed": 2})
+
+
+def test_resuming_takes_an_edited_config_but_no_damaged_tokenizer(tmp_path):
+    run = RunFolder(shutil.copytree(V1 / "run", tmp_path / "run"))
+    for note in "", "# Mine.\n":
+        (run.path / "config.yaml").write_text(note + (V1 / "run/config.yaml").read_text())
+        with run.claim(run.config, "run", {}):
+            run.describe_encoder(Pretrained())
+        assert open_stored(run.path).summary["best_step"] == 2
+    (run.path / "encoder/tokenizer.json").write_text("{}")
+    with pytest.raises(HumorJaxError, match=r"tokenizer\.json is damaged"):
+        claim(run, recipe=V1 / "run/config.yaml")
 
 
 def test_an_adaptation_stage_serves_a_corrected_head_and_no_other_seed(tmp_path):
