@@ -10,6 +10,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+from humor_jax.training.grading import grading_task
 
 import humor_jax
 from humor_jax.allocator import restart_with_huge_pages
@@ -20,7 +21,6 @@ from humor_jax.data.splits import load_splits
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
-from humor_jax.training.grading import grading_task
 from humor_jax.training.optimizer import Schedule
 from humor_jax.training.step import Shared, Work, compile_steps
 

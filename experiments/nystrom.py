@@ -14,11 +14,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from humor_jax.inference.predictor import Predictor
 
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.inference.predictor import Predictor
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runs.feature_cache import DiskStore

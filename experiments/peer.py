@@ -17,7 +17,8 @@ import numpy as np
 import torch
 from transformers import AutoModel
 
-from humor_jax.batching.feeds import Examples, Shares, TokenFeed
+from humor_jax.batching.batch import Labels
+from humor_jax.batching.feeds import Examples, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.views import make_views
 from humor_jax.benchmark.cases import Case
@@ -41,11 +42,11 @@ class Duluth(torch.nn.Module):
         hidden = self.encoder(tokens, attention_mask=mask).last_hidden_state
         return (hidden.float() * weights[..., None]).sum(1)
 
-    def packed_spans(self, tokens, positions, segments, picks, owners, sizes):
+    def packed_spans(self, tokens, positions, segments, span_tokens, span_ids, sizes):
         mask = (segments[:, :, None] == segments[:, None, :])[:, None]
         hidden = self.encoder(tokens, attention_mask=mask, position_ids=positions).last_hidden_state
-        picked = hidden.flatten(0, 1)[picks].float()
-        sums = picked.new_zeros(len(sizes) + 1, picked.shape[1]).index_add(0, owners, picked)
+        picked = hidden.flatten(0, 1)[span_tokens].float()
+        sums = picked.new_zeros(len(sizes) + 1, picked.shape[1]).index_add(0, span_ids, picked)
         return sums[:-1] / sizes[:, None]
 
     def grade(self, x, y):
@@ -57,9 +58,9 @@ def to_device(array):
     return tensor.pin_memory().to(DEVICE, non_blocking=True) if GPU else tensor
 
 
-def padded(views, readings, multiple=1):
+def padded(views, spans, multiple=1):
     """Token ids, attention mask, and each token's weight in its span's mean."""
-    sequence, _, _, start, stop = views.readings[readings].T[..., None]
+    sequence, _, _, start, stop = views.spans[spans].T[..., None]
     column = np.arange(-(-views.lengths[sequence].max() // multiple) * multiple)
     real = column < views.lengths[sequence]
     tokens = np.where(real, views.tokens[np.where(real, views.offsets[sequence] + column, 0)], 1)
@@ -85,30 +86,39 @@ def wait():
 def time_training(case, form, model, pretrained, splits):
     config, rows = case.config(), splits.train
     views = make_views(rows.edits, config.views, pretrained.tokenizer)
-    order = Order(len(rows), 1, case.batch_size, config.train.seed)
+    order = Order(np.arange(len(rows))[:, None], case.batch_size, config.train.seed)
     grades = rows.grades.ravel().astype(np.float32)
-    feed = TokenFeed(Examples(views, grades, rows.sources), order, Shares(), 2 if GPU else 5)
+    feed = TokenFeed(
+        Examples(views, Labels(grades, rows.sources)), order, Shards(), 2 if GPU else 5
+    )
     optimizer = torch.optim.Adam(model.parameters(), config.train.learning_rate, fused=True)
     model.train()
 
     def spans(step):
-        readings = views.examples[order.edits(step)]
+        spans = views.examples[order.batch(step).ravel()]
         if form == "eager":
-            return [model.spans(*padded(views, view)) for view in readings.T]
+            return [model.spans(*padded(views, view)) for view in spans.T]
         if form == "compiled":  # CUDA graphs need a few fixed lengths.
-            both = model.spans(*padded(views, readings.ravel(), 8 if GPU else 1))
+            both = model.spans(*padded(views, spans.ravel(), 8 if GPU else 1))
         else:
-            batch = feed(step).inputs
+            batch = feed(range(step, step + 1)).inputs
             positions = batch.positions + pretrained.architecture.first_position
-            sizes = np.maximum(batch.readings[..., 4] - batch.readings[..., 3], 1)
-            arrays = batch.tokens, positions, batch.segments, batch.picks, batch.owners, sizes
+            sizes = np.maximum(batch.spans[..., 4] - batch.spans[..., 3], 1)
+            arrays = (
+                batch.tokens,
+                positions,
+                batch.segments,
+                batch.span_tokens,
+                batch.span_ids,
+                sizes,
+            )
             both = model.packed_spans(*(to_device(a[0, 0, 0].astype(np.int64)) for a in arrays))
-        return both[: readings.size].unflatten(0, (-1, 2)).unbind(1)
+        return both[: spans.size].unflatten(0, (-1, 2)).unbind(1)
 
     def take(step):
         with torch.autocast(DEVICE, torch.bfloat16, enabled=case.precision == "bfloat16"):
             x, y = spans(step)
-        loss = (model.grade(x, y) - to_device(grades[order.edits(step)])).square().mean()
+        loss = (model.grade(x, y) - to_device(grades[order.batch(step).ravel()])).square().mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm, foreach=True)
         optimizer.step()
@@ -135,9 +145,9 @@ def time_scoring(case, form, model, pretrained, splits):
     size = 512 if GPU else 32
     model.eval()
 
-    def encode(views, readings, multiple=1):
+    def encode(views, spans, multiple=1):
         with torch.autocast(DEVICE, torch.bfloat16, enabled=case.precision == "bfloat16"):
-            return model.spans(*padded(views, readings, multiple)).clone()
+            return model.spans(*padded(views, spans, multiple)).clone()
 
     def score(edits):
         views = make_views(edits, config.views, pretrained.tokenizer)
@@ -145,7 +155,7 @@ def time_scoring(case, form, model, pretrained, splits):
             batches = np.split(views.examples, range(size, len(edits), size))
             grades = [model.grade(*(encode(views, view) for view in b.T)) for b in batches]
             return torch.cat(grades).cpu()
-        by_length = np.argsort(views.lengths[views.readings[:, 0]])
+        by_length = np.argsort(views.lengths[views.spans[:, 0]])
         batches = np.split(by_length, range(2 * size, len(by_length), 2 * size))
         spans = torch.cat([encode(views, batch, 8 if GPU else 1) for batch in batches])
         places = to_device(np.argsort(by_length)[views.examples])

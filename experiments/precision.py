@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+from humor_jax.training.grading import grading_task
 
 from humor_jax.benchmark.cases import Case
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
-from humor_jax.training.grading import grading_task
 from humor_jax.training.step import gradients
 
 

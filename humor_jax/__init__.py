@@ -11,20 +11,38 @@ from humor_jax.errors import HumorJaxError, Interrupted
 if TYPE_CHECKING:
     from humor_jax.api import Model, load, train
     from humor_jax.data.humicroedit import Humicroedit
+    from humor_jax.models.encoders.base import Encoder, register_encoder
+    from humor_jax.models.heads.base import Head, register_head
+    from humor_jax.models.losses import Loss, register_loss
 
-__version__ = "0.1.0"
-__all__ = ["Humicroedit", "HumorJaxError", "Interrupted", "Model", "load", "train"]
+__version__ = "0.2.0"
+__all__ = [
+    "Encoder",
+    "Head",
+    "Humicroedit",
+    "HumorJaxError",
+    "Interrupted",
+    "Loss",
+    "Model",
+    "load",
+    "register_encoder",
+    "register_head",
+    "register_loss",
+    "train",
+]
 
 # Imported on first use, so that `humor-jax --help` does not wait for JAX.
 _HOMES = {
-    "Humicroedit": "data.humicroedit",
-    "Model": "api",
-    "load": "api",
-    "train": "api",
+    "api": ("Model", "load", "train"),
+    "data.humicroedit": ("Humicroedit",),
+    "models.encoders.base": ("Encoder", "register_encoder"),
+    "models.heads.base": ("Head", "register_head"),
+    "models.losses": ("Loss", "register_loss"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

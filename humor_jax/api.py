@@ -1,85 +1,191 @@
-"""The object that `humor_jax.load` returns."""
+"""`train`, `load`, and the `Model` that both return."""
 
 import copy
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from humor_jax import runtime
-from humor_jax.config.recipes import load_recipe
-from humor_jax.data.headlines import parse_edits
-from humor_jax.data.rows import parse_rows
-from humor_jax.data.tables import from_frame
+from humor_jax.config.recipes import RecipeLike, load_recipe
+from humor_jax.data.headlines import Edit, parse_edits
+from humor_jax.data.metrics import Metrics
+from humor_jax.data.rows import read_rows, rows_from_frame
+from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-from humor_jax.inference.scorers import Scorer, open_scorer
-from humor_jax.runs.stored import open_stored
+from humor_jax.inference.scorers import open_scorer
+from humor_jax.runs.stored import Stored, open_stored
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from humor_jax.data.sources import Data
+
+Texts = str | Iterable[str]
+Features = Mapping[str, ArrayLike]
+
 
 class Model:
-    """Grades edited headlines. Get one from `humor_jax.load` or `humor_jax.train`."""
+    """Grades edited headlines. Get one from `load` or `train`."""
 
-    def __init__(self, scorer: Scorer, summary: dict[str, Any]) -> None:
-        self._scorer, self._summary = scorer, summary
+    def __init__(self, stored: Stored, precision: str = "float32") -> None:
+        self._stored, self._scorer = stored, open_scorer(stored, precision)
 
     @property
     def summary(self) -> dict[str, Any]:
         """How the model was trained and what it scored on dev, as in `summary.json`."""
-        return copy.deepcopy(self._summary)
+        return copy.deepcopy(self._stored.summary)
 
-    def score(self, headlines: str | Iterable[str], edits: str | Iterable[str]) -> NDArray:
-        """A grade from 0 to 3 for each edit. One headline may stand for them all."""
-        edits = [edits] if isinstance(edits, str) else list(edits)
-        headlines = [headlines] * len(edits) if isinstance(headlines, str) else list(headlines)
-        return self._scorer.grades(parse_edits(headlines, edits))
+    def score(self, headlines: Texts, edits: Texts, *, features: Features | None = None) -> NDArray:
+        """A grade from 0 to 3 for each edit. One headline may stand for them all.
 
-    def rank(self, headline: str, edits: Iterable[str]) -> list[tuple[str, float]]:
+        A model trained with `data.features` also needs `features`: a frame or a dictionary with,
+        for each of those columns, a number for each edit or one for all.
+        """
+        parsed = _edits(headlines, edits)
+        return self._scorer.grades(parsed, features=self._features(features, len(parsed)))
+
+    def rank(
+        self, headline: str, edits: Texts, *, features: Features | None = None
+    ) -> list[tuple[str, float]]:
         """Each edit with its grade, funniest first."""
-        edits = [edits] if isinstance(edits, str) else list(edits)
-        grades = self.score(headline, edits)
+        edits = _texts(edits, "edits")
+        grades = self.score(headline, edits, features=features)
         return [(edits[i], float(grades[i])) for i in np.argsort(-grades, kind="stable")]
+
+    def embed(self, headlines: Texts, edits: Texts, *, features: Features | None = None) -> NDArray:
+        """A row for each edit: the vector that the head reads, or an ensemble's side by side."""
+        parsed = _edits(headlines, edits)
+        return self._scorer.embeddings(parsed, self._features(features, len(parsed)))
 
     def predict(self, frame: "pd.DataFrame") -> "pd.DataFrame":
         """`id` and `pred` for a frame of either subtask, with the frame's own index."""
         import pandas as pd
 
-        table = from_frame(frame, "The frame")
-        rows = parse_rows(table, graded=False)
+        rows = rows_from_frame(frame, "The frame", graded=False)
         if len(rows) != len(frame):
             raise HumorJaxError("The frame has blank rows. Drop them first.")
-        has_ids = "id" in table.columns
-        ids = frame.iloc[:, table.columns.index("id")].array if has_ids else range(1, len(rows) + 1)
-        answers = rows.answers(self._scorer.grades(rows.edits))
-        return pd.DataFrame({"id": ids, "pred": answers}, index=frame.index)
+        answers = rows.answers(self._scorer.grade_rows([rows], None)[0])
+        return pd.DataFrame({"id": _ids(frame), "pred": answers}, index=frame.index)
+
+    def evaluate(self, frame: "pd.DataFrame | PathLike") -> Metrics:
+        """The task's metrics on a graded frame or file, as `evaluate --json` prints them."""
+        if isinstance(frame, str | os.PathLike):
+            return self._scorer.evaluate([read_rows(frame, graded=True)], None)
+        return self._scorer.evaluate([rows_from_frame(frame, "The frame", graded=True)], None)
+
+    def export(
+        self, folder: PathLike, format: Literal["safetensors", "stablehlo"] = "safetensors"
+    ) -> None:
+        """Write the model as a folder that needs nothing else. It must be new or empty."""
+        from humor_jax.export.folder import export
+
+        _require_path(folder, "folder")
+        if format not in ("safetensors", "stablehlo"):
+            raise HumorJaxError(f"format is {format!r}, not safetensors or stablehlo.")
+        export(self._stored, folder, format)
+
+    def _features(self, given: Any, count: int) -> NDArray | None:
+        names = self._scorer.features
+        if given is None or not names:
+            return None
+        try:
+            columns = [
+                np.broadcast_to(np.asarray(given[name], np.float32), count) for name in names
+            ]
+        except (LookupError, TypeError, ValueError):
+            columns = []
+        if not columns or not np.isfinite(columns).all():
+            raise HumorJaxError(
+                f"features must map each of {', '.join(names)} to a finite number, or to one for "
+                f"each of the {count} edits."
+            )
+        return np.stack(columns, axis=1)
 
 
-def load(model: PathLike, *, precision: Literal["float32", "bfloat16"] = "float32") -> Model:
-    """Open a run, an export or an ensemble, from a folder or by its Hugging Face hub id."""
+def load(
+    model: PathLike,
+    *,
+    precision: Literal["float32", "bfloat16"] = "float32",
+    revision: str | None = None,
+) -> Model:
+    """Open a run, an export or an ensemble, from a folder or by its Hugging Face hub id.
+
+    `revision` is a hub branch, tag or commit.
+    """
+    _require_path(model, "model")
     if precision not in ("float32", "bfloat16"):
         raise HumorJaxError(f"precision is {precision!r}, not float32 or bfloat16.")
+    if not isinstance(revision, str | None):
+        raise HumorJaxError(f"revision must be a branch, a tag or a commit, not {revision!r}.")
     runtime.prepare()
-    stored = open_stored(model)
-    return Model(open_scorer(stored, precision), stored.summary)
+    return Model(open_stored(model, revision), precision)
 
 
 def train(
-    recipe: PathLike,
+    recipe: RecipeLike,
     *,
-    data: PathLike | None = None,
+    data: "Data | None" = None,
     out: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
+    callbacks: Iterable[Callable[[dict[str, Any]], object]] = (),
 ) -> Model:
-    """Train a packaged recipe or a YAML file into `out`, and return the model.
+    """Train a packaged recipe, a YAML file or a dictionary into `out`, and return the model.
+
+    `data` is a path, one frame, or a dictionary of frames such as `{"train": a, "dev": b}`.
+    `overrides` sets dotted keys. Each callback gets each new line of `metrics.jsonl` as a
+    dictionary; for an ensemble, with the name of the `member`.
 
     The same call again resumes an unfinished run. `out` defaults to `runs/RECIPE`.
     """
     from humor_jax.training.recipe import default_out, train_recipe
 
+    runtime.prepare()
+    config = load_recipe(recipe, overrides)
     out = out or default_out(recipe)
-    train_recipe(load_recipe(recipe, overrides), data, out)
+    _require_path(out, "out")
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [None]
+    if not all(map(callable, listed)):
+        raise HumorJaxError(f"callbacks must be a list of functions, not {callbacks!r}.")
+    train_recipe(config, data, out, listed)
     return load(out)
+
+
+def _require_path(value: object, name: str) -> None:
+    if not isinstance(value, str | os.PathLike):
+        raise HumorJaxError(f"{name} must be a path, not {type(value).__name__}.")
+
+
+def _texts(value: Any, name: str) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    # A frame would pass for the list of its column names.
+    if (
+        not isinstance(value, Iterable)
+        or isinstance(value, bytes)
+        or getattr(value, "ndim", 1) != 1
+    ):
+        raise HumorJaxError(f"{name} must be text or a list of texts, not {type(value).__name__}.")
+    return list(value)
+
+
+def _edits(headlines: Texts, edits: Texts) -> list[Edit]:
+    edits = _texts(edits, "edits")
+    each = (
+        [headlines] * len(edits) if isinstance(headlines, str) else _texts(headlines, "headlines")
+    )
+    return parse_edits(each, edits)
+
+
+def _ids(frame: "pd.DataFrame") -> Any:
+    """As the frame has them, and not as text."""
+    for place, column in enumerate(frame.columns):
+        if column_key(column) == "id":
+            return frame.iloc[:, place].array
+    for level, name in enumerate(frame.index.names):
+        if column_key(name) == "id":
+            return frame.index.get_level_values(level).array
+    return range(1, len(frame) + 1)

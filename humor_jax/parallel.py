@@ -1,6 +1,7 @@
 """The devices of a job, and mapping a per-device function over them."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -16,7 +17,7 @@ AXIS = "batch"
 
 @dataclass(frozen=True)
 class Devices:
-    """One named axis over which batches are split and parameters are replicated."""
+    """One named axis over which batches and the optimiser's state are split."""
 
     members: tuple[Any, ...]
     method: str = "shard_map"
@@ -54,30 +55,44 @@ class Devices:
         return Devices(tuple(self.members[i] for i in self.own))
 
     @cached_property
-    def _replicated(self) -> NamedSharding:
+    def replicated(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
     @cached_property
-    def _split(self) -> NamedSharding:
+    def sharded(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(AXIS))
 
     def precision(self, setting: str) -> str:
+        """What `train.precision` comes to. NVIDIA's cards have bfloat16 units from 8.0 on."""
         if setting != "auto":
             return setting
-        return "float32" if self.is_cpu else "bfloat16"
+        capability = str(getattr(self.members[0], "compute_capability", ""))
+        return "float32" if self.is_cpu or re.match(r"[0-7]\.", capability) else "bfloat16"
 
     def replicate(self, tree: Any) -> Any:
         if len(self.own) == len(self):
-            return jax.device_put(tree, self._replicated)
+            return jax.device_put(tree, self.replicated)
         return jax.make_array_from_process_local_data(
-            self._replicated, jax.tree.map(np.asarray, tree)
+            self.replicated, jax.tree.map(np.asarray, tree)
         )
 
-    def split(self, tree: Any) -> Any:
-        """Ready host arrays, whose leading axis runs over `own`, for a mapped function."""
+    def shard(self, tree: Any) -> Any:
+        """Put host arrays, whose leading axis runs over `own`, on those devices."""
         if len(self.own) == len(self):
-            return tree  # The call transfers NumPy arrays itself, for less than device_put.
-        return jax.make_array_from_process_local_data(self._split, tree)
+            return jax.device_put(tree, self.sharded)
+        return jax.make_array_from_process_local_data(self.sharded, tree)
+
+    def describe(self, tree: Any, sharded: bool = False) -> Any:
+        """What `replicate` or `shard` would give, as shapes alone, to compile for."""
+
+        def one(x: Any) -> jax.ShapeDtypeStruct:
+            if sharded:
+                return jax.ShapeDtypeStruct(
+                    (len(self), *x.shape[1:]), x.dtype, sharding=self.sharded
+                )
+            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated)
+
+        return jax.tree.map(one, tree)
 
     def localize(self, tree: Any) -> Any:
         """View replicated arrays as arrays of `local`, without a copy."""
@@ -85,42 +100,44 @@ class Devices:
             return tree
         return jax.tree.map(
             lambda x: jax.make_array_from_single_device_arrays(
-                x.shape, self.local._replicated, [shard.data for shard in x.addressable_shards]
+                x.shape, self.local.replicated, [shard.data for shard in x.addressable_shards]
             ),
             tree,
         )
 
-    def map(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
-        """Compile `function(carried, shared, share)`, written for one device.
+    def map(
+        self, function: Callable[..., Any], sharded: Sequence[bool], carries: bool = False
+    ) -> Any:
+        """Compile a function written for one device, which sums over `AXIS` itself.
 
-        `carried` (donated on request) and `shared` are replicated, and `share` is split along
-        its leading axis. Collectives over `AXIS` must leave the result the same everywhere.
+        Arguments are replicated, or `sharded` along a leading axis that the function does not
+        see. Its result must be the same on every device. If it `carries`, it returns its first
+        argument anew ahead of that result, and the old one is donated.
         """
-        donated = (0,) if donate else ()
+        donated = (0,) if carries else ()
         if self.method == "pmap":
             return jax.pmap(
                 function,
                 AXIS,
-                in_axes=(None, None, 0),
-                out_axes=None,
+                in_axes=tuple(0 if split else None for split in sharded),
+                out_axes=(0, None) if carries else None,
                 devices=self.members,
                 donate_argnums=donated,
             )
 
-        def on_device(carried: Any, shared: Any, share: Any) -> Any:
-            return function(carried, shared, jax.tree.map(lambda x: x[0], share))
+        def on_device(*arguments: Any) -> Any:
+            own = (
+                jax.tree.map(lambda x: x[0], argument) if split else argument
+                for argument, split in zip(arguments, sharded, strict=True)
+            )
+            result = function(*own)
+            return (jax.tree.map(lambda x: x[None], result[0]), result[1]) if carries else result
 
+        inputs = tuple(self.sharded if split else self.replicated for split in sharded)
+        outputs = (self.sharded, self.replicated) if carries else self.replicated
+        in_specs, out_specs = jax.tree.map(lambda sharding: sharding.spec, (inputs, outputs))
         # With check_vma, gradients would be summed implicitly here but not under pmap.
         mapped = jax.shard_map(
-            on_device,
-            mesh=self.mesh,
-            in_specs=(PartitionSpec(), PartitionSpec(), PartitionSpec(AXIS)),
-            out_specs=PartitionSpec(),
-            check_vma=False,
+            on_device, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
-        return jax.jit(
-            mapped,
-            in_shardings=(self._replicated, self._replicated, self._split),
-            out_shardings=self._replicated,
-            donate_argnums=donated,
-        )
+        return jax.jit(mapped, in_shardings=inputs, out_shardings=outputs, donate_argnums=donated)

@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import sys
 
 import hypothesis
@@ -35,8 +36,11 @@ def environment(tmp_path_factory):
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    """An empty cache."""
+def cache(tmp_path, monkeypatch, encoders):
+    """A cache with nothing but what saves each process from importing transformers."""
+    from humor_jax.files import cache_folder
+
+    shutil.copytree(cache_folder("encoders"), tmp_path / "cache/encoders")
     monkeypatch.setenv("HUMOR_JAX_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -17,8 +18,10 @@ from humor_jax.data.sources import SAMPLE, open_source
 from humor_jax.data.splits import load_splits
 from humor_jax.parallel import AXIS, Devices
 from humor_jax.pretrained.opening import open_pretrained
-from humor_jax.training.grading import grading_task
-from humor_jax.training.step import gradients
+from humor_jax.training.monitor import Monitor
+from humor_jax.training.setup import set_up
+from humor_jax.training.state import gather, initial_state
+from humor_jax.training.step import control
 
 ROOT = Path(__file__).parents[1]
 TRAIN, DEV = (read_rows(SAMPLE / f"{split}.csv", graded=True) for split in ("train", "dev"))
@@ -31,15 +34,17 @@ NO_DROPOUT = {"encoder.dropout": 0, "head.dropout": 0}
 
 def small(recipe, encoders, **changes):
     """Overrides that shrink a packaged recipe. Keyword names have `__` for a dot."""
-    encoder = load_recipe(recipe).encoder
+    config = load_recipe(recipe)
+    encoder = config.encoder
     family = next((f for f in ("distilbert", "roberta", "bert") if f in encoder.name), "bert")
-    return {
+    shrunk = {
         "encoder.name": encoders[family if encoder.kind == "transformer" else "vectors"],
         **{"encoder.hidden": 4, "head.hidden": 8, "data.sample": True},
         **{"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": 3e-3},
         **{"train.shapes": 1, "train.devices": 1, "train.log_every": 1},
-        **{key.replace("__", "."): value for key, value in changes.items()},
     }
+    read = {key: value for key, value in shrunk.items() if not config.why_ignored(key)}
+    return read | {key.replace("__", "."): value for key, value in changes.items()}
 
 
 def as_arguments(overrides):
@@ -50,18 +55,39 @@ def make_task(recipe, overrides, data=None):
     config = load_recipe(recipe, overrides)
     devices = Devices.choose(config.train.devices, config.train.parallel)
     splits = load_splits(open_source(data, sample=True), config.data)
-    return grading_task(config, splits, open_pretrained(config.encoder), devices), devices
+    return set_up(config, splits, open_pretrained(config.encoder), devices)
 
 
-def loss_and_gradients(recipe, overrides, step=0):
+def started(task):
+    """A task's first state, and the rest of what it loads."""
+    loaded, step = task.load(), task.step
+    return initial_state(step.groups, step.optimizer, step.devices, loaded.params), loaded
+
+
+def take(task, state, loaded, call, taken=None):
+    devices = task.step.devices
+    wishes = control(taken or range(len(call)), False, devices)
+    return task.step.mapped(state, loaded.constants, devices.shard(task.feed(call)), wishes)
+
+
+def by_name(task, shards):
+    return jax.device_get(gather(task.step.groups, task.step.devices, shards))
+
+
+def loss_and_gradients(recipe, overrides, step=0, data=None):
     """One step's loss and gradients, by the product's own path."""
-    task, devices = make_task(recipe, overrides)
+    task = make_task(recipe, overrides, data)
+    (state, loaded), devices = started(task), task.step.devices
 
-    def on_device(params, fixed, graded):
-        graded = jax.tree.map(lambda array: array[0], graded)
-        return gradients(task.loss, AXIS, params, fixed, graded, jax.random.key(0))
+    def on_device(state, constants, batches):
+        loss, shards = task.step.gradients(state, constants, jax.tree.map(lambda x: x[0], batches))
+        whole = jax.lax.all_gather(shards, AXIS, tiled=True)
+        return jax.lax.psum(loss, AXIS), task.step.groups.unpack(whole)
 
-    return jax.device_get(devices.map(on_device)(task.params, task.fixed, task.feed(step)))
+    batches = devices.shard(task.feed(range(step, step + 1)))
+    return jax.device_get(
+        devices.map(on_device, (True, False, True))(state, loaded.constants, batches)
+    )
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -106,17 +132,13 @@ def history(run):
 
 
 def stop_after(monkeypatch, step):
-    """Make this process's next run get a SIGTERM once it has prepared `step`."""
-    import signal
+    """Make this process's next run get a SIGTERM once it has queued `step`."""
+    original = Monitor.add
 
-    from humor_jax.training.step import Work
-
-    original = Work.of
-
-    def signalling(feed, first, count=1, stop=False):
-        if first + count >= step:
-            monkeypatch.setattr(Work, "of", original)
+    def signalling(monitor, queued):
+        if queued.steps.stop >= step:
+            monkeypatch.setattr(Monitor, "add", original)
             signal.raise_signal(signal.SIGTERM)
-        return original(feed, first, count, stop)
+        original(monitor, queued)
 
-    monkeypatch.setattr(Work, "of", signalling)
+    monkeypatch.setattr(Monitor, "add", signalling)

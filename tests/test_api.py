@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,7 @@ import pytest
 import humor_jax
 from humor_jax.data.sources import SAMPLE
 from humor_jax.inference import scorers
-from tests.support import assert_close
+from tests.support import assert_close, history, small
 
 HEADLINE = "Senate passes <budget/> bill"
 FRAME = pd.read_csv(SAMPLE / "train.csv")
@@ -56,3 +58,94 @@ def test_any_model_answers_pairs_and_a_tie_is_one(model):
 def test_bad_arguments_name_their_cause(model, headlines, edits, message):
     with pytest.raises(humor_jax.HumorJaxError, match=message):
         model.score(headlines, edits)
+
+
+def test_training_from_frames_with_a_dictionary_and_a_callback(encoders, runs, tmp_path):
+    recipe, lines = "duluth-roberta-finetune", []
+    model = humor_jax.train(
+        {"extends": recipe, **small(recipe, encoders)},
+        data={"train": FRAME, "dev": pd.read_csv(SAMPLE / "dev.csv")},
+        out=tmp_path,
+        callbacks=[lines.append],
+    )
+    assert lines == history(tmp_path) == history(runs(recipe))
+    assert model.summary["data"]["kind"] == "own"
+
+
+def test_evaluate_gives_what_the_command_prints(model, runs, cli):
+    printed = cli("evaluate", runs("duluth-roberta-finetune"), SAMPLE / "train.csv", "--json")
+    assert model.evaluate(FRAME) == model.evaluate(SAMPLE / "train.csv") == json.loads(printed.out)
+
+
+def test_the_embedding_is_what_the_head_reads(model, tmp_path):
+    from safetensors.numpy import load_file
+
+    model.export(tmp_path / "export")
+    head, edits = load_file(tmp_path / "export/head.safetensors"), ["nap", "tax", "nap"]
+    grades = model.embed(HEADLINE, edits) @ head["head.output.kernel"] + head["head.output.bias"]
+    assert_close(np.clip(grades[:, 0], 0, 3), model.score(HEADLINE, edits))
+
+
+def test_an_id_that_is_the_index_is_kept(model):
+    frame = FRAME[:3].assign(id=["a", "007", "c"]).set_index("id")
+    assert model.predict(frame)["id"].tolist() == ["a", "007", "c"]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_grade_that_is_not_finite_is_an_error(runs, value):
+    from humor_jax.runs.stored import open_stored
+
+    stored = open_stored(runs("duluth-roberta-finetune"))
+    stored.params["head.output.bias"] = np.full(1, value, np.float32)
+    with pytest.raises(humor_jax.HumorJaxError, match=r"'nap' .* not finite"):
+        humor_jax.Model(stored).score(HEADLINE, "nap")
+
+
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        (lambda m: m.score(3, "a"), "headlines must be text"),
+        (lambda m: m.score(HEADLINE, None), "edits must be text"),
+        (lambda m: m.embed(FRAME, FRAME), "edits must be text"),
+        (lambda m: m.rank(HEADLINE, 4), "edits must be text"),
+        (lambda m: m.predict([1]), "DataFrame"),
+        (lambda m: m.evaluate({}), "DataFrame"),
+        (lambda m: m.export(3), "folder must be a path"),
+        (lambda m: m.export("x", "onnx"), "safetensors or stablehlo"),
+        (lambda m: humor_jax.load(m), "model must be a path"),
+        (lambda m: humor_jax.train(3), "A recipe is"),
+        (lambda m: humor_jax.train("baseline", overrides=["a=b"]), "overrides is a dictionary"),
+        (lambda m: humor_jax.train("baseline", data=[1]), "data must be"),
+        (lambda m: humor_jax.train("baseline", out=3), "out must be a path"),
+        (lambda m: humor_jax.train("baseline", callbacks=print), "list of functions"),
+    ],
+)
+def test_a_wrong_type_says_what_is_wanted(model, call, wanted):
+    with pytest.raises(humor_jax.HumorJaxError, match=wanted):
+        call(model)
+
+
+@pytest.mark.parametrize("recipe", ["fast", "duluth-roberta-frozen", "lmml-roberta"])
+def test_a_head_reads_numeric_columns_wherever_it_goes(recipe, encoders, runs, tmp_path, cli):
+    dev = pd.read_csv(SAMPLE / "dev.csv")
+    train, dev = (frame.assign(hint=1000 + 50 * frame.meanGrade, flat=7) for frame in (FRAME, dev))
+    longer = {} if recipe == "fast" else {"train__epochs": 8, "train__learning_rate": 0.01}
+    overrides = small(recipe, encoders, data__features=["hint", "flat"], **longer)
+    model = humor_jax.train(
+        recipe, data={"train": train, "dev": dev}, out=tmp_path / "run", overrides=overrides
+    )
+    error = model.evaluate(dev)["rmse"]
+    assert error == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
+    assert error < 0.8 * humor_jax.load(runs(recipe)).summary["dev"]["rmse"]
+    low, high = model.score(HEADLINE, ["nap"] * 2, features={"hint": [1020, 1090], "flat": 7})
+    assert low < high
+    model.export(tmp_path / "export", "stablehlo")
+    assert humor_jax.load(tmp_path / "export").evaluate(dev)["rmse"] == pytest.approx(
+        error, abs=1e-5
+    )
+    assert "also reads hint, flat" in cli("score", tmp_path / "run", HEADLINE, "a", status=2).err
+    with pytest.raises(humor_jax.HumorJaxError, match="no column hint"):
+        model.predict(FRAME)
+    with pytest.raises(humor_jax.HumorJaxError, match="different data"):
+        changed = {"train": train.assign(flat=8), "dev": dev}
+        humor_jax.train(recipe, data=changed, out=tmp_path / "run", overrides=overrides)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float, Int
 
-# NumPy on the host and JAX on a device; naming either would make `data` import JAX.
+# NumPy on the host and JAX on a device; naming either would make this package import JAX.
 Tensor = Any
 
 # A model's parameters by dotted name, as they are trained, checkpointed and exported.
@@ -12,27 +12,34 @@ Params = dict[str, Tensor]
 
 
 class Batch(NamedTuple):
-    """Token sequences laid end to end in fixed rows, and the places a head reads.
+    """Token sequences laid end to end in fixed rows, and the spans that a head reads.
 
-    A *reading* is one view of one edit: the columns `begin:end` of a row, with its span at
-    `start:stop`. Unused readings are all zeros. Padding tokens and unused picks belong to
-    segment or owner `len(readings)`, which segment sums drop.
+    Each view of each edit has one span: the columns `start:stop` of a row, within the view's own
+    `begin:end`. Unused spans are all zeros. Padding has the segment and the span id `len(spans)`.
     """
 
     tokens: Int[Tensor, "rows width"]
     positions: Int[Tensor, "rows width"]  # Restart at 0 in every sequence.
     types: Int[Tensor, "rows width"]
     segments: Int[Tensor, "rows width"]  # Tokens attend within their own segment.
-    readings: Int[Tensor, "readings 5"]  # row, begin, end, start, stop
-    picks: Int[Tensor, "picks"]  # Every span token, as an index into the flattened rows.
-    owners: Int[Tensor, "picks"]  # The reading that each pick belongs to.
+    spans: Int[Tensor, "spans 5"]  # row, begin, end, start, stop
+    span_tokens: Int[Tensor, "span_tokens"]  # As indices into the flattened rows.
+    span_ids: Int[Tensor, "span_tokens"]  # The span that each of those belongs to.
     vectors: Float[Tensor, "rows width size"] | None = None  # Word vectors, where they are used.
 
 
-class Graded(NamedTuple):
-    """Training inputs with their targets. The weights of one update sum to its loss's scale."""
+class Labels(NamedTuple):
+    """What a loss knows of a batch. A row is one edit, or the two of a pair."""
 
-    inputs: Any  # A Batch, or indices into cached features.
-    targets: Tensor
-    weights: Float[Tensor, "examples"]
-    sources: Int[Tensor, "examples"] | None = None  # 1 for FunLines.
+    grades: Float[Tensor, "rows edits"]
+    sources: Float[Tensor, "rows edits"]  # 1 for FunLines.
+    judges: Float[Tensor, "rows edits 4"] | None = None  # The share that gave each grade.
+
+
+class TrainBatch(NamedTuple):
+    """Inputs with their labels. The weights of one update, over all its shards, sum to 1."""
+
+    inputs: Any  # A Batch, or indices into cached vectors.
+    labels: Any  # Labels, or the token ids that were masked.
+    weights: Float[Tensor, "rows"]
+    features: Float[Tensor, "rows edits features"] | None = None

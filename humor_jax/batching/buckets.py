@@ -10,25 +10,25 @@ from humor_jax.batching.packing import doubled
 class Buckets:
     """At most `count` sizes, placed to waste the least on needs like those sampled.
 
-    The top rung is far enough out that few runs ever pass it. A need that does gets a larger
+    The largest is far enough out that few runs ever pass it. A need that does gets a larger
     size and a further compilation; it never loses a row.
     """
 
     def __init__(self, needs: Sequence[int], count: int, together: int = 1) -> None:
         """`together` needs in a row share one size, which must fit the largest of them."""
         sample = np.array(needs)
-        self.rungs = [max(1, int(sample.max()), int(np.ceil(sample.mean() + 4.5 * sample.std())))]
+        self.sizes = [max(1, int(sample.max()), int(np.ceil(sample.mean() + 4.5 * sample.std())))]
         sample = np.max([np.roll(sample, shift) for shift in range(together)], axis=0)
-        candidates = sorted(set(sample.tolist()) - set(self.rungs))
+        candidates = sorted(set(sample.tolist()) - set(self.sizes))
 
         def cost(extra: int) -> int:
-            rungs = np.array(sorted([*self.rungs, extra]))
-            return int(rungs[np.searchsorted(rungs, sample)].sum())
+            sizes = np.array(sorted([*self.sizes, extra]))
+            return int(sizes[np.searchsorted(sizes, sample)].sum())
 
-        while candidates and len(self.rungs) < count:
+        while candidates and len(self.sizes) < count:
             best = min(candidates, key=cost)
             candidates.remove(best)
-            self.rungs = sorted([*self.rungs, best])
+            self.sizes = sorted([*self.sizes, best])
 
     def fit(self, need: int) -> int:
-        return next((r for r in self.rungs if r >= need), doubled(self.rungs[-1], need))
+        return next((size for size in self.sizes if size >= need), doubled(self.sizes[-1], need))

@@ -1,22 +1,23 @@
-"""A training step's inputs, split over devices and microbatches."""
+"""Training steps' inputs, split over devices and microbatches."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Graded
+from humor_jax.batching.batch import Labels, TrainBatch
 from humor_jax.batching.buckets import Buckets
-from humor_jax.batching.order import Order
+from humor_jax.batching.order import Order, Rows
 from humor_jax.batching.packing import Layout, Shape, fill, lay_out, row_width
 from humor_jax.batching.views import Views
 
 _TYPICAL_BATCHES = 100
 
 
-class Shares(NamedTuple):
+class Shards(NamedTuple):
     """A batch is split over `devices`, and then into `microbatches` on each."""
 
     devices: int = 1
@@ -33,49 +34,57 @@ class Examples:
     """One entry for each edit."""
 
     views: Views
-    grades: NDArray
-    sources: NDArray
+    labels: Labels
+    features: NDArray | None = None
+
+    def batch(self, inputs: Any, rows: Rows, weights: NDArray) -> TrainBatch:
+        labels = Labels(*(None if array is None else array[rows] for array in self.labels))
+        features = None if self.features is None else self.features[rows]
+        return TrainBatch(inputs, labels, weights, features)
 
 
-class Feed:
-    """Gives arrays with the leading axes [own devices, steps_per_call, microbatches].
+class Feed(ABC):
+    """Gives a call's arrays, with the leading axes [own devices, steps_per_call, microbatches].
 
-    A call takes steps from one block of `steps_per_call`, and blocks are counted from step 0.
+    A call of fewer steps is padded to `steps_per_call`, so that it needs no program of its own.
     """
 
     def __init__(
-        self, examples: Examples, order: Order, shares: Shares, steps_per_call: int
+        self, examples: Examples, order: Order, shards: Shards, steps_per_call: int
     ) -> None:
-        self.examples, self.order, self.shares = examples, order, shares
+        self.examples, self.order, self.shards = examples, order, shards
         self.steps_per_call = steps_per_call
-        self.slots = -(-order.batch_size * order.edits_per_row // shares.total)
+        self.shard_rows = -(-order.batch_size // shards.total)
 
-    def left_in_block(self, step: int) -> int:
-        return self.steps_per_call - step % self.steps_per_call
+    @abstractmethod
+    def __call__(self, steps: range) -> TrainBatch: ...
 
-    def __call__(self, step: int, count: int = 1) -> Graded:
-        raise NotImplementedError
+    def shape(self, steps: range) -> Hashable:
+        """Equal for calls whose arrays have the same shapes."""
+        return None
 
 
 class CachedFeed(Feed):
-    """Indices into features that stay on the device."""
+    """Indices into cached vectors, which stay on the device."""
 
-    def __call__(self, step: int, count: int = 1) -> Graded:
-        shares, examples = self.shares, self.examples
-        edits = np.zeros((self.steps_per_call, shares.total * self.slots), np.int32)
-        weights = np.zeros(edits.shape, np.float32)
-        for i in range(count):
-            chosen = self.order.edits(step + i)
-            edits[i, : len(chosen)] = chosen
-            weights[i, : len(chosen)] = self.order.edits_per_row / len(chosen)
-        own = self._own(edits)
-        readings, grades = examples.views.examples[own], examples.grades[own]
-        return Graded(readings, grades, self._own(weights), examples.sources[own])
+    def __call__(self, steps: range) -> TrainBatch:
+        size = self.steps_per_call, self.shards.total * self.shard_rows
+        rows = np.zeros((*size, self.order.rows.shape[1]), np.int32)
+        weights = np.zeros(size, np.float32)
+        for i, batch in enumerate(map(self.order.batch, steps)):
+            rows[i, : len(batch)], weights[i, : len(batch)] = batch, 1 / len(batch)
+        rows = self._own(rows)
+        return self.examples.batch(self.examples.views.examples[rows], rows, self._own(weights))
 
     def _own(self, by_step: NDArray) -> NDArray:
-        shares = self.shares
-        by_device = by_step.reshape(len(by_step), shares.devices, shares.microbatches, -1)
-        return by_device.swapaxes(0, 1)[list(shares.own)]
+        devices, own, microbatches = self.shards
+        by_device = by_step.reshape(len(by_step), devices, microbatches, -1, *by_step.shape[2:])
+        return by_device.swapaxes(0, 1)[list(own)]
+
+
+class Shard(NamedTuple):
+    rows: Rows
+    layout: Layout
 
 
 class TokenFeed(Feed):
@@ -89,91 +98,84 @@ class TokenFeed(Feed):
         self,
         examples: Examples,
         order: Order,
-        shares: Shares,
+        shards: Shards,
         shapes: int | None,
         steps_per_call: int = 1,
         share_sequences: bool = False,
         vectors: NDArray | None = None,
     ) -> None:
-        super().__init__(examples, order, shares, steps_per_call)
+        super().__init__(examples, order, shards, steps_per_call)
         views = self.views = examples.views
         self._share_sequences, self._vectors = share_sequences, vectors
         self._width = row_width(views) if shapes else None
-        self._tokens = views.lengths[views.readings[views.examples, 0]].sum(axis=1)
-        typical = [self._plan(edits)[1] for edits in order.typical(_TYPICAL_BATCHES)]
-        rows = [max(layout.rows for layout in plan) for plan in typical]
-        self._rows = Buckets(rows, shapes or 1, steps_per_call)
-        self._picks = Buckets([max(map(self._count_picks, plan)) for plan in typical], 1)
+        self._tokens = views.lengths[views.spans[views.examples, 0]].sum(axis=1)
+        typical = [self._split(rows) for rows in order.typical(_TYPICAL_BATCHES)]
+        rows = [max(shard.layout.rows for shard in plan) for plan in typical]
+        read = [max(self._tokens_read(shard.layout) for shard in plan) for plan in typical]
+        self._rows, self._read = Buckets(rows, shapes or 1, steps_per_call), Buckets(read, 1)
 
-    def __call__(self, step: int, count: int = 1) -> Graded:
-        shape, plans = self._block(step)
-        micro, graded = self.shares.microbatches, []
-        for device in self.shares.own:
-            for taken in range(step, step + count):
-                parts, layouts = plans[taken % self.steps_per_call]
-                weight = self._weight(parts, layouts)
-                graded += [
-                    self._graded(parts[i], layouts[i], shape, weight, (taken, i))
-                    for i in range(device * micro, (device + 1) * micro)
-                ]
-            graded += graded[-micro:] * (self.steps_per_call - count)  # Filler, never stepped on.
-        return _stack(graded, (len(self.shares.own), self.steps_per_call, micro))
+    def __call__(self, steps: range) -> TrainBatch:
+        plans = [self.plan(step) for step in steps]
+        shape, micro, batches = self._fit(plans), self.shards.microbatches, []
+        for device in self.shards.own:
+            for step, plan in zip(steps, plans, strict=True):
+                own, weight = range(device * micro, (device + 1) * micro), self._weight(plan)
+                batches += [self._batch(plan[i], shape, weight, (step, i)) for i in own]
+            batches += batches[-micro:] * (self.steps_per_call - len(steps))
+        return stack(batches, (len(self.shards.own), self.steps_per_call, micro))
 
-    def plan(self, step: int) -> tuple[Shape, list[Layout]]:
-        """The shape that a step takes, and the layout of each of its shares."""
-        shape, plans = self._block(step)
-        return shape, plans[step % self.steps_per_call][1]
+    def shape(self, steps: range) -> Shape:
+        return self._fit([self.plan(step) for step in steps])
 
-    def _block(self, step: int) -> tuple[Shape, list[tuple[list[NDArray], list[Layout]]]]:
-        """A step has the shape of its whole block, so that resuming within one changes nothing."""
-        first = step - step % self.steps_per_call
-        plans = [self._plan(self.order.edits(first + i)) for i in range(self.steps_per_call)]
-        return self._shape([layout for _, layouts in plans for layout in layouts]), plans
+    def plan(self, step: int) -> list[Shard]:
+        return self._split(self.order.batch(step))
 
-    def _plan(self, edits: NDArray) -> tuple[list[NDArray], list[Layout]]:
-        parts, count = [edits], self.shares.total
+    def _split(self, rows: Rows) -> list[Shard]:
+        parts, count = [rows], self.shards.total
         if count > 1:
-            # Longest first, dealt back and forth, gives every share about as many tokens.
-            edits = edits[np.argsort(-self._tokens[edits], kind="stable")]
-            lap, seat = np.divmod(np.arange(len(edits)), count)
+            # Longest first, dealt back and forth, gives every shard about as many tokens.
+            rows = rows[np.argsort(-self._tokens[rows].sum(axis=1), kind="stable")]
+            lap, seat = np.divmod(np.arange(len(rows)), count)
             seat = np.where(lap % 2, count - 1 - seat, seat)
-            parts = [edits[seat == share] for share in range(count)]
-        layouts = []
+            parts = [rows[seat == shard] for shard in range(count)]
+        plan = []
         for part in parts:
-            readings = self.views.examples[part]
-            groups = None if self._share_sequences else np.repeat(part, readings.shape[1])
-            layouts.append(lay_out(self.views, readings.ravel(), self._width, groups))
-        return parts, layouts
+            spans = self.views.examples[part.ravel()]
+            groups = None if self._share_sequences else np.repeat(part.ravel(), spans.shape[1])
+            plan.append(Shard(part, lay_out(self.views, spans.ravel(), self._width, groups)))
+        return plan
 
-    def _shape(self, layouts: Sequence[Layout]) -> Shape:
+    def _fit(self, plans: Sequence[list[Shard]]) -> Shape:
+        layouts = [shard.layout for plan in plans for shard in plan]
         longest = max(int(self.views.lengths[part.sequences].max(initial=1)) for part in layouts)
         return Shape(
             rows=self._rows.fit(max(layout.rows for layout in layouts)),
             width=self._width or -(-longest // 8) * 8,
-            readings=self.slots * self.views.examples.shape[1],
-            picks=self._picks.fit(max(map(self._count_picks, layouts))),
+            spans=self.shard_rows * self.order.rows.shape[1] * self.views.examples.shape[1],
+            span_tokens=self._read.fit(max(map(self._tokens_read, layouts))),
         )
 
-    def _count_picks(self, layout: Layout) -> int:
-        return layout.picks
+    def _tokens_read(self, layout: Layout) -> int:
+        return layout.span_tokens
 
-    def _weight(self, parts: Sequence[NDArray], layouts: Sequence[Layout]) -> float:
-        """The loss is a mean over rows, and a pair's two errors are added."""
-        return self.order.edits_per_row / sum(map(len, parts))
+    def _weight(self, plan: list[Shard]) -> float:
+        return 1 / sum(len(shard.rows) for shard in plan)
 
-    def _graded(
-        self, edits: NDArray, layout: Layout, shape: Shape, weight: float, place: tuple[int, int]
-    ) -> Graded:
-        slots, weights = np.zeros(self.slots, np.int32), np.zeros(self.slots, np.float32)
-        slots[: len(edits)], weights[: len(edits)] = edits, weight
-        batch = fill(self.views, layout, shape, self._vectors)
-        return Graded(batch, self.examples.grades[slots], weights, self.examples.sources[slots])
+    def _batch(
+        self, shard: Shard, shape: Shape, weight: float, place: tuple[int, int]
+    ) -> TrainBatch:
+        rows = np.zeros((self.shard_rows, shard.rows.shape[1]), np.int32)
+        weights = np.zeros(self.shard_rows, np.float32)
+        rows[: len(shard.rows)], weights[: len(shard.rows)] = shard.rows, weight
+        inputs = fill(self.views, shard.layout, shape, self._vectors)
+        return self.examples.batch(inputs, rows, weights)
 
 
-def _stack(parts: Sequence[Any], leading: tuple[int, ...]) -> Any:
+def stack(parts: Sequence[Any], leading: tuple[int, ...]) -> Any:
+    """Named tuples of arrays, stacked field by field."""
     first = parts[0]
     if isinstance(first, tuple):
-        return type(first)(*(_stack(field, leading) for field in zip(*parts, strict=True)))
+        return type(first)(*(stack(field, leading) for field in zip(*parts, strict=True)))
     if first is None:
         return None
     return (np.stack(parts) if len(parts) > 1 else first).reshape(*leading, *first.shape)

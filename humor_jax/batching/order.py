@@ -1,32 +1,43 @@
 """Which rows make up each training step. Any step can be asked for, so resuming is exact."""
 
+from functools import lru_cache
+
 import numpy as np
+from jaxtyping import Int
 from numpy.typing import NDArray
+
+Rows = Int[NDArray, "rows edits"]  # Each row's edits, as indices: one, or the two of a pair.
 
 
 class Order:
-    def __init__(self, rows: int, edits_per_row: int, batch_size: int, seed: int) -> None:
-        self.rows, self.edits_per_row, self.seed = rows, edits_per_row, seed
-        self.batch_size = min(batch_size, rows)
-        self.steps_per_epoch = -(-rows // self.batch_size)
-        self._shuffled = (-1, np.arange(0))
+    def __init__(self, rows: Rows, batch_size: int, seed: int) -> None:
+        self.rows, self.seed = rows, seed
+        self.batch_size = min(batch_size, len(rows))
+        self.steps_per_epoch = -(-len(rows) // self.batch_size)
 
     def rows_before(self, step: int) -> int:
         epoch, within = divmod(step, self.steps_per_epoch)
-        return epoch * self.rows + within * self.batch_size
+        return epoch * len(self.rows) + within * self.batch_size
 
-    def edits(self, step: int) -> NDArray:
+    def batch(self, step: int) -> Rows:
         epoch, within = divmod(step, self.steps_per_epoch)
-        if self._shuffled[0] != epoch:
-            # RandomState, because its stream is the same in every version of NumPy.
-            self._shuffled = epoch, np.random.RandomState([self.seed, epoch]).permutation(self.rows)
-        return self._edits_of(self._shuffled[1][within * self.batch_size :][: self.batch_size])
+        shuffled = _permutation(self.seed, epoch, len(self.rows))
+        return self.rows[shuffled[within * self.batch_size :][: self.batch_size]]
 
-    def typical(self, count: int) -> list[NDArray]:
+    def typical(self, count: int) -> list[Rows]:
         """Batches like the run's, but the same for every seed."""
-        random = np.random.default_rng(0)
-        draws = (random.choice(self.rows, self.batch_size, replace=False) for _ in range(count))
-        return [self._edits_of(rows) for rows in draws]
+        random, size = np.random.default_rng(0), len(self.rows)
+        return [self.rows[random.choice(size, self.batch_size, False)] for _ in range(count)]
 
-    def _edits_of(self, rows: NDArray) -> NDArray:
-        return (rows[:, None] * self.edits_per_row + np.arange(self.edits_per_row)).ravel()
+
+def headline_pairs(headlines: NDArray) -> Rows:
+    """Each edit beside the next one of its headline, in a ring. A lone edit is beside itself."""
+    order = np.argsort(headlines, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(headlines[order])) + 1)
+    return np.concatenate([np.stack([group, np.roll(group, -1)], axis=1) for group in groups])
+
+
+@lru_cache(maxsize=4)
+def _permutation(seed: int, epoch: int, size: int) -> NDArray:
+    # RandomState, because its stream is the same in every version of NumPy.
+    return np.random.RandomState([seed, epoch]).permutation(size)

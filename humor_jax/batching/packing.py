@@ -17,8 +17,8 @@ class Shape(NamedTuple):
 
     rows: int
     width: int
-    readings: int
-    picks: int
+    spans: int
+    span_tokens: int
 
 
 class Layout(NamedTuple):
@@ -27,15 +27,15 @@ class Layout(NamedTuple):
     sequences: NDArray
     row: NDArray
     column: NDArray
-    readings: NDArray  # [readings, 5], whose first column indexes `sequences`.
+    spans: NDArray  # [spans, 5], whose first column indexes `sequences`.
 
     @property
     def rows(self) -> int:
         return int(self.row.max(initial=-1)) + 1
 
     @property
-    def picks(self) -> int:
-        return int((self.readings[:, 4] - self.readings[:, 3]).sum())
+    def span_tokens(self) -> int:
+        return int((self.spans[:, 4] - self.spans[:, 3]).sum())
 
 
 def doubled(size: int, needed: int) -> int:
@@ -88,13 +88,13 @@ def _next_size(room: int, sizes: list[int], waiting: list[list[int]]) -> int:
 
 
 def lay_out(
-    views: Views, readings: NDArray, width: int | None, groups: NDArray | None = None
+    views: Views, spans: NDArray, width: int | None, groups: NDArray | None = None
 ) -> Layout:
-    """Place the sequences that `readings` need, each once; a width of None gives each a row.
+    """Place the sequences that `spans` need, each once; a width of None gives each a row.
 
-    Readings in different `groups` never share a sequence, so that each gets its own dropout.
+    Spans in different `groups` never share a sequence, so that each gets its own dropout.
     """
-    table = views.readings[readings]
+    table = views.spans[spans]
     count = len(views.lengths)
     identity = table[:, 0] if groups is None else groups.astype(np.int64) * count + table[:, 0]
     distinct, table[:, 0] = np.unique(identity, return_inverse=True)
@@ -111,7 +111,7 @@ def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = N
     segment, position = _ranges(lengths)
     source = views.offsets[layout.sequences][segment] + position
     grid = np.zeros((4, shape.rows * shape.width), np.int32)
-    grid[3] = shape.readings
+    grid[3] = shape.spans
     grid[:, origin[segment] + position] = (
         views.tokens[source],
         position,
@@ -120,17 +120,20 @@ def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = N
     )
     tokens, positions, types, segments = grid.reshape(4, shape.rows, shape.width)
 
-    sequence, start, stop = layout.readings[:, [0, 3, 4]].T
-    readings = np.zeros((shape.readings, 5), np.int32)
-    readings[: len(sequence), 0] = layout.row[sequence]
-    readings[: len(sequence), 1:] = layout.readings[:, 1:] + layout.column[sequence, None]
+    sequence, start, stop = layout.spans[:, [0, 3, 4]].T
+    spans = np.zeros((shape.spans, 5), np.int32)
+    spans[: len(sequence), 0] = layout.row[sequence]
+    spans[: len(sequence), 1:] = layout.spans[:, 1:] + layout.column[sequence, None]
 
     owner, within = _ranges(stop - start)
-    picks, owners = np.zeros(shape.picks, np.int32), np.full(shape.picks, shape.readings, np.int32)
-    picks[: len(owner)] = (origin[sequence] + start)[owner] + within
-    owners[: len(owner)] = owner
+    span_tokens, span_ids = (
+        np.zeros(shape.span_tokens, np.int32),
+        np.full(shape.span_tokens, shape.spans, np.int32),
+    )
+    span_tokens[: len(owner)] = (origin[sequence] + start)[owner] + within
+    span_ids[: len(owner)] = owner
     looked_up = None if vectors is None else np.asarray(vectors[tokens])
-    return Batch(tokens, positions, types, segments, readings, picks, owners, looked_up)
+    return Batch(tokens, positions, types, segments, spans, span_tokens, span_ids, looked_up)
 
 
 def _ranges(lengths: NDArray) -> tuple[NDArray, NDArray]:

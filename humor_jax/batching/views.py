@@ -19,13 +19,13 @@ _MARKERS = {"edit": "^", "original": "<"}
 
 @dataclass(frozen=True)
 class Views:
-    """Distinct sequences, distinct readings of them, and which readings each edit has."""
+    """Distinct sequences, distinct spans in them, and which spans each edit has."""
 
     tokens: NDArray  # Every sequence, end to end.
     types: NDArray
     offsets: NDArray  # [sequences + 1]
-    readings: NDArray  # [readings, 5]: sequence, begin, end, start, stop
-    examples: NDArray  # [edits, views]: indices into `readings`
+    spans: NDArray  # [spans, 5]: sequence, begin, end, start, stop
+    examples: NDArray  # [edits, views]: indices into `spans`
 
     @cached_property
     def lengths(self) -> NDArray:
@@ -35,20 +35,20 @@ class Views:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
     def keys(self) -> list[bytes]:
-        """A digest of each reading's token ids and span."""
+        """A digest of each span's token ids and bounds."""
         return [
             hashlib.blake2b(
-                np.concatenate([reading[1:], self.sequence(reading[0])]).astype("<i4").tobytes(),
+                np.concatenate([span[1:], self.sequence(span[0])]).astype("<i4").tobytes(),
                 digest_size=16,
             ).digest()
-            for reading in self.readings
+            for span in self.spans
         ]
 
 
 def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer) -> Views:
     per_view = [_tokenize(edits, view, config.marked, tokenizer) for view in config.names]
     sequences: dict[tuple[tuple[int, ...], int], int] = {}
-    readings: dict[tuple[int, ...], int] = {}
+    spans: dict[tuple[int, ...], int] = {}
     examples = []
     for edit, spanned in zip(edits, zip(*per_view, strict=True), strict=True):
         for ids, second, *bounds in (_joint if config.joint else _apart)(spanned, tokenizer):
@@ -58,13 +58,13 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
                     f"makes {len(ids)} tokens; the encoder takes {tokenizer.max_length}."
                 )
             sequence = sequences.setdefault((ids, second), len(sequences))
-            examples.append(readings.setdefault((sequence, *bounds), len(readings)))
+            examples.append(spans.setdefault((sequence, *bounds), len(spans)))
     types = (chain([0] * second, [1] * (len(ids) - second)) for ids, second in sequences)
     return Views(
         tokens=np.fromiter(chain.from_iterable(ids for ids, _ in sequences), np.int32),
         types=np.fromiter(chain.from_iterable(types), np.int32),
         offsets=np.cumsum([0, *(len(ids) for ids, _ in sequences)]),
-        readings=np.array(list(readings), np.int32).reshape(-1, 5),
+        spans=np.array(list(spans), np.int32).reshape(-1, 5),
         examples=np.array(examples, np.int32).reshape(-1, len(per_view)),
     )
 
@@ -84,7 +84,7 @@ def _tokenize(
     return tokenizer.around(parts)
 
 
-# Token ids, where token type 1 starts, and the reading's begin, end, start and stop.
+# Token ids, where token type 1 starts, and the span's begin, end, start and stop.
 _Placed = tuple[tuple[int, ...], int, int, int, int, int]
 
 

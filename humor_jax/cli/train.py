@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from humor_jax.cli.options import (
+    AsJson,
     Data,
     Overrides,
     RecipeArgument,
@@ -15,13 +16,13 @@ from humor_jax.cli.options import (
 
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the recipes, or print one as YAML."""
-    from humor_jax.config.recipes import load_recipe, names, to_yaml
+    from humor_jax.config.recipes import descriptions, load_recipe, to_yaml
 
     if name:
         print(to_yaml(load_recipe(name)), end="")
         return
-    for recipe in names():
-        print(f"{recipe:<25}{load_recipe(recipe).description}")
+    for recipe, description in descriptions().items():
+        print(f"{recipe:<25}{description}")
 
 
 def train(
@@ -37,6 +38,7 @@ def train(
     ] = None,
     processes: Annotated[int | None, typer.Option(min=1, help="With --coordinator.")] = None,
     process_id: Annotated[int | None, typer.Option(min=0, help="With --coordinator.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Train a recipe, or resume its run, and print the dev metrics."""
     from humor_jax.config.recipes import load_recipe, parse_overrides
@@ -52,4 +54,4 @@ def train(
     summary = train_recipe(config, data, out)
     if cluster.is_leader():
         print(f"The model is in {out}. On dev:", file=sys.stderr)
-        print_metrics(summary["dev"])
+        print_metrics(summary["dev"], as_json)

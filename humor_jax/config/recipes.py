@@ -1,50 +1,100 @@
-"""Recipes: the packaged ones, a user's YAML, and overrides of either."""
+"""Recipes: the packaged ones, a user's YAML or dictionary, and overrides of any of them."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from humor_jax.config.schema import Config, EnsembleConfig, Recipe
+from humor_jax.config.schema import Config, EnsembleConfig, Recipe, known_keys
 from humor_jax.config.yaml_text import parse_yaml, read_yaml
 from humor_jax.errors import HumorJaxError, suggestion
 from humor_jax.files import PathLike
 
+RecipeLike = PathLike | Mapping[str, Any]
+
 _PACKAGED = Path(__file__).parent / "packaged"
+_MOST_DEPTH, _MOST_MEMBERS, _MOST_FILES = 20, 1000, 2000
+
+log = logging.getLogger(__name__)
 
 
 def names() -> list[str]:
     return sorted(path.stem for path in _PACKAGED.glob("*.yaml"))
 
 
-def load_recipe(recipe: PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """Resolve a packaged name or a YAML file, then apply overrides by dotted key."""
-    return from_settings(_settings(str(recipe), Path(), ()), str(recipe), overrides)
+def descriptions() -> dict[str, str]:
+    return {name: read_yaml(_PACKAGED / f"{name}.yaml")["description"] for name in names()}
+
+
+def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Resolve a packaged name, a YAML file or a dictionary, then apply overrides by dotted key."""
+    config, warnings = resolve(recipe, overrides)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return config
+
+
+def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Recipe, list[str]]:
+    """The config, and a warning for each key that the user set and its parts ignore."""
+    if not isinstance(recipe, str | os.PathLike | Mapping):
+        raise HumorJaxError(f"A recipe is a name, a YAML file or a dictionary, not {recipe!r}.")
+    if not isinstance(overrides, Mapping | None):
+        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
+    overrides, files = flatten(overrides or {}), list[tuple[str, Path, dict[str, Any]]]()
+    if isinstance(recipe, Mapping):
+        origin, chosen = "The recipe", [*flatten(recipe), *overrides]
+        settings = _extended(flatten(recipe), Path(), "", (), files)
+    else:
+        origin, chosen = str(recipe), list(overrides)
+        settings = _read(origin, Path(), "", (), files)
+    config = from_settings(settings, origin, overrides)
+    # A printed recipe lists every key, so a default in a file is not a choice.
+    defaults = to_jsonable_python(known_keys(), serialize_unknown=True)
+    for prefix, path, own in files:
+        if path.parent != _PACKAGED:
+            chosen += [prefix + k for k, v in own.items() if v != defaults.get(_member_of(k)[1])]
+    return config, _ignored(config, chosen)
 
 
 def from_settings(
     settings: Mapping[str, Any], origin: str, overrides: Mapping[str, Any] | None = None
 ) -> Recipe:
-    flat = flatten(settings)
-    members = list(dict.fromkeys(key.split(".")[1] for key in flat if key.startswith("members.")))
-    single = list(flatten(Config().model_dump()))
-    known = single
-    if members:
-        known = ["description", "method", *(f"members.{m}.{k}" for m in members for k in single)]
+    flat, overrides = flatten(settings), overrides or {}
+    members = list(dict.fromkeys(filter(None, (_member_of(key)[0] for key in flat))))
+    if len(members) > _MOST_MEMBERS:
+        raise HumorJaxError(f"{origin} has {len(members)} members; the limit is {_MOST_MEMBERS}.")
+    own = ("description", "method") if members else ()
     # A member's own override is applied last, and so wins over one meant for every member.
-    for key, value in sorted((overrides or {}).items(), key=lambda item: item[0] in known):
-        shared = members and key in single and key not in known
+    for key, value in sorted(overrides.items(), key=lambda item: item[0].startswith("members.")):
+        shared = members and key not in own and not key.startswith("members.")
         for target in [f"members.{member}.{key}" for member in members] if shared else [key]:
-            flat[target] = str(value) if isinstance(value, Path) else value
-    for key in flat:
-        if key not in known:
-            raise HumorJaxError(f"{origin}: unknown key {key}.{suggestion(key, known + single)}")
+            flat[target] = value
+    flat = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flat.items()}
+
+    def is_shaped(key: str) -> bool:
+        member, rest = _member_of(key)
+        is_key = rest == "description" or rest.count(".") == 1
+        return key in own or (is_key and (member in members if members else not member))
+
+    # Validating finds other packages' parts, whose keys are not known until then.
+    sections = {k: v for k, v in flat.items() if is_shaped(k)}
     try:
-        return (EnsembleConfig if members else Config).model_validate(_nest(flat))
+        config, fault = (EnsembleConfig if members else Config).model_validate(_nest(sections)), ""
     except ValidationError as error:
-        raise HumorJaxError(f"{origin}: {explain(error)}") from None
+        fault = explain(error)
+    known = [*own, *known_keys()]
+    for key in flat:
+        rest = _member_of(key)[1]
+        if not (is_shaped(key) and rest in known) and "is not installed" not in fault:
+            raise HumorJaxError(f"{origin}: unknown key {key}.{suggestion(rest, known)}")
+    if fault:
+        raise HumorJaxError(f"{origin}: {fault}")
+    return config
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
@@ -64,6 +114,8 @@ def to_yaml(recipe: Recipe) -> str:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    if prefix.count(".") > _MOST_DEPTH:
+        raise HumorJaxError(f"The key {prefix[:60]} is nested more than {_MOST_DEPTH} deep.")
     flat = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
@@ -73,38 +125,73 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def explain(error: ValidationError) -> str:
+    return "; ".join(map(_explain_one, error.errors()[:8]))
+
+
+def _explain_one(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    message = error["msg"].removeprefix("Value error, ")
+    if isinstance(error["input"], dict) or error["type"] == "value_error":
+        return f"{key}: {message}" if key else message
+    return f"{key} is {error['input']!r:.80}: {message}"
+
+
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, leaf = key.split(".")
         level = nested
         for section in sections:
-            level = level.setdefault(section, {})
+            if not isinstance(level.get(section), dict):
+                level[section] = {}
+            level = level[section]
         level[leaf] = value
     return nested
 
 
-def _settings(recipe: str, folder: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
-    """A recipe's flat settings, with each `extends` replaced by what it names."""
-    path = _PACKAGED / f"{recipe}.yaml" if recipe in names() else (folder / recipe).resolve()
-    if not path.is_file():
+def _member_of(key: str) -> tuple[str, str]:
+    """The member that a key belongs to, or "", and the key within it."""
+    first, member, rest = [*key.split(".", 2), "", ""][:3]
+    return (member, rest) if first == "members" and member else ("", key)
+
+
+_Files = list[tuple[str, Path, dict[str, Any]]]  # Each file read: its keys' prefix, and its keys.
+
+
+def _read(
+    recipe: str, folder: Path, prefix: str, chain: tuple[Path, ...], files: _Files
+) -> dict[str, Any]:
+    path = _PACKAGED / f"{recipe}.yaml" if recipe in names() else folder / recipe
+    if not os.path.isfile(path):  # Unlike Path's, it is false for a name that no file can have.
         raise HumorJaxError(f"No recipe or file is named {recipe}.{suggestion(recipe, names())}")
-    if path in chain:
+    if path.resolve() in chain:
         raise HumorJaxError(f"{path} extends itself.")
-    own, inherited = flatten(read_yaml(path)), {}
-    for key in [key for key in own if key.rpartition(".")[2] == "extends"]:
-        parent = _settings(str(own.pop(key)), path.parent, (*chain, path))
-        inherited.update(flatten(parent, key.removesuffix("extends")))
-    return inherited | own
+    if len(chain) > _MOST_DEPTH or len(files) > _MOST_FILES:
+        raise HumorJaxError(f"{path} is reached through too many uses of `extends`.")
+    files.append((prefix, path, flatten(read_yaml(path))))
+    return _extended(files[-1][2], path.resolve().parent, prefix, (*chain, path.resolve()), files)
 
 
-def explain(error: ValidationError) -> str:
-    return "; ".join(map(_explain_one, error.errors()))
+def _extended(
+    own: Mapping[str, Any], folder: Path, prefix: str, chain: tuple[Path, ...], files: _Files
+) -> dict[str, Any]:
+    """Flat settings, with each `extends` replaced by what it names."""
+    parents, inherited = [key for key in own if key.rpartition(".")[2] == "extends"], {}
+    for key in parents:
+        within = key.removesuffix("extends")
+        parent = _read(str(own[key]), folder, prefix + within, chain, files)
+        parent.pop("description", None)  # It describes the parent.
+        inherited.update(flatten(parent, within))
+    return inherited | {key: value for key, value in own.items() if key not in parents}
 
 
-def _explain_one(error: Any) -> str:
-    key = ".".join(map(str, error["loc"]))
-    message = error["msg"].removeprefix("Value error, ")
-    if isinstance(error["input"], dict):
-        return f"{key}: {message}" if key else message
-    return f"{key} is {error['input']!r}: {message}"
+def _ignored(recipe: Recipe, keys: Iterable[str]) -> list[str]:
+    models = {"": recipe} if isinstance(recipe, Config) else recipe.members
+    warnings = []
+    for key in dict.fromkeys(keys):
+        member, rest = _member_of(key)
+        reasons = [m.why_ignored(rest) for name, m in models.items() if member in ("", name)]
+        if "." in rest and reasons and all(reasons):
+            warnings.append(f"{key} is ignored with {reasons[0]}.")
+    return warnings

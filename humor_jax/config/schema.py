@@ -1,16 +1,26 @@
 """What a recipe can say. docs/configuration.md describes every key."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-Count = Annotated[int, Field(gt=0)]
+from humor_jax.config.registry import ENCODERS, HEADS, LOSSES
+
+Count = Annotated[int, Field(gt=0, lt=2**31)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 View = Literal["edit", "original", "context"]
-FocusVector = Literal["S_edit", "E_edit", "C_edit", "S_org", "E_org", "C_org"]
 
 
 class Section(BaseModel):
@@ -22,6 +32,7 @@ class DataConfig(Section):
     funlines: bool = False
     sample: bool = False
     limit: Count | None = None
+    features: tuple[Annotated[str, Field(min_length=1)], ...] = ()
 
 
 class ViewsConfig(Section):
@@ -35,44 +46,22 @@ class ViewsConfig(Section):
 
 
 class EncoderConfig(Section):
-    kind: Literal["transformer", "cbow", "bilstm", "none"] = "transformer"
+    """The keys of `encoder` that every encoder has. An encoder's own `Config` adds to them."""
+
+    kind: str = "transformer"
     name: str = "roberta-base"
     revision: str | None = None
     frozen: bool = False
-    dropout: Rate | None = None
-    hidden: Count = 300
-
-
-class Band(Section):
-    """The mean over some layers of a pooled vector. Depth runs from 0 (embeddings) to 1."""
-
-    pool: Literal["span", "headline"]
-    depth: tuple[Annotated[float, Field(ge=0, le=1)], Annotated[float, Field(ge=0, le=1)]]
-    weight: Positive = 1.0
-
-    @model_validator(mode="after")
-    def _ascending(self) -> Self:
-        if self.depth[0] > self.depth[1]:
-            raise ValueError("depth must run from low to high")
-        return self
 
 
 class HeadConfig(Section):
-    kind: Literal["contrast", "focus", "average", "kernel", "mean"] = "contrast"
-    hidden: Count = 256
-    dropout: Rate = 0.4
-    vectors: Annotated[tuple[FocusVector, ...], Field(min_length=1)] = (
-        "C_edit",
-        "C_org",
-        "S_edit",
-        "E_edit",
-    )
-    bands: Annotated[tuple[Band, ...], Field(min_length=1)] = (
-        Band(pool="span", depth=(0, 0.17)),
-        Band(pool="span", depth=(0.33, 0.67)),
-        Band(pool="span", depth=(0.75, 1)),
-        Band(pool="headline", depth=(0.58, 1)),
-    )
+    """The keys of `head` that every head has. A head's own `Config` adds to them."""
+
+    kind: str = "contrast"
+
+
+class LossConfig(Section):
+    """The section `loss`, whose keys are those of the loss that `train.loss` names."""
 
 
 class KernelConfig(Section):
@@ -84,14 +73,17 @@ class KernelConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: Count = 10
+    epochs: Annotated[int, Field(gt=0, le=1_000_000)] = 10
+    max_steps: Count | None = None
     batch_size: Count = 32
-    accumulation: Count = 1
+    accumulation: Annotated[int, Field(gt=0, le=4096)] = 1
+    loss: str = "mse"
     learning_rate: Positive = 3e-4
     schedule: Literal["constant", "linear"] = "constant"
     warmup: Rate = 0.0
     clip_norm: Positive = 5.0
     l2: NonNegative = 0.0
+    weight_decay: NonNegative = 0.0
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_layers: Count | None = None
     source_offset: bool = False
@@ -105,9 +97,9 @@ class TrainConfig(Section):
     devices: Count | None = None
     packing: bool = True
     shapes: Count | None = None
-    steps_per_call: Count | None = None
+    steps_per_call: Annotated[int, Field(gt=0, le=4096)] | None = None
     remat: bool = False
-    scan_layers: bool = False
+    scan_layers: bool | Literal["auto"] = "auto"
     checkpoint_every: Count | None = None
     log_every: Count = 10
 
@@ -115,57 +107,116 @@ class TrainConfig(Section):
 class AdaptConfig(Section):
     """Masked-language-model training before the fine-tune. No epochs means no such stage."""
 
-    epochs: Annotated[int, Field(ge=0)] = 0
+    epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     batch_size: Count = 32
     learning_rate: Positive = 5e-5
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
 
 
+# A head that is solved for takes no steps, and reads only these of `train`.
+_WITHOUT_STEPS = {"precision", "devices", "parallel"}
+
+
 class Config(Section):
-    """One model: its views, its encoder, its head, and how it is fitted."""
+    """One model: its views, its encoder, its head, its loss, and how it is fitted."""
+
+    model_config = ConfigDict(validate_default=True)
 
     description: str = ""
     data: DataConfig = DataConfig()
     views: ViewsConfig = ViewsConfig()
-    encoder: EncoderConfig = EncoderConfig()
-    head: HeadConfig = HeadConfig()
+    encoder: SerializeAsAny[EncoderConfig] = EncoderConfig()
+    head: SerializeAsAny[HeadConfig] = HeadConfig()
     kernel: KernelConfig = KernelConfig()
     adapt: AdaptConfig = AdaptConfig()
     train: TrainConfig = TrainConfig()
+    loss: SerializeAsAny[LossConfig] = LossConfig()
+
+    @property
+    def encoder_type(self) -> Any:
+        return ENCODERS[self.encoder.kind]
+
+    @property
+    def head_type(self) -> Any:
+        return HEADS[self.head.kind]
+
+    @property
+    def loss_type(self) -> Any:
+        return LOSSES[self.train.loss]
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The columns of `data.features`, if the head reads them."""
+        return () if self.why_ignored("data.features") else self.data.features
+
+    @property
+    def _has_checkpoint(self) -> bool:
+        return self.encoder_type.starts_from == "checkpoint"
+
+    @property
+    def finetunes(self) -> bool:
+        """Whether a pretrained transformer is trained further."""
+        return self._has_checkpoint and not self.encoder.frozen
 
     @property
     def cacheable(self) -> bool:
-        """Whether the head reads only pooled vectors of a transformer that never changes."""
-        pooled = self.head.kind in ("contrast", "kernel") and not self.views.joint
-        return pooled and self.encoder.frozen and self.encoder.kind == "transformer"
+        """Whether the head reads only pooled vectors of an encoder that never changes."""
+        pooled = self.head_type.reads_pooled and not self.views.joint
+        return pooled and self.encoder.frozen and self._has_checkpoint
+
+    def why_ignored(self, key: str) -> str | None:
+        """The setting that leaves a dotted key without effect, if any does."""
+        section, _, name = key.partition(".")
+        if section == "adapt" and name != "epochs" and not self.adapt.epochs:
+            return "adapt.epochs=0"
+        stepless = self.head_type.solved and not self.adapt.epochs
+        if stepless and section in ("train", "loss") and name not in _WITHOUT_STEPS:
+            return f"head.kind={self.head.kind}"
+        for own, (setting, part) in self._parts().items():
+            foreign = section == own and name not in part.Config.model_fields
+            if foreign or {key, section} & set(part.ignores(self)):
+                return setting
+        return None
+
+    def _parts(self) -> dict[str, tuple[str, Any]]:
+        return {
+            "head": (f"head.kind={self.head.kind}", self.head_type),
+            "encoder": (f"encoder.kind={self.encoder.kind}", self.encoder_type),
+            "loss": (f"train.loss={self.train.loss}", self.loss_type),
+        }
+
+    @field_validator("encoder", "head", "loss", mode="before")
+    @classmethod
+    def _as_the_parts_own(cls, section: Any, info: ValidationInfo) -> Any:
+        """Keys of other parts are dropped: recipes inherit them, and stored configs list them."""
+        settings = dict(section) if isinstance(section, Mapping | Section) else {}
+        if info.field_name == "loss":
+            part = LOSSES[info.data.get("train", TrainConfig()).loss]
+        elif info.field_name == "head":
+            part = HEADS[settings.get("kind", HeadConfig().kind)]
+        else:
+            part = ENCODERS[settings.get("kind", EncoderConfig().kind)]
+        return part.Config(**{k: v for k, v in settings.items() if k in part.Config.model_fields})
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        views, encoder, head, train = self.views, self.encoder, self.head, self.train
-        transformer = encoder.kind == "transformer"
-        reads_original = head.kind == "focus" and any("org" in name for name in head.vectors)
+        train, checkpoint = self.train, self._has_checkpoint
         conflicts = {
-            "head.kind=mean and encoder.kind=none go together": (head.kind == "mean")
-            != (encoder.kind == "none"),
-            "head.kind=kernel needs a transformer, encoder.frozen=true and views.joint=false": (
-                head.kind == "kernel" and not self.cacheable
-            ),
-            "head.vectors reads the original, so views.feature must be original": reads_original
-            and views.feature != "original",
-            "views.joint needs a transformer and views.feature=original": views.joint
-            and not (transformer and views.feature == "original"),
-            "adapt.epochs needs a transformer": self.adapt.epochs > 0 and not transformer,
+            "views.joint needs a transformer and views.feature=original": self.views.joint
+            and not (checkpoint and self.views.feature == "original"),
+            "adapt.epochs needs a transformer": self.adapt.epochs > 0 and not checkpoint,
             "train.top_layers and train.layer_decay need a transformer that is not frozen": (
-                (train.top_layers or train.layer_decay < 1) and (encoder.frozen or not transformer)
+                (train.top_layers or train.layer_decay < 1) and not self.finetunes
             ),
             "train.init_from needs a head that is trained by gradient": train.init_from
-            and head.kind in ("kernel", "mean"),
+            and self.head_type.solved,
             "train.accumulation cannot exceed train.batch_size": train.accumulation
             > train.batch_size,
         }
-        for message, conflict in conflicts.items():
-            if conflict:
-                raise ValueError(message)
+        found = [message for _, part in self._parts().values() for message in part.conflicts(self)]
+        found += [message for message, conflict in conflicts.items() if conflict]
+        if found:
+            raise ValueError(found[0])
         return self
 
 
@@ -180,3 +231,15 @@ class EnsembleConfig(Section):
 
 
 Recipe = Config | EnsembleConfig
+
+
+def known_keys() -> dict[str, Any]:
+    """Every dotted key of one model, those of all registered parts included, with its default."""
+    sections = [(name, field.annotation) for name, field in Config.model_fields.items()][1:]
+    for name, registry in ("encoder", ENCODERS), ("head", HEADS), ("loss", LOSSES):
+        sections += [(name, part.Config) for part in registry.parts().values()]
+    return {"description": ""} | {
+        f"{name}.{key}": field.default
+        for name, section in sections
+        for key, field in section.model_fields.items()  # type: ignore[union-attr]
+    }

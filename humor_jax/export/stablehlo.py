@@ -11,22 +11,27 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def serialize(model: Siamese, params: Params, takes_vectors: bool) -> bytes:
-    """Export `score(params, tokens, types, bounds[, vectors])`; docs/formats.md describes it."""
+    """Export `score(params, tokens, types, bounds[, vectors][, features])`: see docs/export.md."""
 
     def score(
         params: Params,
         tokens: Int[Array, "edits views length"],
         types: Int[Array, "edits views length"],
         bounds: Int[Array, "edits views 5"],
-        vectors: Float[Array, "edits views length size"] | None = None,
+        *rest: Array,
     ) -> Float[Array, "edits"]:
-        return jnp.clip(model(params, _one_per_row(tokens, types, bounds, vectors)), 0, 3)
+        batch = _one_per_row(tokens, types, bounds, rest[0] if takes_vectors else None)
+        outputs = model(params, batch, rest[-1] if model.features else None)
+        grades = model.loss.grades(outputs)
+        return jnp.where(jnp.isfinite(grades), jnp.clip(grades, 0, 3), jnp.nan)
 
     edits, length = jax.export.symbolic_shape("edits, length")
     grid = (edits, model.views, length)
     inputs = [jax.ShapeDtypeStruct(shape, jnp.int32) for shape in (grid, grid, (*grid[:2], 5))]
     if takes_vectors:
         inputs.append(jax.ShapeDtypeStruct((*grid, model.architecture.size), jnp.float32))
+    if model.features:
+        inputs.append(jax.ShapeDtypeStruct((edits, model.features), jnp.float32))
     weights = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in params.items()}
     # Source locations would put this machine's paths into a file that is meant to be shared.
     frames = jax.config.values["jax_traceback_in_locations_limit"]
@@ -49,8 +54,8 @@ def _one_per_row(tokens: Array, types: Array, bounds: Array, vectors: Array | No
         positions=jnp.where(real, column, 0),
         types=types.reshape(rows, length),
         segments=jnp.where(real, row, rows),
-        readings=jnp.concatenate([row, bounds[:, 1:]], axis=1),
-        picks=jnp.arange(rows * length),
-        owners=jnp.where(in_span, row, rows).ravel(),
+        spans=jnp.concatenate([row, bounds[:, 1:]], axis=1),
+        span_tokens=jnp.arange(rows * length),
+        span_ids=jnp.where(in_span, row, rows).ravel(),
         vectors=None if vectors is None else vectors.reshape(rows, length, vectors.shape[-1]),
     )

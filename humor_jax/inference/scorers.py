@@ -1,21 +1,23 @@
 """A stored model of any kind, ready to grade edits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.packing import doubled
-from humor_jax.batching.views import Views, make_views
+from humor_jax.batching.views import Views
 from humor_jax.data.headlines import Edit
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.errors import HumorJaxError
-from humor_jax.inference.predictor import HIGHEST, LOWEST, Predictor
+from humor_jax.inference.pipeline import Method, Pipeline, clip
+from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.runs.feature_cache import FeatureStore, MemoryStore
+from humor_jax.runs.program import load_program
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
 CHUNK = 4096  # Edits in flight at once, which bounds the memory that scoring takes.
@@ -23,31 +25,69 @@ _PROGRAM_EDITS = 64
 
 
 class Scorer(ABC):
-    def grades(self, edits: Sequence[Edit], store: FeatureStore | None = None) -> NDArray:
+    features: tuple[str, ...]  # The columns that it needs beside each edit.
+    frozen_encoders: list[str]  # The names of those whose passes can be shared.
+
+    def grades(
+        self,
+        edits: Sequence[Edit],
+        store: FeatureStore | None = None,
+        features: NDArray | None = None,
+    ) -> NDArray:
         """A grade from 0 to 3 for each edit. Frozen encoders read and fill `store`."""
-        places: dict[Edit, int] = {}
-        back = [places.setdefault(edit, len(places)) for edit in edits]
-        distinct = list(places)
-        count = -(-len(distinct) // CHUNK)
-        # Chunks of one size mostly compile to one shape.
-        size = -(-len(distinct) // count) if count else 0
-        chunks = [self._chunk(distinct[i * size : (i + 1) * size], store) for i in range(count)]
-        return np.concatenate([np.zeros(0, np.float32), *chunks])[back]
+        grades = clip(self._in_chunks(self.grade_chunk, edits, store, features))
+        if np.isnan(grades).any():
+            edit = edits[int(np.isnan(grades).argmax())]
+            raise HumorJaxError(
+                f"The grade of {edit.replacement!r} in {edit.original!r} is not finite. The "
+                "model's weights are damaged, or its features are far out of range."
+            )
+        return grades
+
+    def embeddings(self, edits: Sequence[Edit], features: NDArray | None = None) -> NDArray:
+        return self._in_chunks(self.embed_chunk, edits, None, features)
 
     def grade_rows(self, tables: Sequence[Rows], store: FeatureStore | None) -> list[NDArray]:
         """Grades for several tables in one pass: the pairs of a split reuse its single edits."""
-        grades = self.grades([edit for rows in tables for edit in rows.edits], store)
+        features = np.concatenate([rows.features(self.features) for rows in tables])
+        grades = self.grades([edit for rows in tables for edit in rows.edits], store, features)
         return np.split(grades, np.cumsum([len(rows.edits) for rows in tables])[:-1])
 
     def evaluate(self, tables: Sequence[Rows], store: FeatureStore | None) -> Metrics:
         return evaluate_tables(tables, self.grade_rows(tables, store))
 
-    def frozen_encoders(self) -> list[str]:
-        """The fingerprints of the encoders whose passes can be shared."""
-        return []
+    def _in_chunks(
+        self,
+        compute: Callable[[Sequence[Edit], NDArray, FeatureStore | None], NDArray],
+        edits: Sequence[Edit],
+        store: FeatureStore | None,
+        features: NDArray | None,
+    ) -> NDArray:
+        if features is None and self.features:
+            raise HumorJaxError(
+                f"This model also reads {', '.join(self.features)} for each edit. Give them as "
+                "columns to `predict`, or in Python as features={name: values}."
+            )
+        if not edits:
+            return np.zeros(0, np.float32)
+        features = np.zeros((len(edits), 0), np.float32) if features is None else features
+        first: dict[tuple[Edit, bytes], int] = {}
+        same = [first.setdefault((e, features[i].tobytes()), i) for i, e in enumerate(edits)]
+        distinct, back = np.unique(same, return_inverse=True)
+        # Chunks of one size mostly compile to one shape.
+        chunks = np.array_split(distinct, -(-len(distinct) // CHUNK))
+        results = [compute([edits[i] for i in chunk], features[chunk], store) for chunk in chunks]
+        return np.concatenate(results)[back]
 
     @abstractmethod
-    def _chunk(self, edits: Sequence[Edit], store: FeatureStore | None) -> NDArray: ...
+    def grade_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray: ...
+
+    @abstractmethod
+    def embed_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray: ...
 
 
 def open_scorer(stored: Stored, precision: str = "float32") -> Scorer:
@@ -58,48 +98,66 @@ def open_scorer(stored: Stored, precision: str = "float32") -> Scorer:
 
 class _Parameters(Scorer):
     def __init__(self, stored: StoredModel, precision: str) -> None:
-        devices = Devices(tuple(jax.local_devices()))
-        self._predictor = Predictor(stored.config, stored.pretrained, devices, precision)
-        self._params = devices.replicate(stored.params)
+        config, pretrained, devices = (
+            stored.config,
+            stored.pretrained,
+            Devices(tuple(jax.local_devices())),
+        )
+        model = Siamese.of(config, pretrained.architecture, devices.precision(precision))
+        self._pipeline = Pipeline(config, pretrained, model, devices)
+        self._params = self._pipeline.place(stored.params)
+        self.features = config.features
 
-    def frozen_encoders(self) -> list[str]:
-        predictor = self._predictor
-        return [predictor.pretrained.fingerprint] if predictor.config.cacheable else []
+    @property
+    def frozen_encoders(self) -> list[str]:  # type: ignore[override]
+        pipeline = self._pipeline
+        return [pipeline.pretrained.fingerprint] if pipeline.config.cacheable else []
 
-    def _chunk(self, edits: Sequence[Edit], store: FeatureStore | None) -> NDArray:
-        return self._predictor.grades(self._params, self._predictor.views(edits), store)
+    def grade_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray:
+        return self._apply(Siamese.grade, edits, features, store)
+
+    def embed_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray:
+        return self._apply(Siamese.embed, edits, features, store)
+
+    def _apply(
+        self, method: Method, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray:
+        pipeline = self._pipeline
+        prepared = pipeline.prepare(pipeline.views(edits), features, store)
+        return pipeline.finish(prepared, pipeline.run(self._params, prepared, method))
 
 
-class _Program(Scorer):
+class _Program(_Parameters):
+    """Grades come from the StableHLO itself, which takes one padded sequence a row."""
+
     def __init__(self, stored: StoredModel) -> None:
-        self._views, self._pretrained = stored.config.views, stored.pretrained
-        self._params = jax.device_put(stored.params)
-        try:
-            self._score = jax.jit(jax.export.deserialize(bytearray(stored.program or b"")).call)
-        except Exception as error:  # flatbuffers raises whatever the bad bytes lead it to.
-            raise HumorJaxError(
-                f"The StableHLO in {stored.pretrained.name} is damaged, or from a newer JAX than "
-                f"{jax.__version__}."
-            ) from error
+        super().__init__(stored, "float32")
+        self._score = load_program(stored)
 
-    def _chunk(self, edits: Sequence[Edit], store: FeatureStore | None) -> NDArray:
-        views = make_views(edits, self._views, self._pretrained.tokenizer)
-        longest = views.lengths[views.readings[views.examples, 0]].max(axis=1)
+    def grade_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray:
+        views = self._pipeline.views(edits)
+        longest = views.lengths[views.spans[views.examples, 0]].max(axis=1)
         order, grades = np.argsort(longest), np.empty(len(edits), np.float32)
         size = min(_PROGRAM_EDITS, doubled(1, len(edits)))
         for first in range(0, len(order), size):
             chosen = order[first : first + size]
-            length = -(-int(longest[chosen].max()) // 8) * 8
-            inputs = _arguments(views, np.resize(chosen, size), length, self._pretrained.vectors)
+            padded, length = np.resize(chosen, size), -(-int(longest[chosen].max()) // 8) * 8
+            inputs = _one_per_row(views, padded, length, self._pipeline.pretrained.vectors)
+            inputs += (features[padded],) if self.features else ()
             grades[chosen] = np.asarray(self._score(self._params, *inputs))[: len(chosen)]
         return grades
 
 
-def _arguments(
+def _one_per_row(
     views: Views, edits: NDArray, length: int, vectors: NDArray | None
 ) -> tuple[NDArray, ...]:
-    """The exported function's arguments after `params`."""
-    bounds = views.readings[views.examples[edits]]
+    bounds = views.spans[views.examples[edits]]
     sequences = bounds[..., 0].copy()
     bounds[..., 0] = views.lengths[sequences]
     real = np.arange(length) < bounds[..., :1]
@@ -110,19 +168,30 @@ def _arguments(
 
 class _Ensemble(Scorer):
     def __init__(self, stored: StoredEnsemble, precision: str) -> None:
-        self._bias = stored.bias
-        self._members = [
-            (stored.weights[name], open_scorer(member, precision))
-            for name, member in stored.members.items()
-        ]
+        self._bias, self._weights = stored.bias, [stored.weights[name] for name in stored.members]
+        self._members = [open_scorer(member, precision) for member in stored.members.values()]
+        self.features = tuple(dict.fromkeys(n for m in self._members for n in m.features))
+        self.frozen_encoders = [name for m in self._members for name in m.frozen_encoders]
 
-    def frozen_encoders(self) -> list[str]:
-        return [name for _, member in self._members for name in member.frozen_encoders()]
-
-    def _chunk(self, edits: Sequence[Edit], store: FeatureStore | None) -> NDArray:
-        encoders, shared = self.frozen_encoders(), MemoryStore()
+    def grade_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray:
         total = np.full(len(edits), self._bias, np.float32)
-        for weight, member in self._members:
-            shares = any(encoders.count(name) > 1 for name in member.frozen_encoders())
-            total += weight * member._chunk(edits, store or (shared if shares else None))
-        return np.clip(total, LOWEST, HIGHEST)
+        for weight, (member, *own) in zip(self._weights, self._each(features, store), strict=True):
+            total += weight * clip(member.grade_chunk(edits, *own))
+        return total
+
+    def embed_chunk(
+        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
+    ) -> NDArray:
+        parts = [member.embed_chunk(edits, *own) for member, *own in self._each(features, store)]
+        return np.hstack([np.zeros((len(edits), 0), np.float32), *parts])
+
+    def _each(self, features: NDArray, store: FeatureStore | None) -> list[tuple]:
+        """Each member, its own columns, and a store if it shares its encoder with another."""
+        shared, each = MemoryStore(), []
+        for member in self._members:
+            shares = any(self.frozen_encoders.count(name) > 1 for name in member.frozen_encoders)
+            own = features[:, [self.features.index(name) for name in member.features]]
+            each.append((member, own, store or (shared if shares else None)))
+        return each

@@ -5,7 +5,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from humor_jax.models.encoders.base import Architecture
-from humor_jax.models.layers import Dense, gelu, layer_norm, matmul
+from humor_jax.models.layers import Dense, gelu, layer_norm
+from humor_jax.models.ops import matmul
 
 
 class MaskedLM(nnx.Module):
@@ -13,11 +14,11 @@ class MaskedLM(nnx.Module):
         self.dtype = dtype
         self.transform = Dense(shape.size, shape.size, rngs, dtype)
         self.norm = layer_norm(shape.size, shape.epsilon, rngs)
-        self.bias = nnx.Param(jnp.zeros(shape.vocabulary))
+        self.bias = nnx.Param(jnp.zeros(shape.vocabulary, jnp.float32))
 
     def __call__(
-        self, hidden: Float[Array, "picks size"], words: Float[Array, "vocabulary size"]
-    ) -> Float[Array, "picks vocabulary"]:
+        self, hidden: Float[Array, "span_tokens size"], words: Float[Array, "vocabulary size"]
+    ) -> Float[Array, "span_tokens vocabulary"]:
         """Logits. The output layer is tied to the word embeddings."""
         x = self.norm(gelu(self.transform(hidden)))
         return matmul(words, x.T, self.dtype).T + self.bias[...]

@@ -2,21 +2,29 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
 from jaxtyping import Array, Float
+from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Batch, Params
-from humor_jax.config.schema import Config, EncoderConfig, HeadConfig
-from humor_jax.models.blueprint import Blueprint
-from humor_jax.models.encoders import ENCODERS
+from humor_jax.config.schema import Config
+from humor_jax.errors import HumorJaxError
 from humor_jax.models.encoders.base import Architecture, Encoder, Execution
-from humor_jax.models.heads import HEADS
-from humor_jax.models.heads.base import Features, Grades, Head, Inputs, Read
-from humor_jax.models.layers import Key, split_key
+from humor_jax.models.encoders.words import SeenWords, WordShifts
+from humor_jax.models.features import Features, Standardise
+from humor_jax.models.heads.base import EditVectors, Embedded, Head, Inputs, Outputs, SpanVectors
+from humor_jax.models.layers import Key, TokenTable, Weight, split_key
+from humor_jax.models.losses import Loss, SquaredError
 from humor_jax.models.masked_lm import MaskedLM
+from humor_jax.models.module_def import ModuleDef
 from humor_jax.models.pooling import pool_layers
+
+Chosen = tuple[Any, Any]  # A part's class and its config.
 
 
 @dataclass(frozen=True)
@@ -24,65 +32,135 @@ class Siamese:
     """Pure functions of flat parameters. Equal models hash alike and so share compiled code."""
 
     views: int
-    encoder_config: EncoderConfig
-    head_config: HeadConfig
+    features: int
+    finetunes: bool
+    encoder_part: Chosen
+    head_part: Chosen
+    loss_part: Chosen
     architecture: Architecture
     execution: Execution
 
     @classmethod
-    def of(cls, config: Config, architecture: Architecture, dtype: str = "float32") -> Self:
-        execution = Execution(dtype, config.train.remat, config.train.scan_layers)
-        return cls(len(config.views.names), config.encoder, config.head, architecture, execution)
+    def of(
+        cls, config: Config, architecture: Architecture, dtype: str = "float32", scan: bool = False
+    ) -> Self:
+        """`scan` is what `train.scan_layers=auto` comes to."""
+        setting = config.train.scan_layers
+        return cls(
+            len(config.views.names),
+            len(config.features),
+            config.finetunes,
+            (config.encoder_type, config.encoder),
+            (config.head_type, config.head),
+            (SquaredError, None) if config.head_type.solved else (config.loss_type, config.loss),
+            architecture,
+            Execution(dtype, config.train.remat, scan if setting == "auto" else setting),
+        )
 
     @cached_property
-    def encoder(self) -> Blueprint[Encoder]:
-        build, config = ENCODERS[self.encoder_config.kind], self.encoder_config
-        return Blueprint(lambda r: build(config, self.architecture, self.execution, r), "encoder.")
+    def encoder(self) -> ModuleDef[Encoder]:
+        build, config = self.encoder_part
+        return ModuleDef(lambda r: build(config, self.architecture, self.execution, r), "encoder.")
 
     @cached_property
-    def head(self) -> Blueprint[Head]:
-        encoder, config = self.encoder.abstract, self.encoder_config
-        finetuned = config.kind == "transformer" and not config.frozen
-        inputs = Inputs(self.views, encoder.size, encoder.depth, finetuned)
-        build = HEADS[self.head_config.kind]
-        return Blueprint(lambda rngs: build(self.head_config, inputs, rngs), "head.")
+    def head(self) -> ModuleDef[Head]:
+        (build, config), encoder = self.head_part, self.encoder.abstract
+        sizes = self.views, encoder.size, encoder.depth
+        inputs = Inputs(*sizes, self.finetunes, self.features, self.loss.outputs)
+        return ModuleDef(lambda rngs: build(config, inputs, rngs), "head.")
 
     @cached_property
-    def masked_lm(self) -> Blueprint[MaskedLM]:
-        return Blueprint(lambda r: MaskedLM(self.architecture, self.execution.dtype, r), "mlm.")
+    def loss(self) -> Loss:
+        build, config = self.loss_part
+        return build(config)
 
-    @property
+    @cached_property
+    def masked_lm(self) -> ModuleDef[MaskedLM]:
+        return ModuleDef(lambda r: MaskedLM(self.architecture, self.execution.dtype, r), "mlm.")
+
+    @cached_property
+    def _standardise(self) -> ModuleDef[Standardise]:
+        return _standardising(np.zeros((1, self.features)))
+
+    @cached_property
+    def variables(self) -> dict[str, nnx.Variable]:
+        scales = self._standardise.variables if self.features else {}
+        return self.encoder.variables | self.head.variables | scales
+
+    @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self.encoder.shapes | self.head.shapes
+        return {name: tuple(variable.shape) for name, variable in self.variables.items()}
+
+    def names(self, kind: Any) -> list[str]:
+        """The names of the variables of a type."""
+        return [name for name, variable in self.variables.items() if isinstance(variable, kind)]
 
     @property
-    def encoder_drops(self) -> bool:
-        """Whether training applies dropout inside the encoder. A frozen transformer has none."""
-        config = self.encoder_config
-        return config.dropout != 0 and not (config.frozen and config.kind == "transformer")
+    def pretrained(self) -> list[str]:
+        """The names of the variables that come from `encoder.name`."""
+        whole = self.encoder.abstract.starts_from == "checkpoint"
+        return list(self.encoder.shapes) if whole else self.names(SeenWords | WordShifts)
 
-    def read(self, params: Params, batch: Batch, key: Key = None) -> Read:
+    def as_read(self, params: Params) -> Params:
+        """Each parameter in the precision that the model reads it in."""
+        weights, dtype = set(self.names(Weight)), jnp.dtype(self.execution.dtype)
+        return {k: v.astype(dtype, copy=False) if k in weights else v for k, v in params.items()}
+
+    def feature_scales(self, train: NDArray) -> Params:
+        """The variables that standardise features like the training rows'."""
+        return _standardising(train).initial(jax.random.key(0)) if self.features else {}
+
+    def read(self, params: Params, batch: Batch, key: Key = None) -> SpanVectors:
+        encoder = self.encoder.bind(params)
         with jax.named_scope("encoder"):
-            key = key if self.encoder_drops else None
-            return self.head.bind(params).read(self.encoder.bind(params), batch, key)
+            return self.head.bind(params).read(encoder, batch, key if encoder.drops else None)
 
-    def pool(self, params: Params, batch: Batch) -> Float[Array, "readings 2 layers size"]:
+    def pool(self, params: Params, batch: Batch) -> Float[Array, "spans 2 layers size"]:
         with jax.named_scope("encoder"):
             return pool_layers(self.encoder.bind(params)(batch), batch)
 
-    def grade(self, params: Params, features: Features, key: Key = None) -> Grades:
-        with jax.named_scope("head"):
-            return self.head.bind(params)(features, key)
+    def embed(self, params: Params, vectors: EditVectors, features: Features | None) -> Embedded:
+        x = self.head.bind(params).embed(vectors)
+        return jnp.hstack([x, self.standardised(params, features)]) if self.features else x
 
-    def __call__(self, params: Params, batch: Batch, key: Key = None) -> Grades:
-        """Grades for a batch whose readings are each edit's views in turn."""
+    def standardised(self, params: Params, features: Any) -> Features:
+        return self._standardise.bind(params)(features)
+
+    def outputs(
+        self, params: Params, vectors: EditVectors, features: Features | None, key: Key = None
+    ) -> Outputs:
+        with jax.named_scope("head"):
+            outputs = self.head.bind(params)(self.embed(params, vectors, features), key)
+        wanted = vectors.shape[0], self.loss.outputs
+        if outputs.shape != wanted and (*outputs.shape, 1) != wanted:
+            raise HumorJaxError(
+                f"The head {self.head_part[1].kind} gives the shape {outputs.shape}, and the loss "
+                f"needs {wanted}: a head's last layer takes its size from inputs.outputs."
+            )
+        return outputs.reshape(wanted)
+
+    def grade(
+        self, params: Params, vectors: EditVectors, features: Features | None
+    ) -> Float[Array, "edits"]:
+        return self.loss.grades(self.outputs(params, vectors, features))
+
+    def __call__(
+        self, params: Params, batch: Batch, features: Features | None = None, key: Key = None
+    ) -> Outputs:
+        """For a batch whose spans are each edit's views in turn."""
         encoder_key, head_key = split_key(key, 2)
-        read = self.read(params, batch, encoder_key)
-        return self.grade(params, read.reshape(-1, self.views, *read.shape[1:]), head_key)
+        vectors = self.read(params, batch, encoder_key)
+        vectors = vectors.reshape(-1, self.views, *vectors.shape[1:])
+        return self.outputs(params, vectors, features, head_key)
 
     def logits(
         self, params: Params, batch: Batch, key: Key = None
-    ) -> Float[Array, "picks vocabulary"]:
-        """The masked language model's guesses at the picked tokens."""
-        hidden = self.encoder.bind(params).picked(batch, key)
-        return self.masked_lm.bind(params)(hidden, params["encoder.embeddings.words"])
+    ) -> Float[Array, "span_tokens vocabulary"]:
+        """The masked language model's guesses at `batch.span_tokens`."""
+        (words,) = self.names(TokenTable)
+        hidden = self.encoder.bind(params).at_spans(batch, key)
+        return self.masked_lm.bind(params)(hidden, params[words])
+
+
+def _standardising(train: NDArray) -> ModuleDef[Standardise]:
+    return ModuleDef(lambda _: Standardise(train), "features.")

@@ -1,10 +1,12 @@
 """The task of masked-language-model training on the original headlines (LMML, section 5.4)."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from humor_jax.batching.batch import Graded, Params
+from humor_jax.batching.batch import Params, TrainBatch
 from humor_jax.batching.masking import MaskingFeed
 from humor_jax.config.schema import Config
 from humor_jax.data.metrics import Metrics
@@ -15,10 +17,14 @@ from humor_jax.parallel import AXIS, Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.tensors import check_shapes
-from humor_jax.training.losses import MaskedLoss
-from humor_jax.training.optimizer import Optimizer
-from humor_jax.training.parameters import assemble
-from humor_jax.training.task import Task, shapes_of, shares_of, steps_per_call
+from humor_jax.training import defaults
+from humor_jax.training.calendar import Calendar
+from humor_jax.training.groups import ParamGroups
+from humor_jax.training.objectives import Unmasking
+from humor_jax.training.optimizer import Optimizer, Schedule
+from humor_jax.training.parameters import specs
+from humor_jax.training.step import Constants, TrainStep
+from humor_jax.training.task import Loaded, Task
 
 
 def adaptation_config(config: Config) -> Config:
@@ -27,38 +33,48 @@ def adaptation_config(config: Config) -> Config:
         update={
             **config.adapt.model_dump(exclude={"mask_rate"}),
             **{"schedule": "linear", "warmup": 0.0, "keep": "last", "validations_per_epoch": 1},
-            **{"patience": None, "init_from": None},
+            **{"patience": None, "init_from": None, "max_steps": None},
         }
     )
     return config.model_copy(update={"train": train})
 
 
-def adaptation_task(
+def set_up_adaptation(
     config: Config, splits: Splits, pretrained: Pretrained, devices: Devices
 ) -> Task:
     assert isinstance(pretrained, HuggingFaceFolder)
-    model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
-    params = pretrained.masked_lm_weights() | pretrained.weights()
-    check_shapes(params, model.encoder.shapes | model.masked_lm.shapes, pretrained.name)
-    shares, loss = shares_of(config.train, devices), MaskedLoss(model)
+    settings = config.train
+    headlines = len({edit.headline for edit in splits.train.edits})
+    usual = defaults.steps_per_call(settings, devices)
+    calendar = Calendar.of(settings, -(-headlines // settings.batch_size), usual)
+    scan = defaults.scan_pays(settings, pretrained.architecture, calendar.total, devices)
+    model = Siamese.of(config, pretrained.architecture, devices.precision(settings.precision), scan)
+    variables, objective = model.encoder.variables | model.masked_lm.variables, Unmasking(model)
+    groups = ParamGroups.of(specs(model, variables, variables))
+    constants = Constants({}, None, Schedule.of(settings, calendar.total))
 
     def feed(rows: Rows, seed: int, shapes: int | None, steps: int) -> MaskingFeed:
-        tokenizer, adapt = pretrained.tokenizer, config.adapt
-        return MaskingFeed(rows.edits, tokenizer, adapt, seed, shares, shapes, steps)
+        tokenizer, shards = pretrained.tokenizer, defaults.shards(settings, devices)
+        return MaskingFeed(rows.edits, tokenizer, config.adapt, seed, shards, shapes, steps)
 
-    def batch_loss(_: tuple[()], snapshot: Params, graded: Graded) -> jax.Array:
-        microbatches = jax.tree.map(lambda array: array[0], graded)
-        total = jnp.sum(jax.lax.map(lambda part: loss(snapshot, part, None), microbatches))
-        return jax.lax.psum(total, AXIS)
+    def batch_loss(params: Params, batches: TrainBatch) -> jax.Array:
+        microbatches = jax.tree.map(lambda array: array[0], batches)
+        losses = jax.lax.map(lambda part: objective(params, part, None, None), microbatches)
+        return jax.lax.psum(jnp.sum(losses), AXIS)
 
-    dev, mapped = feed(splits.dev, 0, 1, 1), devices.map(batch_loss)
+    dev, mapped = feed(splits.dev, 0, 1, 1), devices.map(batch_loss, sharded=(False, True))
 
-    def validate(snapshot: Params) -> Metrics:
-        steps = range(dev.order.steps_per_epoch)
-        losses = [mapped((), snapshot, devices.split(dev(step))) for step in steps]
-        return {"masked_loss": float(np.mean([np.asarray(value) for value in losses]))}
+    def validate(params: Params) -> Callable[[], Metrics]:
+        calls = (range(step, step + 1) for step in range(dev.order.steps_per_epoch))
+        losses = [mapped(params, devices.shard(dev(call))) for call in calls]
+        return lambda: {"masked_loss": float(np.mean([np.asarray(value) for value in losses]))}
 
-    sizes = shapes_of(config.train, devices), steps_per_call(config.train, devices)
-    train = feed(splits.train, config.train.seed, *sizes)
-    optimizer, stored = Optimizer(config.train.clip_norm), tuple(params)
-    return Task(loss, optimizer, train, params, {}, lambda p: assemble(p, {}, stored), validate)
+    def load() -> Loaded:
+        params = pretrained.masked_lm_weights() | pretrained.weights()
+        check_shapes(params, model.encoder.shapes | model.masked_lm.shapes, pretrained.name)
+        return Loaded(params, devices.replicate(constants), dict, validate)
+
+    step = TrainStep(objective, Optimizer(settings.clip_norm), groups, devices)
+    shapes = defaults.shapes(settings, devices)
+    train = feed(splits.train, settings.seed, shapes, calendar.steps_per_call)
+    return Task(settings, step, train, calendar, devices.describe(constants), load)

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.splits import headline_folds
-from humor_jax.inference.predictor import HIGHEST, LOWEST
+from humor_jax.inference.pipeline import HIGHEST, LOWEST
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.stored import Stored, StoredEnsemble

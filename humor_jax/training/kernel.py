@@ -16,7 +16,7 @@ from humor_jax.config.schema import Config, KernelConfig
 from humor_jax.data.metrics import Metrics
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.heads.kernel import similarity, squared_distances
-from humor_jax.models.layers import EXACT
+from humor_jax.models.ops import EXACT
 from humor_jax.training.task import badness
 
 _BLOCK = 4096
@@ -40,18 +40,18 @@ class Solution(NamedTuple):
 
 def fit_kernel(
     config: Config,
-    features: NDArray,
+    x: NDArray,
+    shares: NDArray,
     grades: NDArray,
     sources: NDArray,
     validate: Callable[[Params], Metrics],
 ) -> tuple[Params, Metrics, list[dict[str, float | None]]]:
     """Try every width and ridge; return the best on dev, its metrics, and all the trials.
 
-    `features` is [edits, views, bands, size], and is standardised in place.
+    `x` has a row for each edit, and is standardised in place. `shares` weigh its columns.
     """
-    centre, scale = _standardise(features, [band.weight for band in config.head.bands])
+    centre, scale = _standardise(x, shares)
     means = np.bincount(sources, grades) / np.maximum(np.bincount(sources), 1)
-    x = features.reshape(len(features), -1)
     points = Points(x, (grades - means[sources]).astype(np.float32), sources)
     settings, own = config.kernel, sources.min()
     solve = _exact if len(x) <= settings.exact_rows else _nystrom
@@ -81,16 +81,15 @@ def fit_kernel(
     return *best, trials
 
 
-def _standardise(features: NDArray, weights: list[float]) -> tuple[NDArray, NDArray]:
+def _standardise(x: NDArray, share: NDArray) -> tuple[NDArray, NDArray]:
     """Scale so that two rows are at a squared distance of 2 on average, shared out by weight."""
-    centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
-    features -= centre
-    variance = np.einsum("nvbd,nvbd->vbd", features, features) / len(features)
-    share = np.broadcast_to(np.array(weights)[:, None], variance.shape)
+    centre = x.mean(axis=0, dtype=np.float64).astype(np.float32)
+    x -= centre
+    variance = np.einsum("nd,nd->d", x, x) / len(x)
     varies = variance > 1e-10
     scale = np.sqrt(varies * share / share.sum() / np.maximum(variance, 1e-10)).astype(np.float32)
-    features *= scale
-    return centre.ravel(), scale.ravel()
+    x *= scale
+    return centre, scale
 
 
 def _covariance(distances: Array, a: Array, b: Array, width: float, same_source: float) -> Array:

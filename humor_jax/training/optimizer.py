@@ -1,16 +1,19 @@
-"""Adam with clipping, and its learning-rate schedule."""
+"""The papers' Adam as a chain of Optax transformations, and its learning-rate schedule."""
 
-import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array
 
-from humor_jax.batching.batch import Params, Tensor
+from humor_jax.batching.batch import Tensor
 from humor_jax.config.schema import TrainConfig
+from humor_jax.training.groups import ParamGroups
 
 
 class Schedule(NamedTuple):
@@ -34,61 +37,49 @@ class Schedule(NamedTuple):
         return self.peak * jnp.where(step < self.warmup, rising, falling)
 
 
-class State(NamedTuple):
-    """All that a step changes. Its fields, and not Optax's, name a checkpoint's arrays."""
-
-    step: Tensor
-    params: Params
-    mu: Params
-    nu: Params
-
-    def flat(self) -> Params:
-        groups = {name: getattr(self, name) for name in self._fields[1:]}
-        return {f"{group}.{k}": v for group, arrays in groups.items() for k, v in arrays.items()}
-
-    @classmethod
-    def from_flat(cls, step: int, arrays: Params) -> Self:
-        groups: dict[str, Params] = {name: {} for name in cls._fields[1:]}
-        for name, array in arrays.items():
-            group, _, rest = name.partition(".")
-            groups[group][rest] = array
-        return cls(np.int32(step), **groups)
-
-
 @dataclass(frozen=True)
 class Optimizer:
     clip_norm: float
     l2: float = 0.0
-    layer_decay: float = 1.0
-    layers: int = 0
+    weight_decay: float = 0.0
 
-    @classmethod
-    def of(cls, c: TrainConfig, layers: int) -> Self:
-        return cls(c.clip_norm, c.l2, c.layer_decay, layers)
-
-    def initial(self, params: Params) -> State:
-        mu, nu = ({k: np.zeros(v.shape, np.float32) for k, v in params.items()} for _ in range(2))
-        return State(np.int32(0), params, mu, nu)
-
-    def update(self, state: State, grads: Params, rate: Array) -> State:
-        params = state.params
-        # One factor for all: optax.clip_by_global_norm divides, in a pass of its own on a CPU.
-        updates = optax.tree.scale(jnp.minimum(1, self.clip_norm / optax.tree.norm(grads)), grads)
-        if self.l2:  # PyTorch Adam's weight_decay: after clipping, before the moments.
-            updates = optax.tree.add_scale(updates, self.l2, params)
-        moments = optax.ScaleByAdamState(state.step, state.mu, state.nu)
-        updates, moments = optax.scale_by_adam().update(updates, moments)
-        new = {
-            name: value - rate * self.layer_decay ** self._below_head(name) * updates[name]
-            for name, value in params.items()
-        }
-        return State(moments.count, new, moments.mu, moments.nu)
-
-    def _below_head(self, name: str) -> int:
-        return self.layers - layer_of(name) if name.startswith("encoder.") else 0
+    def chain(
+        self, groups: ParamGroups, rate: Array | float, axis: str | None = None
+    ) -> optax.GradientTransformation:
+        """It acts on a list with an array for each group, or on one device's shards of them."""
+        matrices = [group.is_matrix for group in groups]  # Not biases or norms.
+        return optax.named_chain(
+            ("clip", clip_by_global_norm(self.clip_norm, axis)),
+            # PyTorch Adam's weight_decay: after clipping, before the moments.
+            ("l2", _add_weights(self.l2)),
+            ("adam", optax.scale_by_adam()),
+            ("decay", _add_weights(self.weight_decay, matrices)),
+            ("rate", scale_each([-rate * group.rate_scale for group in groups])),
+        )
 
 
-def layer_of(name: str) -> int:
-    """The transformer layer that an encoder parameter is in, from 1; the embeddings are 0."""
-    match = re.match(r"encoder\.layers\.(\d+)\.", name)
-    return int(match[1]) + 1 if match else 0
+class ClipState(NamedTuple):
+    norm: Tensor  # Of the latest gradient, before clipping.
+
+
+def clip_by_global_norm(most: float, axis: str | None) -> optax.GradientTransformation:
+    """Optax's cannot sum over shards, and divides in a pass of its own on a CPU."""
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ClipState]:
+        # Squares of one shape are added before they are summed, in one kernel for all the layers.
+        by_shape: dict[tuple[int, ...], Any] = defaultdict(float)
+        for update in jax.tree.leaves(updates):
+            by_shape[update.shape] += jnp.square(update)
+        total = sum(map(jnp.sum, by_shape.values()))
+        norm = jnp.sqrt(jax.lax.psum(total, axis) if axis else total)
+        return optax.tree.scale(jnp.minimum(1, most / norm), updates), ClipState(norm)
+
+    return optax.GradientTransformation(lambda _: ClipState(jnp.zeros((), jnp.float32)), update)  # type: ignore[arg-type]
+
+
+def scale_each(factors: Sequence[Array | float]) -> optax.GradientTransformation:
+    return optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, list(factors), updates))
+
+
+def _add_weights(share: float, mask: list[bool] | None = None) -> optax.GradientTransformation:
+    return optax.add_decayed_weights(share, mask) if share else optax.identity()

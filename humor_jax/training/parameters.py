@@ -1,119 +1,108 @@
 """Where a model's parameters start, and which of them are trained."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import Config
-from humor_jax.errors import HumorJaxError
+from humor_jax.models.encoders.words import SeenWords, WordShifts
+from humor_jax.models.layers import TokenTable, Weight
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.tensors import check_shapes
-from humor_jax.runs.stored import StoredModel, open_stored
-from humor_jax.training.losses import SLOTS
-from humor_jax.training.optimizer import layer_of
-
-_WORDS, _SEEN, _SHIFTS = (
-    "encoder.embeddings.words",
-    "encoder.embedding.seen",
-    "encoder.embedding.shifts",
-)
-_WHOLE_TABLE, _USED = "training.words", "training.used"
+from humor_jax.training.groups import ParamSpec
 
 
 class Partition(NamedTuple):
     trained: Params
-    fixed: Params
-    stored: tuple[str, ...]  # What a checkpoint holds: all but a frozen encoder's weights.
+    fixed: Params  # Stored with the model, but not trained.
+    frozen: Params  # A frozen encoder's, which a run only refers to.
+    tables: Params  # The whole of each token table of which `trained` has only the rows in use.
 
 
-def partition(config: Config, model: Siamese, pretrained: Pretrained, tokens: NDArray) -> Partition:
-    """Initialise the model and split it. `tokens` are all those of the training set."""
-    weights = {} if config.cacheable else pretrained.weights()
-    params = _initial(config, model, pretrained, weights)
-    if config.encoder.frozen:
-        fixed = {name: params.pop(name) for name in weights}
-        stored = tuple(params)
-    else:
-        stored, used = tuple(params), np.union1d(tokens, [0]).astype(np.int32)
-        fixed = _fix_words(params, used) if _SEEN in params else _fix_layers(config, model, params)
-        # Under plain Adam, a row of the embeddings that gets no gradient never moves.
-        if _WORDS in params and not config.train.l2:
-            table = params[_WORDS]
-            slots = np.zeros(len(table), np.int32)
-            slots[used] = np.arange(len(used))
-            params[_WORDS] = table[used]
-            fixed |= {SLOTS: slots, _USED: used, _WHOLE_TABLE: table}
-    return Partition(params, fixed, stored)
-
-
-def initial_offset(grades: NDArray, sources: NDArray) -> NDArray:
-    """The gap between the sources' means. From 0, fine-tuning's small steps would not reach it."""
-    extra = sources > 0
-    gap = grades[extra].mean() - grades[~extra].mean() if 0 < extra.mean() < 1 else 0
-    return np.array([gap], np.float32)
-
-
-@jax.jit(static_argnums=2)
-def assemble(trained: Params, fixed: Params, stored: tuple[str, ...]) -> Params:
-    """A copy of the stored parameters, which later steps cannot donate away."""
-    arrays = fixed | trained
-    if _WHOLE_TABLE in fixed:
-        arrays[_WORDS] = fixed[_WHOLE_TABLE].at[fixed[_USED]].set(trained[_WORDS])
-    return {name: jnp.copy(arrays[name]) for name in stored}
-
-
-def _initial(config: Config, model: Siamese, pretrained: Pretrained, weights: Params) -> Params:
-    shapes = model.head.shapes if config.cacheable else model.shapes
-    if config.train.init_from:
-        origin = config.train.init_from
-        params = _inherited(config, pretrained, origin, weights)
-    else:
-        # Steps fold their own number into the same key, and never get this far.
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(config.train.seed), 2**31 - 1))
-        origin, params = pretrained.name, model.head.initial(keys[0])
-        if not shapes.keys() <= (params | weights).keys():
-            params |= model.encoder.initial(keys[1])
-        params = {name: np.asarray(array) for name, array in params.items()} | weights
-    check_shapes(params, shapes, origin)
+def initial_params(
+    config: Config, model: Siamese, pretrained: Pretrained, features: NDArray
+) -> Params:
+    """`features` are the training rows'. An encoder whose output is cached is left out."""
+    # Steps fold their own number into the same key, and never get this far.
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(config.train.seed), 2**31 - 1))
+    params = model.head.initial(keys[0]) | model.feature_scales(features)
+    if model.encoder.shapes.keys() - set(model.pretrained):
+        params |= model.encoder.initial(keys[1])
+    params = jax.device_get(params) | ({} if config.cacheable else pretrained.weights())
+    check_shapes(params, wanted_shapes(config, model), pretrained.name)
     return params
 
 
-def _inherited(config: Config, pretrained: Pretrained, origin: str, weights: Params) -> Params:
-    source = open_stored(origin)
-    if not isinstance(source, StoredModel):
-        raise HumorJaxError(f"train.init_from must name one model, and {origin} is an ensemble.")
-    params = source.all_params()
-    if pretrained.vectors is not None and source.pretrained.fingerprint != pretrained.fingerprint:
-        raise HumorJaxError(f"{origin} was trained on other word vectors than {pretrained.name}.")
+def wanted_shapes(config: Config, model: Siamese) -> dict[str, tuple[int, ...]]:
+    absent = model.encoder.shapes if config.cacheable else {}
+    return {name: shape for name, shape in model.shapes.items() if name not in absent}
+
+
+def stand_ins(config: Config, model: Siamese) -> Params:
+    """Arrays like `initial_params` that take no memory, to plan and compile with."""
+    return {
+        name: np.broadcast_to(np.zeros((), model.variables[name].dtype), shape)
+        for name, shape in wanted_shapes(config, model).items()
+    }
+
+
+def trains_used_rows(config: Config, model: Siamese) -> bool:
+    """Under plain Adam, a row of the embeddings that gets no gradient never moves."""
+    train = config.train
+    plain = not (train.l2 or train.weight_decay or train.top_layers)
+    return plain and config.finetunes and bool(model.names(TokenTable))
+
+
+def partition(config: Config, model: Siamese, params: Params, used: NDArray) -> Partition:
+    """`used` are the sorted token ids of the training set."""
+    params = dict(params)
+    held = model.pretrained if config.encoder.frozen else []
+    frozen = {name: params.pop(name) for name in held if name in params}
     if not config.encoder.frozen:
-        return params
-    frozen = weights or pretrained.weights()
-    if not all(np.array_equal(params.get(name, ()), array) for name, array in frozen.items()):
-        raise HumorJaxError(
-            f"The encoder of {origin} is not {pretrained.name}. To freeze it, export the model "
-            "and set encoder.name to the export."
+        for seen, shifts in zip(model.names(SeenWords), model.names(WordShifts), strict=True):
+            params[seen], params[shifts] = _with_words(params[seen], params[shifts], used)
+    depths, top = _depths(model), config.train.top_layers
+    lowest = len(model.encoder.abstract.stages()) - 1  # The embeddings' depth.
+    fixed = {
+        name: params.pop(name)
+        for name in list(params)
+        if not isinstance(model.variables[name], nnx.Param)
+        or (top and depths.get(name, -1) >= min(top, lowest))
+    }
+    cut = model.names(TokenTable) if trains_used_rows(config, model) else []
+    tables = {name: params[name] for name in cut}
+    return Partition(params | {name: params[name][used] for name in cut}, fixed, frozen, tables)
+
+
+def specs(
+    model: Siamese, trained: Params, variables: Mapping[str, nnx.Variable], layer_decay: float = 1
+) -> dict[str, ParamSpec]:
+    depths = _depths(model)
+    return {
+        name: ParamSpec(
+            tuple(array.shape),
+            model.execution.dtype if isinstance(variables.get(name), Weight) else "float32",
+            layer_decay ** depths.get(name, 0),
         )
-    return {name: a for name, a in params.items() if name in weights or name not in frozen}
+        for name, array in trained.items()
+    }
 
 
-def _fix_words(params: Params, used: NDArray) -> Params:
+def _depths(model: Siamese) -> dict[str, int]:
+    """How many stages of the encoder lie above each of its variables."""
+    stages = enumerate(reversed(model.encoder.abstract.stages()))
+    return {name: depth for depth, stage in stages for name in model.encoder.names_in(stage)}
+
+
+def _with_words(seen: NDArray, shifts: NDArray, used: NDArray) -> tuple[NDArray, NDArray]:
     """Give every training word a shift, keeping any that `train.init_from` brought."""
-    before = params.pop(_SEEN)
-    seen = np.union1d(before, used).astype(np.int32)
-    shifts = np.zeros((len(seen), params[_SHIFTS].shape[1]), np.float32)
-    shifts[np.searchsorted(seen, before)] = params[_SHIFTS]
-    params[_SHIFTS] = shifts
-    return {_SEEN: seen}
-
-
-def _fix_layers(config: Config, model: Siamese, params: Params) -> Params:
-    if config.train.top_layers is None:
-        return {}
-    highest = max(0, model.architecture.layers - config.train.top_layers)
-    lower = [name for name in model.encoder.shapes if layer_of(name) <= highest]
-    return {name: params.pop(name) for name in lower}
+    both = np.union1d(seen, used).astype(np.int32)
+    longer = np.zeros((len(both), shifts.shape[1]), np.float32)
+    longer[np.searchsorted(both, seen)] = shifts
+    return both, longer

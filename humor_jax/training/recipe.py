@@ -2,47 +2,56 @@
 
 import logging
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from humor_jax import runtime
+from humor_jax.config.recipes import RecipeLike
 from humor_jax.config.schema import Config, EnsembleConfig, Recipe
-from humor_jax.data.sources import Source, open_source
+from humor_jax.data.sources import Data, Source, open_source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.training.ensembles import fit_ensemble
+from humor_jax.training.logger import Callback
 from humor_jax.training.run import train_model
 
 log = logging.getLogger(__name__)
 
 
-def default_out(recipe: PathLike) -> Path:
-    return Path("runs", Path(recipe).stem)
+def default_out(recipe: RecipeLike) -> Path:
+    """A dictionary is named after what it extends."""
+    name = recipe.get("extends", "recipe") if isinstance(recipe, Mapping) else recipe
+    return Path("runs", Path(name).stem)
 
 
 def models_of(recipe: Recipe) -> list[Config]:
     return [recipe] if isinstance(recipe, Config) else list(recipe.members.values())
 
 
-def source_of(recipe: Recipe, data: PathLike | None) -> Source:
+def source_of(recipe: Recipe, data: "Data | None") -> Source:
     return open_source(data, all(config.data.sample for config in models_of(recipe)))
 
 
-def train_recipe(recipe: Recipe, data: PathLike | None, out: PathLike) -> dict[str, Any]:
+def train_recipe(
+    recipe: Recipe, data: "Data | None", out: PathLike, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
     runtime.prepare()
     runtime.warn_of_idle_gpu()
     source = source_of(recipe, data)
     if isinstance(recipe, Config):
-        return train_model(recipe, source, out)
-    return _train_ensemble(recipe, source, RunFolder(out))
+        return train_model(recipe, source, out, callbacks)
+    return _train_ensemble(recipe, source, RunFolder(out), callbacks)
 
 
-def _train_ensemble(config: EnsembleConfig, source: Source, run: RunFolder) -> dict[str, Any]:
+def _train_ensemble(
+    config: EnsembleConfig, source: Source, run: RunFolder, callbacks: Sequence[Callback]
+) -> dict[str, Any]:
     if jax.process_count() > 1:
         raise HumorJaxError("An ensemble recipe runs in a single process.")
     dev = evaluation_rows(source, "dev")
@@ -54,7 +63,8 @@ def _train_ensemble(config: EnsembleConfig, source: Source, run: RunFolder) -> d
         members = {}
         for name, member in config.members.items():
             log.info("Member %s", name)
-            members[name] = train_model(member, source, run.path / "members" / name)
+            named = [_naming(name, callback) for callback in callbacks]
+            members[name] = train_model(member, source, run.path / "members" / name, named)
         if run.summary is None:
             started = time.monotonic()
             stored = {name: open_stored(run.path / "members" / name) for name in members}
@@ -72,3 +82,7 @@ def _train_ensemble(config: EnsembleConfig, source: Source, run: RunFolder) -> d
                 }
             )
         return run.summary or {}
+
+
+def _naming(member: str, callback: Callback) -> Callback:
+    return lambda line: callback(line | {"member": member})

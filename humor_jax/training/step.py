@@ -1,7 +1,11 @@
-"""The training step, written for one device with explicit sums across devices."""
+"""The training step, written for one device with explicit exchanges between devices.
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+Each device updates its own shard of the parameters. It receives that shard's gradient, and sends
+the new values round, in the precision that the model reads them in.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -10,89 +14,127 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from humor_jax.batching.batch import Graded, Params, Tensor
-from humor_jax.batching.feeds import Feed
+from humor_jax.batching.batch import Params, Tensor, TrainBatch
 from humor_jax.parallel import AXIS, Devices
-from humor_jax.training.losses import Loss
-from humor_jax.training.optimizer import Optimizer, Schedule, State
+from humor_jax.training.groups import ParamGroups
+from humor_jax.training.objectives import Objective
+from humor_jax.training.optimizer import Optimizer, Schedule
+from humor_jax.training.state import TrainState
 
 
-class Shared(NamedTuple):
+class Constants(NamedTuple):
     """What every step reads and none changes."""
 
-    fixed: Params
+    fixed: Params  # The parameters that are not trained.
+    cached: Tensor | None  # A frozen encoder's vectors, by span.
     schedule: Schedule
 
 
-class Work(NamedTuple):
-    """One call's input on one device."""
-
-    graded: Graded  # With the leading axes [steps, microbatches].
-    orders: Tensor  # How many of the steps to take, and whether this process wants to stop.
-
-    @classmethod
-    def of(cls, feed: Feed, step: int, count: int = 1, stop: bool = False) -> "Work":
-        return cls(feed(step, count), np.array([[count, stop]] * len(feed.shares.own), np.int32))
-
-
 class Report(NamedTuple):
-    losses: Tensor  # One for each step; NaN where the gradient was not finite.
+    losses: Tensor  # One for each step of the call; NaN where the gradient was not finite.
     stop: Tensor  # Whether any process wants to, so that all can do it at the same step.
 
 
-def gradients(
-    loss: Loss, axis: str | None, params: Params, fixed: Params, graded: Graded, key: Array
-) -> tuple[Array, Params]:
-    """The whole batch's loss and gradient, summed over microbatches and then over devices."""
-    count, device = len(graded.weights), jax.lax.axis_index(axis) if axis else 0
-
-    def microbatch(index: Any) -> tuple[Array, Params]:
-        own_key = jax.random.fold_in(key, device * count + index)
-        return jax.value_and_grad(lambda p: loss(fixed | p, _at(graded, index), own_key))(params)
-
-    if count == 1:
-        total = microbatch(0)
-    else:
-        zeros = (jnp.zeros(()), optax.tree.zeros_like(params))
-        total = jax.lax.fori_loop(0, count, lambda i, t: optax.tree.add(t, microbatch(i)), zeros)
-    return _across(total, axis)
+def control(taken: range, stop: bool, devices: Devices) -> Tensor:
+    """A call's last argument: which of its steps to take, and whether this process would stop."""
+    return devices.shard(np.array([[taken.start, taken.stop, stop]] * len(devices.own), np.int32))
 
 
-def steps(
-    loss: Loss, optimizer: Optimizer, axis: str | None, state: State, shared: Shared, work: Work
-) -> tuple[State, Report]:
-    """Take the steps in `work`. `axis` names the devices, and is None if there is only one."""
+@dataclass(frozen=True)
+class TrainStep:
+    """Equal steps hash alike, and so share their compiled programs."""
 
-    def step(index: Any, carried: tuple[State, Array]) -> tuple[State, Array]:
-        state, losses = carried
-        key = jax.random.fold_in(jax.random.key(shared.schedule.seed), state.step)
-        graded = _at(work.graded, index)
-        value, grads = gradients(loss, axis, state.params, shared.fixed, graded, key)
+    objective: Objective
+    optimizer: Optimizer
+    groups: ParamGroups
+    devices: Devices
+
+    @property
+    def mapped(self) -> Any:
+        """`call` over all the devices. The state that it is given is donated."""
+        return _mapped(self)
+
+    def call(
+        self, state: TrainState, constants: Constants, batches: TrainBatch, control: Array
+    ) -> tuple[TrainState, Report]:
+        """Take a step on each of `batches`, whose leading axes are [steps, microbatches]."""
+        steps = len(batches.weights)
+
+        def masked(state: TrainState, inputs: tuple[Array, TrainBatch]) -> tuple[TrainState, Array]:
+            # A GPU waits for the host on each trip of a loop whose length it is told, so the
+            # length is fixed, and a step that is not wanted is computed and thrown away.
+            index, batch = inputs
+            new, loss = self.update(state, constants, batch)
+            return optax.tree.where((control[0] <= index) & (index < control[1]), new, state), loss
+
+        if steps == 1:
+            state, losses = self.update(state, constants, _first(batches))
+        else:
+            state, losses = jax.lax.scan(masked, state, (jnp.arange(steps), batches))
+        return state, Report(*self._sum((losses.reshape(steps), control[2])))
+
+    def update(
+        self, state: TrainState, constants: Constants, batch: TrainBatch
+    ) -> tuple[TrainState, Array]:
+        """One step. The loss is this device's part of the batch's."""
+        loss, grads = self.gradients(state, constants, batch)
         with jax.named_scope("optimizer"):
-            value = jnp.where(jnp.isfinite(optax.tree.norm(grads)), value, jnp.nan)
-            state = optimizer.update(state, grads, shared.schedule.rate(state.step))
-        return state, losses.at[index].set(value)
+            rate = constants.schedule.rate(state.step)
+            chain = self.optimizer.chain(self.groups, rate, self._axis)
+            updates, optimizer = chain.update(grads, state.optimizer, state.master)
+            master = optax.apply_updates(state.master, updates)
+            working = [
+                None if old is None else self._gather(shard.astype(old.dtype))
+                for shard, old in zip(master, state.working, strict=True)
+            ]
+        loss = jnp.where(jnp.isfinite(optimizer["clip"].norm), loss, jnp.nan)
+        return TrainState(state.step + 1, master, optimizer, working), loss
 
-    most = len(work.graded.weights)
-    start = state, jnp.zeros(most)
-    state, losses = (
-        step(0, start) if most == 1 else jax.lax.fori_loop(0, work.orders[0], step, start)
-    )
-    return state, Report(losses, _across(work.orders[1], axis))
+    def gradients(
+        self, state: TrainState, constants: Constants, batch: TrainBatch
+    ) -> tuple[Array, list[Array]]:
+        """This device's part of the loss, and its shard of the whole batch's gradient."""
+        pairs = zip(state.master, state.working, strict=True)
+        params = self.groups.unpack([self._gather(m) if w is None else w for m, w in pairs])
+        key = jax.random.fold_in(jax.random.key(constants.schedule.seed), state.step)
+        count, device = len(batch.weights), jax.lax.axis_index(AXIS) if self._axis else 0
+
+        def microbatch(index: Any, part: TrainBatch) -> tuple[Array, list[Array]]:
+            own_key = jax.random.fold_in(key, device * count + index)
+            loss, grads = jax.value_and_grad(
+                lambda p: self.objective(constants.fixed | p, part, own_key, constants.cached)
+            )(params)
+            return loss, self.groups.pack(grads, len(self.devices), jnp)
+
+        if count == 1:
+            loss, grads = microbatch(0, _first(batch))
+        else:
+            like = jax.eval_shape(microbatch, 0, _first(batch))
+            (loss, grads), _ = jax.lax.scan(
+                lambda total, inputs: (optax.tree.add(total, microbatch(*inputs)), None),
+                optax.tree.zeros_like(like, jnp.float32),
+                (jnp.arange(count), batch),
+            )
+        if self._axis:
+            grads = [grad.astype(g.dtype) for grad, g in zip(grads, self.groups, strict=True)]
+            grads = jax.lax.psum_scatter(grads, AXIS, tiled=True)
+        return loss, optax.tree.cast(grads, jnp.float32)
+
+    @property
+    def _axis(self) -> str | None:
+        return AXIS if len(self.devices) > 1 else None
+
+    def _sum(self, values: Any) -> Any:
+        return jax.lax.psum(values, AXIS) if self._axis else values
+
+    def _gather(self, shard: Array) -> Array:
+        return jax.lax.all_gather(shard, AXIS, tiled=True) if self._axis else shard
 
 
 @lru_cache(maxsize=8)
-def compile_steps(
-    loss: Loss, optimizer: Optimizer, devices: Devices
-) -> Callable[[State, Shared, Work], tuple[State, Report]]:
-    """`steps` over all devices. The state that it is given is donated."""
-    axis = AXIS if len(devices) > 1 else None
-    return devices.map(partial(steps, loss, optimizer, axis), donate=True)
+def _mapped(step: TrainStep) -> Any:
+    return step.devices.map(step.call, sharded=(True, False, True, True), carries=True)
 
 
-def _across(values: Any, axis: str | None) -> Any:
-    return jax.lax.psum(values, axis) if axis else values
-
-
-def _at(graded: Graded, index: Any) -> Graded:
-    return jax.tree.map(lambda array: array[index], graded)
+def _first(batch: TrainBatch) -> TrainBatch:
+    return jax.tree.map(lambda array: array[0], batch)

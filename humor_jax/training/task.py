@@ -1,31 +1,48 @@
-"""What the loop is given: something to minimise, and a way to tell how well that is going."""
+"""What the loop is given: a step, its batches, and a way to tell how well that is going."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from humor_jax.batching.batch import Params
-from humor_jax.batching.feeds import Feed, Shares
+from humor_jax.batching.feeds import Feed
 from humor_jax.config.schema import TrainConfig
 from humor_jax.data.metrics import Metrics
-from humor_jax.parallel import Devices
-from humor_jax.training.losses import Loss
-from humor_jax.training.optimizer import Optimizer
-
-# A CPU has seconds of arithmetic in a step to save, and an accelerator only milliseconds.
-_CPU_SHAPES, _ACCELERATOR_SHAPES = 5, 2
-# Dispatching an encoder's hundreds of arrays takes milliseconds, so short steps share a call.
-_ACCELERATOR_STEPS, _CACHED_STEPS = 16, 32
+from humor_jax.training.calendar import Calendar
+from humor_jax.training.state import state_shapes
+from humor_jax.training.step import Constants, TrainStep
 
 
-@dataclass
+class Loaded(NamedTuple):
+    """The part of a task that takes reading weights and holding devices."""
+
+    params: Params  # Where the trained ones start, on the host.
+    constants: Constants
+    snapshot: Callable[[Params], Params]  # From the trained parameters, the model as it is stored.
+    # Queues a snapshot's validation, and returns a function that waits for the result.
+    validate: Callable[[Params], Callable[[], Metrics]]
+
+
+@dataclass(frozen=True)
 class Task:
-    loss: Loss
-    optimizer: Optimizer
+    """Made of shapes alone, so it compiles while `load` runs, or for devices that are not there."""
+
+    config: TrainConfig
+    step: TrainStep
     feed: Feed
-    params: Params  # Trained. On the host, until the loop takes them.
-    fixed: Params  # Read by the loss but not trained. On the devices.
-    snapshot: Callable[[Params], Params]  # From `params`, a copy of the model as it is stored.
-    validate: Callable[[Params], Metrics]  # Of a snapshot.
+    calendar: Calendar
+    constants: Constants  # As shapes.
+    load: Callable[[], Loaded]
+    lower_validation: Callable[[], Any] | None = None  # Its encoder's program, if it runs one.
+
+    def lower(self, call: range) -> Any:
+        """The step's program for the shape of a call."""
+        step, devices = self.step, self.step.devices
+        state = state_shapes(step.groups, step.optimizer, devices)
+        inputs = devices.describe((self.feed(call), np.zeros((1, 3), np.int32)), sharded=True)
+        return step.mapped.lower(state, self.constants, *inputs)
 
 
 def badness(metrics: Metrics) -> float:
@@ -35,18 +52,3 @@ def badness(metrics: Metrics) -> float:
     value = metrics["rmse" if "rmse" in metrics else "masked_loss"]
     assert value is not None
     return value
-
-
-def shares_of(config: TrainConfig, devices: Devices) -> Shares:
-    return Shares(len(devices), devices.own, config.accumulation)
-
-
-def shapes_of(config: TrainConfig, devices: Devices) -> int | None:
-    if not config.packing:
-        return None
-    return config.shapes or (_CPU_SHAPES if devices.is_cpu else _ACCELERATOR_SHAPES)
-
-
-def steps_per_call(config: TrainConfig, devices: Devices, cached: bool = False) -> int:
-    usual = _ACCELERATOR_STEPS if config.packing and not devices.is_cpu else 1
-    return config.steps_per_call or (_CACHED_STEPS if cached else usual)

@@ -10,12 +10,12 @@ from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import REAL_DATA, needs_data
 
 
-def readings(encoder, headline, edit, **config):
+def spans_of(encoder, headline, edit, **config):
     """For each view: its tokens, its span's tokens, and its token types."""
     pretrained = HuggingFaceFolder(encoder)
     views = make_views([parse_edit(headline, edit)], ViewsConfig(**config), pretrained.tokenizer)
     found = []
-    for sequence, begin, end, start, stop in views.readings[views.examples[0]]:
+    for sequence, begin, end, start, stop in views.spans[views.examples[0]]:
         ids, types = views.sequence(sequence).tolist(), views.types[views.offsets[sequence] :]
         found.append((ids[begin:end], ids[start:stop], set(types[begin:end].tolist())))
     return found
@@ -27,7 +27,7 @@ def text(encoder, ids):
 
 def test_the_span_is_found_by_position_and_not_by_its_word(encoders):
     roberta = encoders["roberta"]
-    (edit, span, _), (context, mask, _) = readings(roberta, "cake for <tax/> cake", "cake")
+    (edit, span, _), (context, mask, _) = spans_of(roberta, "cake for <tax/> cake", "cake")
     assert text(roberta, edit) == "<s>cake for cake cake</s>"
     assert text(roberta, span).strip() == "cake"
     assert text(roberta, context) == "<s>cake for<mask> cake</s>"
@@ -38,13 +38,13 @@ def test_the_span_is_found_by_position_and_not_by_its_word(encoders):
     ("family", "specials"), [("roberta", "<s> <mask>"), ("bert", "[SEP] [MASK]")]
 )
 def test_typed_special_tokens_stay_text(encoders, family, specials):
-    (ids, _, _), _ = readings(encoders[family], f"{specials} in <x/>", specials)
+    (ids, _, _), _ = spans_of(encoders[family], f"{specials} in <x/>", specials)
     assert min(ids[1:-1]) > 4
 
 
 def test_markers_in_the_headline_do_not_move_the_span(encoders):
     roberta = encoders["roberta"]
-    views = readings(roberta, "2 ^ 3 < 9 <says/> 1 ^ 2", "sings", feature="original", marked=True)
+    views = spans_of(roberta, "2 ^ 3 < 9 <says/> 1 ^ 2", "sings", feature="original", marked=True)
     assert [text(roberta, ids) for ids, _, _ in views] == [
         "<s>2 ^ 3 < 9 ^ sings ^ 1 ^ 2</s>",
         "<s>2 ^ 3 < 9 < says < 1 ^ 2</s>",
@@ -54,7 +54,7 @@ def test_markers_in_the_headline_do_not_move_the_span(encoders):
 
 @pytest.mark.parametrize(("family", "second"), [("roberta", 0), ("bert", 1), ("distilbert", 0)])
 def test_joint_views_are_the_tokenizers_own_pair(encoders, family, second):
-    edit, original = readings(encoders[family], "a <b/> c", "d", feature="original", joint=True)
+    edit, original = spans_of(encoders[family], "a <b/> c", "d", feature="original", joint=True)
     pair = tokenizers.Tokenizer.from_file(f"{encoders[family]}/tokenizer.json").encode(
         "a b c", "a d c"
     )
@@ -64,13 +64,13 @@ def test_joint_views_are_the_tokenizers_own_pair(encoders, family, second):
 
 
 def test_an_edit_that_the_tokenizer_drops_becomes_unknown(encoders):
-    ((_, span, _),) = readings(encoders["bert"], "a <b/> c", "\u200d", feature="edit")
+    ((_, span, _),) = spans_of(encoders["bert"], "a <b/> c", "\u200d", feature="edit")
     assert text(encoders["bert"], span) == "[UNK]"
 
 
 def test_too_many_tokens_are_refused_and_never_cut(encoders):
     with pytest.raises(HumorJaxError, match="the encoder takes 256"):
-        readings(encoders["roberta"], "~ " * 400 + "<b/>", "c")
+        spans_of(encoders["roberta"], "~ " * 400 + "<b/>", "c")
 
 
 @needs_data
@@ -96,7 +96,7 @@ def test_every_real_row_gets_the_right_span(name):
     ):
         views = make_views(edits, ViewsConfig(feature=feature), pretrained.tokenizer)
         texts = [e.before + middle + e.after for e, middle in zip(edits, middles, strict=True)]
-        found = views.readings[views.examples[:, column]]
+        found = views.spans[views.examples[:, column]]
         for ids, middle, reading in zip(theirs(texts).input_ids, middles, found, strict=True):
             assert views.sequence(reading[0]).tolist() == ids
             span = ids[reading[3] : reading[4]]

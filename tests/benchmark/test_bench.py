@@ -25,7 +25,7 @@ def test_random_rows_have_the_real_lengths():
     rows = read_rows(synthetic.random_data() / "train.csv", graded=True)
     tokenizer = HuggingFaceFolder(synthetic.random_encoder("tiny")).tokenizer
     views = make_views(rows.edits, ViewsConfig(feature="original"), tokenizer)
-    assert views.lengths[views.readings[views.examples, 0]].mean() == pytest.approx(16.65, abs=0.3)
+    assert views.lengths[views.spans[views.examples, 0]].mean() == pytest.approx(16.65, abs=0.3)
 
 
 def test_the_default_cases_cover_every_comparison():

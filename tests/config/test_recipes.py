@@ -3,8 +3,8 @@ import re
 import pytest
 
 from humor_jax import HumorJaxError
-from humor_jax.config.recipes import flatten, load_recipe, names, parse_overrides, to_yaml
-from humor_jax.config.schema import Config
+from humor_jax.config.recipes import load_recipe, names, parse_overrides, resolve, to_yaml
+from humor_jax.config.schema import known_keys
 from tests.support import ROOT
 
 
@@ -34,6 +34,10 @@ def test_overrides_take_the_keys_type():
         ("train.learning_rate=nan", "finite"),
         ("train.precision=half", "bfloat16"),
         ("head.kind=kernel", "encoder.frozen=true"),
+        ("head.kind=nothing", "the head 'nothing' is not installed"),
+        ("train.loss=[1]", "train.loss"),
+        ("head.hidden=1000000000", "head.hidden is 1000000000"),
+        ("train=3", "unknown key train"),
         ("train.epochs", "KEY=VALUE"),
         ("head.vectors=[", "not valid YAML"),
     ],
@@ -56,6 +60,43 @@ def test_an_ensembles_overrides_reach_one_member_or_all(tmp_path):
     assert (members["a"].head.kind, members["b"].head.kind) == ("kernel", "focus")
 
 
+@pytest.mark.parametrize(
+    ("recipe", "key", "value", "reason"),
+    [
+        ("fast", "train.seed", 1, "head.kind=kernel"),
+        ("fast", "head.hidden", 3, "head.kind=kernel"),
+        ("fast", "train.precision", "float32", None),
+        ("quickstart", "head.dropout", 0, "head.kind=contrast"),
+        ("quickstart", "kernel.ridges", [1], "head.kind=contrast"),
+        ("quickstart", "encoder.hidden", 3, "encoder.kind=transformer"),
+        ("quickstart", "loss.delta", 3, "train.loss=mse"),
+        ("quickstart", "adapt.batch_size", 3, "adapt.epochs=0"),
+        ("duluth-roberta-frozen", "encoder.dropout", 0, "encoder.kind=transformer"),
+        ("duluth-roberta-frozen", "head.dropout", 0, None),
+        ("baseline", "data.features", ["x"], "head.kind=mean"),
+        ("best", "train.seed", 2, None),
+        ("best", "members.base.train.seed", 2, "head.kind=kernel"),
+    ],
+)
+def test_a_key_that_the_parts_ignore_gets_a_warning(recipe, key, value, reason):
+    expected = [f"{key} is ignored with {reason}."] if reason else []
+    assert resolve(recipe, {key: value})[1] == expected
+
+
+def test_only_what_the_user_chose_is_warned_of(tmp_path):
+    (tmp_path / "printed.yaml").write_text(to_yaml(load_recipe("fast")))
+    (tmp_path / "mine.yaml").write_text("extends: printed.yaml\ntrain: {epochs: 2}")
+    assert resolve(tmp_path / "mine.yaml", None)[1] == [
+        "train.epochs is ignored with head.kind=kernel."
+    ]
+    assert resolve(ROOT / "tests/fixtures/v1/run/config.yaml", None)[1] == []
+    assert resolve({"extends": "duluth-roberta-frozen", "head.kind": "kernel"}, None)[1] == []
+
+
+def test_a_description_is_not_inherited():
+    assert load_recipe({"extends": "fast"}).description == ""
+
+
 def test_the_manual_lists_every_key_and_no_other():
     documented = re.findall(r"^\| `(\w+\.\w+)`", (ROOT / "docs/configuration.md").read_text(), re.M)
-    assert sorted(documented) == sorted(flatten(Config().model_dump(exclude={"description"})))
+    assert sorted(documented) == sorted(known_keys().keys() - {"description"})

@@ -5,7 +5,9 @@ from safetensors.numpy import load_file, save_file
 
 import humor_jax
 from humor_jax.config.recipes import load_recipe
-from humor_jax.inference import predictor
+from humor_jax.inference import cached
+from humor_jax.inference.pipeline import Pipeline
+from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
@@ -14,9 +16,9 @@ from tests.support import DEV, assert_close, assert_identical, small
 
 @pytest.fixture
 def encode(encoders, cache, monkeypatch):
-    """Features for the sample's dev edits, and how many readings had to be encoded for them."""
-    monkeypatch.setattr(predictor, "_SHARD_READINGS", 10)
-    read_all = predictor.read_all
+    """Features for the sample's dev edits, and how many spans had to be encoded for them."""
+    monkeypatch.setattr(cached, "_SHARD_SPANS", 10)
+    pack = cached.pack
 
     def run(folder=encoders["roberta"], precision="float32", fail_after=None):
         counts = []
@@ -24,13 +26,14 @@ def encode(encoders, cache, monkeypatch):
         def counting(*arguments):
             if len(counts) == fail_after:
                 raise KeyboardInterrupt
-            counts.append(len(arguments[-1]))
-            return read_all(*arguments)
+            counts.append(len(arguments[1]))
+            return pack(*arguments)
 
-        monkeypatch.setattr(predictor, "read_all", counting)
+        monkeypatch.setattr(cached, "pack", counting)
         config, pretrained = load_recipe("fast"), HuggingFaceFolder(folder)
-        reader = predictor.Predictor(config, pretrained, Devices.choose(1), precision)
-        return reader.cached_features(reader.views(DEV.edits), DiskStore()), sum(counts)
+        model = Siamese.of(config, pretrained.architecture, precision)
+        reader = Pipeline(config, pretrained, model, Devices.choose(1))
+        return reader.cached(reader.views(DEV.edits), DiskStore()), sum(counts)
 
     return run
 
@@ -65,3 +68,9 @@ def test_other_weights_or_another_precision_do_not_reuse_it(encode, encoders, tm
     assert encode(folder)[1] == 40
     with pytest.raises(humor_jax.HumorJaxError, match="have changed since"):
         humor_jax.load(tmp_path / "run")
+
+
+def test_a_long_pass_says_how_far_it_is(encode, monkeypatch, capsys):
+    monkeypatch.setattr(cached, "_LINE_SECONDS", 0)
+    encode()
+    assert "Encoding 40 views: 75%" in capsys.readouterr().err

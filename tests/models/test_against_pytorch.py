@@ -11,9 +11,7 @@ from humor_jax.models.encoders.bilstm import BiLSTM
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import open_pretrained
-from humor_jax.training.optimizer import Schedule
-from humor_jax.training.step import Shared, Work, compile_steps
-from tests.support import NO_DROPOUT, TRAIN, assert_close, make_task, small
+from tests.support import NO_DROPOUT, TRAIN, assert_close, by_name, make_task, small, started, take
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -26,7 +24,7 @@ def packed(pretrained, **config):
 
 
 def sequences(batch):
-    for segment in np.unique(batch.segments[batch.segments < len(batch.readings)]):
+    for segment in np.unique(batch.segments[batch.segments < len(batch.spans)]):
         yield batch.segments == segment
 
 
@@ -56,33 +54,41 @@ def test_every_layer_and_the_logits_match_with_real_weights(name, views):
         their_logits[where] = output.logits[0]
         for ours, expected in zip(layers, output.hidden_states, strict=True):
             np.testing.assert_allclose(ours[where], expected[0], rtol=0, atol=1e-4)
-    real = batch.owners < len(batch.readings)
-    expected = their_logits.reshape(-1, logits.shape[1])[batch.picks[real]]
+    real = batch.span_ids < len(batch.spans)
+    expected = their_logits.reshape(-1, logits.shape[1])[batch.span_tokens[real]]
     np.testing.assert_allclose(logits[real], expected, rtol=0, atol=5e-4)
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"train__l2": 0.01, "train__warmup": 0.25, "train__clip_norm": 0.5}],
-    ids=["plain Adam, on the used embeddings", "LMML's optimiser"],
+    [
+        {},
+        {"train__l2": 0.01, "train__warmup": 0.25, "train__clip_norm": 0.5},
+        {"train__weight_decay": 2.0, "train__clip_norm": 0.5, "train__devices": 3},
+    ],
+    ids=["plain Adam, on the used embeddings", "LMML's optimiser", "AdamW, sharded"],
 )
 def test_optimiser_steps_match(encoders, settings):
     from experiments.peer import Duluth, padded
 
-    overrides = small("duluth-roberta-finetune", encoders, **settings) | NO_DROPOUT
-    config = load_recipe("duluth-roberta-finetune", overrides).train
-    task, devices = make_task("duluth-roberta-finetune", overrides)
+    recipe = "duluth-roberta-finetune"
+    task = make_task(recipe, small(recipe, encoders, train__max_steps=8, **settings) | NO_DROPOUT)
+    config, (state, loaded) = task.config, started(task)
     theirs = Duluth(encoders["roberta"]).eval()
-    theirs.output.weight.data = torch.tensor(task.params["head.output.kernel"].T)
-    theirs.output.bias.data = torch.tensor(task.params["head.output.bias"])
-    adam = torch.optim.Adam(theirs.parameters(), config.learning_rate, weight_decay=config.l2)
+    theirs.output.weight.data = torch.tensor(loaded.params["head.output.kernel"].T)
+    theirs.output.bias.data = torch.tensor(loaded.params["head.output.bias"])
+    if config.weight_decay:
+        matrices, vectors = ([p for p in theirs.parameters() if p.ndim == n] for n in (2, 1))
+        groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
+        adam = torch.optim.AdamW(groups, config.learning_rate, weight_decay=config.weight_decay)
+    else:
+        adam = torch.optim.Adam(theirs.parameters(), config.learning_rate, weight_decay=config.l2)
     schedule = transformers.get_linear_schedule_with_warmup(adam, int(config.warmup * 8), 8)
-    state = devices.replicate(task.optimizer.initial(task.params))
-    take, views = compile_steps(task.loss, task.optimizer, devices), task.feed.views
+    tokenizer = HuggingFaceFolder(encoders["roberta"]).tokenizer
+    views = make_views(TRAIN.edits, ViewsConfig(feature="original"), tokenizer)
     for step in range(5):
-        shared = Shared(task.fixed, Schedule.of(config, 8))
-        state, report = take(state, shared, Work.of(task.feed, step))
-        edits = task.feed.order.edits(step)
+        state, report = take(task, state, loaded, range(step, step + 1))
+        edits = task.feed.order.batch(step).ravel()
         grades = theirs.grade(*(theirs.spans(*padded(views, v)) for v in views.examples[edits].T))
         loss = (grades - torch.tensor(TRAIN.grades[edits, 0])).square().mean()
         adam.zero_grad()
@@ -91,7 +97,7 @@ def test_optimiser_steps_match(encoders, settings):
         adam.step()
         schedule.step()
         assert report.losses[0] == pytest.approx(loss.item(), rel=1e-4)
-    ours, encoder = jax.device_get(task.snapshot(state.params)), theirs.encoder
+    ours, encoder = jax.device_get(loaded.snapshot(by_name(task, state.master))), theirs.encoder
     for name, expected in {
         "encoder.embeddings.words": encoder.embeddings.word_embeddings.weight,
         "encoder.layers.0.expand.kernel": encoder.encoder.layer[0].intermediate.dense.weight.T,

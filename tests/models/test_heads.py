@@ -103,23 +103,23 @@ def test_a_head_follows_its_formula(encoders, recipe, changes, formula):
     params |= pretrained.weights() | {"head.width": np.full(1, 7, np.float32)}
     views = make_views(TRAIN.edits[:20:4], config.views, pretrained.tokenizer)
 
-    def batch(readings, shape):
-        return fill(views, lay_out(views, readings, 128), shape, pretrained.vectors)
+    def batch(spans, shape):
+        return fill(views, lay_out(views, spans, 128), shape, pretrained.vectors)
 
     encode = jax.jit(lambda batch: model.encoder.bind(jax.device_put(params))(batch))
 
-    def alone(reading):
-        sequence, begin, end, start, stop = views.readings[reading]
-        hidden = np.array(encode(batch(np.array([reading]), Shape(1, 128, 1, 16))))
+    def alone(index):
+        sequence, begin, end, start, stop = views.spans[index]
+        hidden = np.array(encode(batch(np.array([index]), Shape(1, 128, 1, 16))))
         return (
             hidden[:, 0, : views.lengths[sequence]],
             np.arange(begin, end),
             np.arange(start, stop),
         )
 
-    expected = [formula(params, list(map(alone, readings)))[0] for readings in views.examples]
+    expected = [formula(params, list(map(alone, spans)))[0] for spans in views.examples]
     together = batch(views.examples.ravel(), Shape(6, 128, views.examples.size, 64))
-    assert_close(jax.jit(model)(params, together), np.array(expected), 1e-4)
+    assert_close(jax.jit(model)(params, together)[:, 0], np.array(expected), 1e-4)
 
 
 def test_dropout_drops_at_its_rate_and_keeps_the_mean():

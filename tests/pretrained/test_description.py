@@ -83,7 +83,10 @@ def test_our_stand_ins_cache_what_transformers_reads(name, encoders, monkeypatch
     assert "lower-cased" not in caplog.text
 
 
-def test_transformers_reads_a_folder_once_unless_the_cache_is_damaged(folder, cache, monkeypatch):
+def test_transformers_reads_a_folder_once_unless_the_cache_is_damaged(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HUMOR_JAX_CACHE", str(cache := tmp_path / "cache"))
     expected = ours(HuggingFaceFolder(folder))
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "transformers", None)
@@ -94,7 +97,8 @@ def test_transformers_reads_a_folder_once_unless_the_cache_is_damaged(folder, ca
 
 
 @pytest.mark.parametrize("stored", ["export", "run/encoder"])
-def test_a_stored_model_never_needs_transformers(stored, cache, monkeypatch):
+def test_a_stored_model_never_needs_transformers(stored, tmp_path, monkeypatch):
+    monkeypatch.setenv("HUMOR_JAX_CACHE", str(tmp_path))
     monkeypatch.setitem(sys.modules, "transformers", None)
     folder = ROOT / "tests/fixtures/v1" / stored
     expected = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT).ids

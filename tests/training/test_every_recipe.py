@@ -16,7 +16,7 @@ FRAME = pd.read_csv(SAMPLE / "dev.csv")
 @pytest.mark.parametrize("recipe", SINGLE)
 def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monkeypatch, cli):
     unbroken, run, overrides = runs(recipe), tmp_path / "run", small(recipe, encoders)
-    by_gradient = load_recipe(recipe).head.kind not in ("mean", "kernel")
+    by_gradient = not load_recipe(recipe).head_type.solved
     if by_gradient:
         losses = [line["loss"] for line in history(unbroken) if "loss" in line]
         assert np.mean(losses[5:]) < np.mean(losses[:5])
@@ -33,7 +33,12 @@ def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monk
 
 
 def test_best_trains_exports_and_gives_what_its_members_do(encoders, tmp_path, cli):
-    model = humor_jax.train("best", out=tmp_path / "run", overrides=small("fast", encoders))
+    lines, overrides = [], small("duluth-roberta-edit", encoders)
+    model = humor_jax.train(
+        "best", out=tmp_path / "run", overrides=overrides, callbacks=[lines.append]
+    )
+    assert {line["member"] for line in lines} == model.summary["weights"].keys()
+    assert len(model.embed("a <b/>", ["c", "d"])) == 2
     expected = model.summary["bias"] + sum(
         weight * humor_jax.load(tmp_path / "run/members" / name).predict(FRAME).pred.to_numpy()
         for name, weight in model.summary["weights"].items()

@@ -25,9 +25,9 @@ FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
 # Each of these runs in the child before the command does.
 SLOW_STEPS = """
 import time
-from humor_jax.training.step import Work
-of = Work.of
-Work.of = lambda *arguments: time.sleep(0.3) or of(*arguments)
+from humor_jax.training.monitor import Monitor
+add = Monitor.add
+Monitor.add = lambda *arguments: time.sleep(0.3) or add(*arguments)
 """
 KILL_BEFORE_RENAME = """
 import os, re, signal

@@ -26,7 +26,7 @@ def fit(target=0, **settings):
     def validate(params):
         return {"rmse": float(np.sqrt(np.mean((predict(params) - target) ** 2)))}
 
-    return fit_kernel(config, X.copy(), Y, SOURCES, validate)
+    return fit_kernel(config, X.reshape(300, 4).copy(), np.ones(4), Y, SOURCES, validate)
 
 
 def textbook(width, ridge):

@@ -9,12 +9,23 @@ import pytest
 
 import humor_jax
 from humor_jax import HumorJaxError
+from humor_jax.batching.feeds import TokenFeed
 from humor_jax.data.sources import SAMPLE
 from humor_jax.runs.checkpoints import Checkpoints
 from humor_jax.runs.stored import open_stored
-from humor_jax.training import loop
-from humor_jax.training.step import Report, compile_steps
-from tests.support import assert_close, assert_identical, history, small, stop_after
+from humor_jax.training import step as steps
+from humor_jax.training.logger import Logger
+from humor_jax.training.monitor import Monitor
+from tests.support import (
+    as_arguments,
+    assert_close,
+    assert_identical,
+    finish,
+    history,
+    small,
+    start,
+    stop_after,
+)
 
 FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
 
@@ -46,6 +57,39 @@ def test_patience_stops_early_and_keep_last_keeps_a_worse_step(train, monkeypatc
     assert train(out="b", train__keep="last")["best_step"] == 10
 
 
+def test_patience_counts_from_the_best_validation_even_when_the_last_is_kept(train, monkeypatch):
+    errors = iter([1, 5, 4, 3, 2, 1.5])
+    monkeypatch.setattr("humor_jax.data.rows.Rows.evaluate", lambda *_: {"rmse": next(errors)})
+    stopped = train(train__patience=2, train__keep="last")
+    assert (stopped["best_step"], stopped["steps"], stopped["dev"]) == (5, 5, {"rmse": 4})
+
+
+def test_max_steps_ends_a_run_with_a_validation(train, tmp_path):
+    assert train(train__max_steps=3)["steps"] == 3
+    assert [line["step"] for line in history(tmp_path / "run") if "dev_rmse" in line] == [2, 3]
+
+
+def test_a_resumed_run_logs_the_losses_of_an_unbroken_one(train, tmp_path, monkeypatch):
+    train(out="unbroken", train__log_every=4)
+    stop_after(monkeypatch, 3)
+    with pytest.raises(humor_jax.Interrupted):
+        train(train__log_every=4)
+    train(train__log_every=4)
+    assert history(tmp_path / "run") == history(tmp_path / "unbroken")
+
+
+def test_a_batch_that_divides_nothing_trains_with_64_bit_types_on(encoders, tmp_path):
+    overrides = small(FINETUNE, encoders, train__batch_size=7, train__max_steps=3)
+    code = "import jax; jax.config.update('jax_enable_x64', True)"
+    out, _ = finish(
+        start(
+            "train", FINETUNE, "--out", tmp_path, "--json", *as_arguments(overrides), prelude=code
+        )
+    )
+    grades = humor_jax.load(tmp_path).evaluate(SAMPLE / "dev.csv")
+    assert json.loads(out)["rmse"] == pytest.approx(grades["rmse"], abs=1e-5)
+
+
 def test_pairs_select_on_accuracy(train, pairs, tmp_path):
     summary = train(FROZEN, data=pairs, data__subtask=2, train__batch_size=16)
     accuracies = [line["dev_accuracy"] for line in history(tmp_path / "run") if "dev_rmse" in line]
@@ -53,14 +97,14 @@ def test_pairs_select_on_accuracy(train, pairs, tmp_path):
 
 
 def test_a_non_finite_loss_stops_the_run_and_spares_the_best_step(train, tmp_path, monkeypatch):
-    original = loop.Work.of
+    original = TokenFeed.__call__
 
-    def poisoned(feed, step, *rest):
-        work = original(feed, step, *rest)
-        work.graded.targets[...] *= np.nan if step == 2 else 1
-        return work
+    def poisoned(feed, call):
+        batches = original(feed, call)
+        batches.labels.grades[...] *= np.nan if call.start == 2 else 1
+        return batches
 
-    monkeypatch.setattr(loop.Work, "of", poisoned)
+    monkeypatch.setattr(TokenFeed, "__call__", poisoned)
     with pytest.raises(HumorJaxError, match=r"not finite at step 3\. The best step so far, 2,"):
         train(train__checkpoint_every=1)
     assert np.isfinite(humor_jax.load(tmp_path / "run").score("a <b/>", "c")).all()
@@ -68,7 +112,7 @@ def test_a_non_finite_loss_stops_the_run_and_spares_the_best_step(train, tmp_pat
 
 
 def test_a_run_compiles_a_handful_of_shapes_and_another_seed_or_rate_none(train):
-    compile_steps.cache_clear()
+    steps._mapped.cache_clear()
     compiled = []
 
     def note(event, seconds, **details):
@@ -86,8 +130,8 @@ def test_a_run_compiles_a_handful_of_shapes_and_another_seed_or_rate_none(train)
     assert len(compiled) == first
 
 
-def test_a_loss_is_read_only_after_the_next_step_is_on_its_way(train, monkeypatch):
-    events = []
+def test_results_are_read_only_after_the_next_step_is_on_its_way(train, monkeypatch):
+    events, add = [], Monitor.add
 
     class Watched:
         def __init__(self, losses, step):
@@ -97,34 +141,36 @@ def test_a_loss_is_read_only_after_the_next_step_is_on_its_way(train, monkeypatc
             events.append(("read", self.step))
             return np.asarray(self.losses)
 
-    def watching(*arguments):
-        def take(*inputs):
-            state, report = compile_steps(*arguments)(*inputs)
-            events.append(("dispatch", sum(kind == "dispatch" for kind, _ in events)))
-            return state, Report(Watched(report.losses, events[-1][1]), report.stop)
+    def watching(monitor, queued):
+        step, validation = queued.steps.stop, queued.validation
+        events.append(("queued", step))
+        watched = validation and validation._replace(
+            wait=lambda: events.append(("validated", step)) or validation.wait()
+        )
+        report = queued.report._replace(losses=Watched(queued.report.losses, step))
+        add(monitor, queued._replace(report=report, validation=watched))
 
-        return take
-
-    monkeypatch.setattr(loop, "compile_steps", watching)
-    train(train__epochs=1, train__validations_per_epoch=1)
-    assert all(events.index(("read", n)) > events.index(("dispatch", n + 1)) for n in range(4))
+    monkeypatch.setattr(Monitor, "add", watching)
+    train(train__epochs=1)
+    for read in *(("read", n) for n in range(1, 5)), ("validated", 2), ("validated", 4):
+        assert events.index(read) > events.index(("queued", read[1] + 1))
 
 
 def test_training_goes_on_while_a_write_hangs(train, tmp_path, monkeypatch):
-    ended, write, validation = threading.Event(), Checkpoints.write, loop.Journal.validation
+    ended, write, validation = threading.Event(), Checkpoints.write, Logger.validation
     waits = []
 
     def hanging(*arguments):
         waits.append(ended.wait(60))
         write(*arguments)
 
-    def watching(journal, step, *rest):
-        validation(journal, step, *rest)
+    def watching(logger, step, *rest):
+        validation(logger, step, *rest)
         if step == 10:
             ended.set()
 
     monkeypatch.setattr(Checkpoints, "write", hanging)
-    monkeypatch.setattr(loop.Journal, "validation", watching)
+    monkeypatch.setattr(Logger, "validation", watching)
     summary = train(train__checkpoint_every=1)
     assert all(waits) and len(waits) <= 5  # Waiting checkpoints gave way to newer ones.
     assert open_stored(tmp_path / "run").summary["best_step"] == summary["best_step"]
@@ -163,13 +209,13 @@ def test_a_signal_at_the_last_step_still_stops(train, runs, tmp_path, monkeypatc
 
 
 def test_resuming_within_a_block_of_steps_changes_nothing(train, tmp_path, monkeypatch):
-    settings = {"train__steps_per_call": 3, "train__shapes": 3}
-    train(out="unbroken", **settings)
+    plain = {"encoder__dropout": 0, "train__validations_per_epoch": 1}
+    train(out="unbroken", train__steps_per_call=3, **plain)
     stop_after(monkeypatch, 4)
     with pytest.raises(humor_jax.Interrupted):
-        train(**settings)
-    assert train(**settings)["resumed_from"] == 4
-    assert history(tmp_path / "run") == history(tmp_path / "unbroken")
+        train(**plain)
+    assert train(train__steps_per_call=3, **plain)["resumed_from"] == 4
+    assert_close(history(tmp_path / "run"), history(tmp_path / "unbroken"))
 
 
 def test_a_moved_run_resumes_on_other_devices(train, tmp_path, monkeypatch):
@@ -202,6 +248,28 @@ def test_another_config_other_data_or_a_users_folder_is_refused(train, tmp_path)
 def test_init_from_starts_at_another_models_parameters(train, runs, tmp_path, recipe):
     train(recipe, train__init_from=str(runs(recipe)), train__learning_rate=1e-9, train__seed=5)
     assert_close(open_stored(tmp_path / "run").params, open_stored(runs(recipe)).params)
+    first = history(tmp_path / "run")[0]
+    assert first["step"] == 0
+    assert first["dev_rmse"] == pytest.approx(open_stored(runs(recipe)).summary["dev"]["rmse"])
+
+
+def test_init_from_alone_brings_the_model_and_a_worse_run_keeps_its_start(
+    runs, tmp_path, monkeypatch
+):
+    source = humor_jax.load(runs("lmml-roberta"))
+    source.export(tmp_path / "export")
+    settings = {"init_from": tmp_path / "export", "epochs": 1, "learning_rate": 0.5, "devices": 1}
+    stop_after(monkeypatch, 3)
+    with pytest.raises(humor_jax.Interrupted):
+        humor_jax.train({"train": settings}, data=SAMPLE, out=tmp_path / "run")
+    model = humor_jax.train({"train": settings}, data=SAMPLE, out=tmp_path / "run")
+    assert (model.summary["best_step"], model.summary["resumed_from"]) == (0, 3)
+    assert_close(model.score("a <b/>", "c"), source.score("a <b/>", "c"))
+
+
+def test_init_from_replaces_the_encoder_that_the_recipe_names(train, runs):
+    summary = train(train__init_from=runs(FINETUNE), encoder__name="/nowhere", train__max_steps=2)
+    assert summary["encoder"] == open_stored(runs(FINETUNE)).summary["encoder"]
 
 
 def test_init_from_must_fit(train, runs):

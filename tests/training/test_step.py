@@ -4,11 +4,19 @@ import jax
 import numpy as np
 import pytest
 
-from humor_jax.config.recipes import load_recipe
-from humor_jax.config.schema import Config
-from humor_jax.training.optimizer import Optimizer, Schedule
-from humor_jax.training.step import Shared, Work, compile_steps
-from tests.support import NO_DROPOUT, assert_close, loss_and_gradients, make_task, small
+from humor_jax.config.schema import Config, TrainConfig
+from humor_jax.models import ops
+from humor_jax.training.calendar import Calendar
+from tests.support import (
+    NO_DROPOUT,
+    assert_close,
+    by_name,
+    loss_and_gradients,
+    make_task,
+    small,
+    started,
+    take,
+)
 
 FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
 LAST = 3  # With 51 rows a batch, the sample's last batch has 7.
@@ -58,14 +66,15 @@ def test_skipping_the_top_layers_unread_tokens_changes_nothing(encoders, monkeyp
     from humor_jax.models.encoders.transformer import Transformer
 
     pruned = loss_and_gradients(FINETUNE, settings(FINETUNE, encoders))
-    monkeypatch.setattr(Transformer, "picked", Encoder.picked)
+    monkeypatch.setattr(Transformer, "at_spans", Encoder.at_spans)
     assert_close(pruned, loss_and_gradients(FINETUNE, settings(FINETUNE, encoders)))
 
 
-def test_bfloat16_stays_close_to_float32(encoders):
+@pytest.mark.parametrize("split", [{}, {"train__devices": 4, "train__accumulation": 2}], ids=str)
+def test_bfloat16_stays_close_to_float32(encoders, split):
     exact, rounded = (
-        loss_and_gradients(FINETUNE, settings(FINETUNE, encoders, train__precision=precision))
-        for precision in ("float32", "bfloat16")
+        loss_and_gradients(FINETUNE, settings(FINETUNE, encoders, **changes))
+        for changes in ({}, {"train__precision": "bfloat16", **split})
     )
     a, b = (np.concatenate([g.ravel() for g in grads.values()]) for _, grads in (exact, rounded))
     assert rounded[0] == pytest.approx(exact[0], rel=0.02)
@@ -80,51 +89,104 @@ def test_top_layers_get_the_full_models_gradients_and_the_rest_none(encoders):
 
 def test_a_pairs_errors_are_added_and_averaged_over_pairs(encoders, pairs):
     overrides = small(FINETUNE, encoders, data__subtask=2, train__batch_size=16)
-    graded = make_task(FINETUNE, overrides, pairs)[0].feed(0)
-    assert graded.weights.ravel().tolist() == [1 / 16] * 32
-
-
-def prepared(recipe, encoders, steps):
-    changes = {"train__steps_per_call": steps, "train__devices": 2, "train__accumulation": 2}
-    task, devices = make_task(recipe, small(recipe, encoders, **changes))
-    shared = Shared(task.fixed, Schedule.of(load_recipe(recipe).train, 10))
-    return task, compile_steps(task.loss, task.optimizer, devices), shared
+    task = make_task(FINETUNE, overrides, pairs)
+    params = {name: np.zeros_like(array) for name, array in task.load().params.items()}
+    batch = jax.tree.map(lambda x: x[0, 0, 0], task.feed(range(1)))
+    loss = jax.jit(task.step.objective)(params, batch, None, None)
+    assert batch.labels.grades.shape == (16, 2)
+    assert loss == pytest.approx(np.square(batch.labels.grades).sum() / 16)
 
 
 @pytest.mark.parametrize("recipe", [FROZEN, FINETUNE])
 def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
-    task, take, shared = prepared(recipe, encoders, 8)
-    together, report = take(task.optimizer.initial(task.params), shared, Work.of(task.feed, 0, 4))
-    task, take, shared = prepared(recipe, encoders, 1)
-    state = task.optimizer.initial(task.params)
-    for step in range(4):
-        state, single = take(state, shared, Work.of(task.feed, step))
-        assert float(single.losses[0]) == pytest.approx(float(report.losses[step]), rel=1e-5)
-    assert together.step == 4
-    assert_close(together.mu, state.mu)
+    def prepared(steps):
+        changes = {"train__steps_per_call": steps, "train__devices": 2, "train__accumulation": 2}
+        task = make_task(recipe, small(recipe, encoders, **changes))
+        return task, *started(task)
+
+    task, together, loaded = prepared(6)
+    together, first = take(task, together, loaded, range(4), range(1))
+    together, rest = take(task, together, loaded, range(4), range(1, 4))
+    task, state, loaded = prepared(1)
+    for step, loss in enumerate([first.losses[0], *rest.losses[1:4]]):
+        state, single = take(task, state, loaded, range(step, step + 1))
+        assert float(single.losses[0]) == pytest.approx(float(loss), rel=1e-5)
+    assert together.step.tolist() == [4, 4]
+    assert_close(together.optimizer["adam"].mu, state.optimizer["adam"].mu)
+
+
+@pytest.mark.parametrize("parallel", ["shard_map", "pmap"])
+def test_each_device_holds_a_shard_of_float32_and_the_whole_in_bfloat16(encoders, parallel):
+    changes = {"train__precision": "bfloat16", "train__devices": 4, "train__parallel": parallel}
+    task = make_task(FINETUNE, small(FINETUNE, encoders, train__learning_rate=1e-6, **changes))
+    state, loaded = started(task)
+    state, _ = take(task, state, loaded, range(1))
+    name = "encoder.layers.0.expand.kernel"
+    place = [group.names for group in task.step.groups].index((name,))
+    for array in state.master[place], state.optimizer["adam"].nu[place]:
+        assert (array.addressable_shards[0].data.shape, array.dtype) == ((1, 4, 32), np.float32)
+    master = by_name(task, state.master)[name]
+    # A step far below bfloat16's resolution is kept.
+    assert np.abs(master - loaded.params[name]).mean() == pytest.approx(1e-6, rel=0.05)
+    assert (np.asarray(state.working[place]) == master.astype(jax.numpy.bfloat16)).all()
+
+
+@pytest.mark.parametrize("recipe", [FINETUNE, "lmml-roberta", "lmml-bilstm"])
+def test_an_accelerators_sums_give_the_gradients_of_plain_indexing(encoders, recipe, monkeypatch):
+    plain = loss_and_gradients(recipe, small(recipe, encoders))
+    calls = []
+    monkeypatch.setattr(ops, "_scatter_sum", lambda *a: calls.append(1) or ops._one_hot_sum(*a))
+    jax.clear_caches()
+    assert_close(loss_and_gradients(recipe, small(recipe, encoders)), plain)
+    jax.clear_caches()
+    assert calls
+
+
+@pytest.mark.parametrize("count", [3, 50])
+def test_a_one_hot_sum_is_a_scatter(count):
+    random = np.random.default_rng(0)
+    values, ids = (
+        random.normal(size=(20, 4)).astype(np.float32),
+        random.integers(count + 1, size=20),
+    )
+    expected = np.zeros((count + 1, 4))
+    np.add.at(expected, ids, values)
+    assert_close(ops._one_hot_sum(jax.numpy.asarray(values), ids, count), expected[:-1])
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_lowers_for_accelerators_with_bfloat16_products(encoders, platform):
+def test_the_step_lowers_for_accelerators_in_bfloat16_with_no_scatter(encoders, platform):
     overrides = small(FINETUNE, encoders, train__precision="bfloat16", train__devices=4)
-    overrides["train.steps_per_call"] = 8
-    task, devices = make_task(FINETUNE, overrides)
-    shared = Shared(task.fixed, Schedule.of(Config().train, 10))
-    arguments = task.optimizer.initial(task.params), shared, Work.of(task.feed, 0)
-    take = compile_steps(task.loss, task.optimizer, devices)
-    exported = jax.export.export(take, platforms=[platform])(*arguments)
+    task = make_task(FINETUNE, overrides | {"train.steps_per_call": 8})
+    arguments = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), task.lower(range(8)).args_info[0]
+    )
+    exported = jax.export.export(task.step.mapped, platforms=[platform])(*arguments)
     assert (exported.platforms, exported.nr_devices) == ((platform,), 4)
-    products = [line for line in exported.mlir_module().splitlines() if ".dot_general" in line]
+    text = exported.mlir_module()
+    products = [line for line in text.splitlines() if ".dot_general" in line]
     wide = [line for line in products if "bf16" not in line and "HIGHEST" in line]
-    assert len(wide) == 3 and len(products) > 20  # Only the head's: one forward, two backward.
-    assert all(line.count("xbf16>") >= 2 for line in products if line not in wide)
+    assert len(wide) == 5 and len(products) > 20  # The spans' means and the head, there and back.
+    assert all(line.count("xbf16>") == 3 for line in products if line not in wide)
+    assert "stablehlo.scatter" not in text and "stablehlo.reduce_scatter" in text
 
 
-def test_layer_decay_worked_by_hand():
-    names = "encoder.embeddings.words", "encoder.layers.1.qkv.kernel", "head.output.bias"
-    params = {name: np.full((1,) if "bias" in name else (1, 1), 2, np.float32) for name in names}
-    optimizer = Optimizer(100, layer_decay=0.5, layers=2)
-    state = optimizer.update(optimizer.initial(params), params, 0.1)
-    # Adam's first update is the gradient's sign.
-    expected = [2 - 0.1 * 0.25, 2 - 0.1, 2 - 0.1]
-    assert [state.params[name].item() for name in names] == pytest.approx(expected)
+def test_layer_decay_worked_by_hand(encoders):
+    task = make_task(FINETUNE, small(FINETUNE, encoders, train__layer_decay=0.5))
+    state, loaded = started(task)
+    after = by_name(task, take(task, state, loaded, range(1))[0].master)
+    shares = {"encoder.embeddings.norm.bias": 0.25, "encoder.layers.0.expand.kernel": 0.5}
+    shares |= {"encoder.layers.1.expand.bias": 1, "head.output.bias": 1}
+    for name, share in shares.items():  # Adam's first update is the gradient's sign.
+        moved = np.abs(after[name] - loaded.params[name]).max()
+        assert moved == pytest.approx(3e-3 * share, rel=1e-3)
+
+
+def test_calls_end_at_every_validation_and_checkpoint_and_waste_little():
+    calendar = Calendar.of(TrainConfig(epochs=3, checkpoint_every=250), 302, 16)
+    calls = list(calendar.calls())
+    assert [step for call in calls for step in call] == list(range(906))
+    assert {101, 202, 250, 302, 403, 500} <= {call.stop for call in calls}
+    assert sum(calendar.validates_after(call.stop) for call in calls) == 9
+    assert len(calls) * calendar.steps_per_call < 906 * 1.06
+    assert list(calendar.calls(40)) == [call for call in calls if call.stop > 40]

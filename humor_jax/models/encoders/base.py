@@ -1,13 +1,20 @@
 """What every encoder offers a head."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeVar
 
 from flax import nnx
 from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
+from humor_jax.config.registry import ENCODERS, Part
+from humor_jax.config.schema import Config as Recipe
+from humor_jax.config.schema import EncoderConfig
 from humor_jax.models.layers import Key
-from humor_jax.models.pooling import Hidden, pick
+from humor_jax.models.pooling import Hidden, span_tokens
+
+T = TypeVar("T", bound=type)
 
 
 @dataclass(frozen=True)
@@ -36,14 +43,40 @@ class Execution:
     scan_layers: bool = False
 
 
-class Encoder(nnx.Module):
+class Encoder(nnx.Module, Part):
+    """Gives a vector for each token of a packed batch.
+
+    It is built as `Encoder(config, architecture, execution, rngs)`, and must set `size`. Of
+    `architecture`, `vocabulary` is the number of token ids; `execution.dtype` is the precision.
+    """
+
+    Config: ClassVar[Any] = EncoderConfig
+    starts_from: ClassVar[Literal["checkpoint", "tokenizer", "vectors", "nothing"]] = "tokenizer"
+    """What it takes from `encoder.name`. With a tokenizer alone, its own weights start random."""
+
     size: int  # Of a token's vector.
     depth: int = 1  # How many hidden states `__call__` returns.
+    drops: bool = True  # Without dropout, equal sequences of a batch are encoded once.
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
-        """Every hidden state, from the lowest up."""
+        """Every hidden state, from the lowest up, as float32 [rows, width, size].
+
+        A row of `batch.tokens` holds several headlines, so a token may see only those with its
+        own `batch.segments`. There is a `key` exactly when dropout is on.
+        """
         raise NotImplementedError
 
-    def picked(self, batch: Batch, key: Key = None) -> Float[Array, "picks size"]:
-        """The top hidden state, at the picked tokens only."""
-        return pick(self(batch, key)[-1], batch)
+    def at_spans(self, batch: Batch, key: Key = None) -> Float[Array, "span_tokens size"]:
+        return span_tokens(self(batch, key)[-1], batch)
+
+    def stages(self) -> Sequence[nnx.Module]:
+        return [self]  # From the lowest up, for `train.top_layers` and `train.layer_decay`.
+
+    @classmethod
+    def ignores(cls, config: Recipe) -> Iterable[str]:
+        return ["encoder.frozen"] if cls.starts_from == "tokenizer" else []
+
+
+def register_encoder(name: str) -> Callable[[T], T]:
+    """Register a subclass of `Encoder`, for `encoder.kind`."""
+    return ENCODERS.of_class(name, Encoder)

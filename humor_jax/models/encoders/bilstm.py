@@ -1,24 +1,21 @@
 """LMML's baseline encoder (section 3.5): two BiLSTM layers and one head of self-attention."""
 
+from collections.abc import Iterable
+from typing import Annotated
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Int
+from pydantic import Field
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import EncoderConfig
-from humor_jax.models.encoders.base import Architecture, Encoder, Execution
+from humor_jax.config.schema import Config as Recipe
+from humor_jax.config.schema import EncoderConfig, Rate
+from humor_jax.models.encoders.base import Architecture, Encoder, Execution, register_encoder
 from humor_jax.models.encoders.words import WordEmbedding
-from humor_jax.models.layers import (
-    EXACT,
-    Dense,
-    Key,
-    dropout,
-    masked_softmax,
-    matmul,
-    split_key,
-    uniform,
-)
+from humor_jax.models.layers import Dense, Key, dropout, masked_softmax, split_key, uniform
+from humor_jax.models.ops import EXACT, matmul
 from humor_jax.models.pooling import Hidden
 
 
@@ -46,16 +43,24 @@ class Direction(nnx.Module):
             hidden = jax.nn.sigmoid(leave) * jnp.tanh(cell)
             return (hidden, cell), hidden
 
-        zeros = jnp.zeros((x.shape[0], len(recurrent)))
+        zeros = jnp.zeros((x.shape[0], len(recurrent)), jnp.float32)
         columns = (self.gates(x).swapaxes(0, 1), continues.T)
         return jax.lax.scan(step, (zeros, zeros), columns, reverse=self.reverse)[1].swapaxes(0, 1)
 
 
+@register_encoder("bilstm")
 class BiLSTM(Encoder):
+    class Config(EncoderConfig):
+        dropout: Rate | None = None
+        hidden: Annotated[int, Field(gt=0, le=10_000)] = 300
+
+    starts_from = "vectors"
+
     def __init__(
-        self, config: EncoderConfig, shape: Architecture, execution: Execution, rngs: nnx.Rngs
+        self, config: Config, shape: Architecture, execution: Execution, rngs: nnx.Rngs
     ) -> None:
         self.size, self.rate, dtype = 2 * config.hidden, config.dropout or 0.0, execution.dtype
+        self.drops = config.dropout != 0
         self.embedding = WordEmbedding(shape.size)
         self.forwards, self.backwards = (
             nnx.List(
@@ -64,6 +69,10 @@ class BiLSTM(Encoder):
             for back in (False, True)
         )
         self.qkv = Dense(self.size, 3 * self.size, rngs, dtype)
+
+    @classmethod
+    def ignores(cls, config: Recipe) -> Iterable[str]:
+        return ["encoder.revision", "train.remat", "train.scan_layers"]
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
         x, segments = self.embedding(batch), batch.segments

@@ -1,16 +1,28 @@
 """Encoders over word vectors: Duluth's CBOW, and the embedding that LMML's BiLSTM shares."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 from humor_jax.batching.batch import Batch
+from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import EncoderConfig
-from humor_jax.models.encoders.base import Architecture, Encoder, Execution
+from humor_jax.models.encoders.base import Architecture, Encoder, Execution, register_encoder
 from humor_jax.models.layers import Key
+from humor_jax.models.ops import take
 from humor_jax.models.pooling import Hidden
 
 MASK = 1  # The row of a word-vector table that stands for the masked span.
+
+
+class SeenWords(nnx.Variable):
+    """The sorted ids of the words that training saw."""
+
+
+class WordShifts(nnx.Param):
+    """A row for each of the `SeenWords`."""
 
 
 class WordEmbedding(nnx.Module):
@@ -21,9 +33,9 @@ class WordEmbedding(nnx.Module):
     """
 
     def __init__(self, size: int) -> None:
-        # Both get their length from the training data. `seen` is sorted.
-        self.seen = nnx.Variable(jnp.zeros(0, jnp.int32))
-        self.shifts = nnx.Param(jnp.zeros((0, size)))
+        # Both get their length from the training data.
+        self.seen = SeenWords(jnp.zeros(0, jnp.int32))
+        self.shifts = WordShifts(jnp.zeros((0, size), jnp.float32))
 
     def __call__(self, batch: Batch) -> Hidden:
         assert batch.vectors is not None
@@ -31,12 +43,15 @@ class WordEmbedding(nnx.Module):
         if not len(seen):
             return batch.vectors
         slot = jnp.minimum(jnp.searchsorted(seen, batch.tokens), len(seen) - 1)
-        known = (seen[slot] == batch.tokens)[..., None]
-        return batch.vectors + jnp.where(known, self.shifts[slot], 0)
+        shifts = take(self.shifts[...], slot.ravel()).reshape(batch.vectors.shape)
+        return batch.vectors + jnp.where((seen[slot] == batch.tokens)[..., None], shifts, 0)
 
 
+@register_encoder("cbow")
 class BagOfWords(Encoder):
     """A word is its own vector, and the mask is the maximum over the other words."""
+
+    starts_from = "vectors"
 
     def __init__(
         self, config: EncoderConfig, shape: Architecture, execution: Execution, rngs: nnx.Rngs
@@ -44,22 +59,39 @@ class BagOfWords(Encoder):
         self.size = shape.size
         self.embedding = WordEmbedding(shape.size)
 
+    @classmethod
+    def ignores(cls, config: Recipe) -> Iterable[str]:
+        return ["encoder.revision", "train.precision", "train.remat", "train.scan_layers"]
+
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
         vectors = self.embedding(batch)
-        is_mask, count = batch.tokens == MASK, batch.readings.shape[0]
+        is_mask, count = batch.tokens == MASK, batch.spans.shape[0]
         others = jnp.where(is_mask, count, batch.segments).ravel()
         maxima = jax.ops.segment_max(vectors.reshape(-1, self.size), others, count)
         maxima = jnp.where(jnp.isfinite(maxima), maxima, 0)  # A headline that is all span.
-        return [jnp.where(is_mask[..., None], maxima[batch.segments], vectors)]
+        own = take(maxima, batch.segments.ravel()).reshape(vectors.shape)
+        return [jnp.where(is_mask[..., None], own, vectors)]
 
 
+@register_encoder("none")
 class Blank(Encoder):
     """The baseline's encoder: every token is zero."""
+
+    starts_from = "nothing"
 
     def __init__(
         self, config: EncoderConfig, shape: Architecture, execution: Execution, rngs: nnx.Rngs
     ) -> None:
         self.size = shape.size
 
+    @classmethod
+    def conflicts(cls, config: Recipe) -> Iterable[str]:
+        if config.head_type.reads_tokens:
+            yield f"head.kind={config.head.kind} needs an encoder, and encoder.kind is none"
+
+    @classmethod
+    def ignores(cls, config: Recipe) -> Iterable[str]:
+        return ["encoder.name", "encoder.revision", "views", "train.precision"]
+
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
-        return [jnp.zeros((*batch.tokens.shape, self.size))]
+        return [jnp.zeros((*batch.tokens.shape, self.size), jnp.float32)]

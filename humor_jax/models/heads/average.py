@@ -4,23 +4,33 @@ import jax.numpy as jnp
 from flax import nnx
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import HeadConfig
 from humor_jax.models.encoders.base import Encoder
-from humor_jax.models.heads.base import Features, Grades, Head, Inputs, Read
+from humor_jax.models.heads.base import (
+    Embedded,
+    Head,
+    Inputs,
+    Outputs,
+    PerceptronConfig,
+    SpanVectors,
+    register_head,
+)
 from humor_jax.models.layers import Dense, Key, dropout, split_key
 from humor_jax.models.pooling import headline_mean
 
 
+@register_head("average")
 class Average(Head):
-    def __init__(self, config: HeadConfig, inputs: Inputs, rngs: nnx.Rngs) -> None:
-        self.rate = config.dropout
-        self.hidden = Dense(inputs.views * inputs.size, config.hidden, rngs)
-        self.output = Dense(config.hidden, 1, rngs)
+    Config = PerceptronConfig
 
-    def read(self, encoder: Encoder, batch: Batch, key: Key) -> Read:
+    def __init__(self, config: PerceptronConfig, inputs: Inputs, rngs: nnx.Rngs) -> None:
+        self.rate = config.dropout
+        self.hidden = Dense(inputs.width, config.hidden, rngs)
+        self.output = Dense(config.hidden, inputs.outputs, rngs)
+
+    def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
         return headline_mean(encoder(batch, key)[-1], batch)[:, None]
 
-    def __call__(self, features: Features, key: Key = None) -> Grades:
+    def __call__(self, x: Embedded, key: Key = None) -> Outputs:
         first, second = split_key(key, 2)
-        x = dropout(features.reshape(features.shape[0], -1), self.rate, first)
-        return self.output(dropout(jnp.tanh(self.hidden(x)), self.rate, second))[:, 0]
+        x = jnp.tanh(self.hidden(dropout(x, self.rate, first)))
+        return self.output(dropout(x, self.rate, second))

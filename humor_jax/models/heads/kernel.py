@@ -1,15 +1,37 @@
 """Kernel ridge regression on bands of a frozen encoder's layers."""
 
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
+from pydantic import Field, model_validator
 
 from humor_jax.batching.batch import Batch, Tensor
-from humor_jax.config.schema import HeadConfig
+from humor_jax.config.schema import Config as Recipe
+from humor_jax.config.schema import HeadConfig, Positive, Section
 from humor_jax.models.encoders.base import Encoder
-from humor_jax.models.heads.base import Features, Grades, Head, Inputs, Read
-from humor_jax.models.layers import EXACT, Key
+from humor_jax.models.heads.base import Embedded, Head, Inputs, Outputs, SpanVectors, register_head
+from humor_jax.models.layers import Key
+from humor_jax.models.ops import EXACT
 from humor_jax.models.pooling import pool_layers
+
+Depth = Annotated[float, Field(ge=0, le=1)]
+
+
+class Band(Section):
+    """The mean over some layers of a pooled vector. Depth runs from 0 (embeddings) to 1."""
+
+    pool: Literal["span", "headline"]
+    depth: tuple[Depth, Depth]
+    weight: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _ascending(self) -> Self:
+        if self.depth[0] > self.depth[1]:
+            raise ValueError("depth must run from low to high")
+        return self
 
 
 def squared_distances(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[Array, "m n"]:
@@ -21,14 +43,31 @@ def similarity(distances: Array, width: float | Array) -> Array:
     return jnp.exp(distances * (-0.5 / width))
 
 
+@register_head("kernel")
 class Kernel(Head):
-    def __init__(self, config: HeadConfig, inputs: Inputs, rngs: nnx.Rngs) -> None:
+    class Config(HeadConfig):
+        bands: Annotated[tuple[Band, ...], Field(min_length=1, max_length=100)] = (
+            Band(pool="span", depth=(0, 0.17)),
+            Band(pool="span", depth=(0.33, 0.67)),
+            Band(pool="span", depth=(0.75, 1)),
+            Band(pool="headline", depth=(0.58, 1)),
+        )
+        features_weight: Positive = 1.0
+
+    reads_pooled = solved = True
+
+    def __init__(self, config: Config, inputs: Inputs, rngs: nnx.Rngs) -> None:
         top = inputs.depth - 1
         self.bands = tuple(
             (int(band.pool == "headline"), round(band.depth[0] * top), round(band.depth[1] * top))
             for band in config.bands
         )
-        size = inputs.views * len(self.bands) * inputs.size
+        size = inputs.views * len(self.bands) * inputs.size + inputs.features
+        # The weight in a distance of each stretch of the input's columns, and its length.
+        self.shares = tuple((band.weight, inputs.size) for band in config.bands) * inputs.views
+        if inputs.features:
+            each = config.features_weight * inputs.views * inputs.size / inputs.features
+            self.shares += ((each, inputs.features),)
         self.centre = nnx.Param(jnp.zeros(size))
         self.scale = nnx.Param(jnp.ones(size))
         self.width = nnx.Param(jnp.ones(1))
@@ -37,14 +76,23 @@ class Kernel(Head):
         self.support = nnx.Param(jnp.zeros((0, size)))
         self.coefficients = nnx.Param(jnp.zeros(0))
 
-    def read(self, encoder: Encoder, batch: Batch, key: Key) -> Read:
+    @classmethod
+    def conflicts(cls, config: Recipe) -> Iterable[str]:
+        if not config.cacheable:
+            yield "head.kind=kernel needs a transformer, encoder.frozen=true and views.joint=false"
+
+    @classmethod
+    def ignores(cls, config: Recipe) -> Iterable[str]:
+        return [] if config.data.features else ["head.features_weight"]
+
+    def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
         return self.select(pool_layers(encoder(batch, key), batch))
 
-    def select(self, pooled: Float[Tensor, "readings 2 layers size"]) -> Read:
+    def select(self, pooled: Float[Tensor, "spans 2 layers size"]) -> SpanVectors:
         means = [pooled[:, pool, low : high + 1].mean(axis=1) for pool, low, high in self.bands]
         return jnp.stack(means, axis=1)
 
-    def __call__(self, features: Features, key: Key = None) -> Grades:
-        x = (features.reshape(features.shape[0], -1) - self.centre[...]) * self.scale[...]
+    def __call__(self, x: Embedded, key: Key = None) -> Outputs:
+        x = (x - self.centre[...]) * self.scale[...]
         kernel = similarity(squared_distances(x, self.support[...]), self.width[...])
-        return jnp.dot(kernel, self.coefficients[...], precision=EXACT) + self.bias[...]
+        return jnp.dot(kernel, self.coefficients[...], precision=EXACT)[:, None] + self.bias[...]

@@ -1,21 +1,36 @@
 """The baseline: one grade for everything."""
 
+from collections.abc import Iterable
+
 import jax.numpy as jnp
 from flax import nnx
 
 from humor_jax.batching.batch import Batch
+from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import HeadConfig
 from humor_jax.models.encoders.base import Encoder
-from humor_jax.models.heads.base import Features, Grades, Head, Inputs, Read
+from humor_jax.models.heads.base import Embedded, Head, Inputs, Outputs, SpanVectors, register_head
 from humor_jax.models.layers import Key
 
 
+@register_head("mean")
 class Mean(Head):
+    reads_tokens, solved = False, True
+
     def __init__(self, config: HeadConfig, inputs: Inputs, rngs: nnx.Rngs) -> None:
         self.grade = nnx.Param(jnp.zeros(1))
 
-    def read(self, encoder: Encoder, batch: Batch, key: Key) -> Read:
-        return jnp.zeros((batch.readings.shape[0], 1, 1))
+    @classmethod
+    def conflicts(cls, config: Recipe) -> Iterable[str]:
+        if config.encoder_type.starts_from != "nothing":
+            yield "head.kind=mean and encoder.kind=none go together"
 
-    def __call__(self, features: Features, key: Key = None) -> Grades:
-        return jnp.broadcast_to(self.grade[...], features.shape[:1])
+    @classmethod
+    def ignores(cls, config: Recipe) -> Iterable[str]:
+        return ["kernel", "data.features"]
+
+    def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
+        return jnp.zeros((batch.spans.shape[0], 1, 1), jnp.float32)
+
+    def __call__(self, x: Embedded, key: Key = None) -> Outputs:
+        return jnp.broadcast_to(self.grade[...], (x.shape[0], 1))

@@ -11,17 +11,23 @@ from humor_jax.batching.batch import Params
 M = TypeVar("M", bound=nnx.Module)
 
 
-class Blueprint(Generic[M]):
+class ModuleDef(Generic[M]):
     def __init__(self, build: Callable[[nnx.Rngs], M], prefix: str) -> None:
         self._build = build
         self.abstract: M = nnx.eval_shape(lambda: build(nnx.Rngs(0)))
         self._graph, state = nnx.split(self.abstract)
-        leaves, self._tree = jax.tree.flatten(state)
-        paths = [path for path, _ in jax.tree.leaves_with_path(nnx.to_pure_dict(state))]
-        names = [prefix + jax.tree_util.keystr(p, simple=True, separator=".") for p in paths]
-        self.shapes: dict[str, tuple[int, ...]] = {
-            name: leaf.shape for name, leaf in zip(names, leaves, strict=True)
+        self._tree = jax.tree.structure(state)
+        by_path = dict(nnx.iter_graph(self.abstract))
+        # A variable's type says what kind of parameter it is. Its name says nothing.
+        self.variables: dict[str, nnx.Variable] = {
+            prefix + ".".join(map(str, path)): by_path[path] for path, _ in nnx.to_flat_state(state)
         }
+        self.shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
+
+    def names_in(self, module: nnx.Module) -> list[str]:
+        """The names of the variables of a submodule of `abstract`."""
+        own = {id(node) for _, node in nnx.iter_graph(module)}
+        return [name for name, variable in self.variables.items() if id(variable) in own]
 
     def initial(self, key: jax.Array) -> Params:
         leaves = jax.tree.leaves(nnx.state(self._build(nnx.Rngs(key))))

@@ -1,0 +1,21 @@
+"""The numeric columns of `data.features`, on the scale of the vectors that they stand beside."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+from numpy.typing import NDArray
+
+Features = Float[Array, "edits features"]
+
+
+class Standardise(nnx.Module):
+    """By the training rows' mean and deviation, which are stored with the model."""
+
+    def __init__(self, train: NDArray) -> None:
+        deviation = train.std(axis=0, dtype=np.float64)
+        self.mean = nnx.Variable(jnp.asarray(train.mean(axis=0, dtype=np.float64), jnp.float32))
+        self.deviation = nnx.Variable(jnp.asarray(np.where(deviation, deviation, 1), jnp.float32))
+
+    def __call__(self, features: Features) -> Features:
+        return (features - self.mean[...]) / self.deviation[...]

@@ -1,0 +1,99 @@
+"""Products, lookups and sums by index, each in the form that suits the platform."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+# Without this, a float32 product runs as TF32 on a GPU and as bfloat16 on a TPU.
+EXACT = jax.lax.Precision.HIGHEST
+
+
+def matmul(
+    a: Float[Array, "*stack m k"], b: Float[Array, "*stack k n"], dtype: str
+) -> Float[Array, "*stack m n"]:
+    """Operands, result and gradients are all `dtype`. The sums inside are float32."""
+    return _matmul(a.astype(dtype), b.astype(dtype))
+
+
+@jax.custom_vjp
+def _matmul(a: Array, b: Array) -> Array:
+    return _product(a, b, -1, -2)
+
+
+def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    a, b = saved
+    return _product(grad, b, -1, -1), _product(a, grad, -2, -2)
+
+
+_matmul.defvjp(lambda a, b: (_matmul(a, b), (a, b)), _matmul_backward)
+
+
+def _product(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+    if a.dtype == jnp.float32:
+        return _dot(a, b, a_axis, b_axis, precision=EXACT)
+    axes = {"a_axis": a_axis, "b_axis": b_axis}
+    return jax.lax.platform_dependent(
+        a, b, cpu=partial(_product_on_cpu, **axes), default=partial(_dot, **axes)
+    )
+
+
+def _product_on_cpu(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+    """XLA's bfloat16 kernel for CPUs gives float32, and takes no transposed left side."""
+    if a_axis == -2 and a.ndim == 2:
+        # Flattened behind a barrier, the transpose is written out and not folded into the product.
+        a, a_axis = jax.lax.optimization_barrier(a.T.ravel()).reshape(a.T.shape), -1
+    return _dot(a, b, a_axis, b_axis, preferred_element_type=jnp.float32).astype(a.dtype)
+
+
+def _dot(a: Array, b: Array, a_axis: int, b_axis: int, **options: object) -> Array:
+    stack = tuple(range(a.ndim - 2))
+    axes = ((a_axis % a.ndim,), (b_axis % b.ndim,)), (stack, stack)
+    return jax.lax.dot_general(a, b, axes, **options)  # type: ignore[arg-type]
+
+
+def segment_sum(
+    values: Float[Array, "n size"], ids: Int[Array, "n"], count: int
+) -> Float[Array, "count size"]:
+    """The sum of the rows with each id below `count`.
+
+    A GPU's scatter-add spins when indices collide, and a TPU's is serial, so they multiply by a
+    one-hot matrix instead.
+    """
+    return jax.lax.platform_dependent(
+        values,
+        ids,
+        cpu=lambda values, ids: _scatter_sum(values, ids, count),
+        default=lambda values, ids: _one_hot_sum(values, ids, count),
+    )
+
+
+def _scatter_sum(values: Array, ids: Array, count: int) -> Array:
+    return jax.ops.segment_sum(values.astype(jnp.float32), ids, count).astype(values.dtype)
+
+
+def _one_hot_sum(values: Array, ids: Array, count: int) -> Array:
+    def product(chosen: Bool[Array, "m n"]) -> Array:
+        return matmul(chosen, values, values.dtype.name)
+
+    chosen = jnp.arange(count)[:, None] == ids
+    if not isinstance(count, int) or count <= ids.shape[0]:
+        return product(chosen)
+    # For a whole vocabulary: sum among the rows that there are, and let each id fetch its sum.
+    first = jnp.where(chosen, jnp.arange(len(ids)), len(ids)).min(axis=1)
+    return product(ids[:, None] == ids).at[first].get(mode="fill", fill_value=0)
+
+
+@jax.custom_vjp
+def take(table: Float[Array, "count ..."], ids: Int[Array, "n"]) -> Float[Array, "n ..."]:
+    """`table[ids]`, whose gradient is a `segment_sum`."""
+    return table[ids]
+
+
+def _take_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, None]:
+    table, ids = saved
+    return segment_sum(grad.reshape(len(ids), -1), ids, len(table)).reshape(table.shape), None
+
+
+take.defvjp(lambda table, ids: (table[ids], (table, ids)), _take_backward)

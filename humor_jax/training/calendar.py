@@ -1,0 +1,47 @@
+"""Which steps a run takes in each call, and after which it validates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from humor_jax.config.schema import TrainConfig
+
+
+@dataclass(frozen=True)
+class Calendar:
+    total: int
+    per_epoch: int
+    validations_per_epoch: int
+    checkpoint_every: int | None
+    steps_per_call: int
+
+    @classmethod
+    def of(cls, config: TrainConfig, per_epoch: int, usual: int) -> Self:
+        """Unless the config says otherwise, a call takes about `usual` steps."""
+        total = min(config.epochs * per_epoch, config.max_steps or 2**31 - 1)
+        stretch = min(
+            -(-per_epoch // config.validations_per_epoch), config.checkpoint_every or total, total
+        )
+        # A call that a validation cuts short costs as much as a whole one.
+        sizes = range(max(1, min(usual, stretch) * 2 // 3), usual * 4 // 3 + 1)
+        fitted = min(sizes, key=lambda size: (-stretch % size, abs(size - usual)))
+        steps = config.steps_per_call or fitted
+        return cls(total, per_epoch, config.validations_per_epoch, config.checkpoint_every, steps)
+
+    def validates_after(self, step: int) -> bool:
+        return step == self._next_validation(step - 1)
+
+    def calls(self, start: int = 0) -> Iterator[range]:
+        """From the call that holds `start`, whole, so that resuming changes no batch's shape."""
+        first = 0
+        while first < self.total:
+            every = self.checkpoint_every or self.total
+            ends = self._next_validation(first), first + every - first % every
+            call = range(first, min(first + self.steps_per_call, *ends))
+            first = call.stop
+            if first > start:
+                yield call
+
+    def _next_validation(self, step: int) -> int:
+        epoch, parts = self.per_epoch, self.validations_per_epoch
+        return min(self.total, -(-(step * parts // epoch + 1) * epoch // parts))

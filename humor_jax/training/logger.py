@@ -1,0 +1,113 @@
+"""A run's account of itself: metrics.jsonl, callbacks, TensorBoard events and the progress bar."""
+
+import json
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from statistics import median
+from typing import Any, Self
+
+from etils import epath
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from humor_jax import runtime
+from humor_jax.batching.order import Order
+from humor_jax.data.metrics import Metrics
+from humor_jax.files import is_remote, write_text
+from humor_jax.runs.records import read_history
+
+Callback = Callable[[dict[str, Any]], object]
+
+_LINE_SECONDS = 15  # Between plain progress lines, when standard error is not a terminal.
+_TIMED_CALLS = 50
+
+log = logging.getLogger(__name__)
+
+
+def dev_line(metrics: Metrics) -> dict[str, Any]:
+    return {f"dev_{name}": value for name, value in metrics.items()}
+
+
+class Logger:
+    def __init__(
+        self,
+        folder: epath.Path,
+        order: Order,
+        start: int,
+        total: int,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self._folder, self._order, self._callbacks = folder, order, callbacks
+        self._path, self._start, self._total = folder / "metrics.jsonl", start, total
+        # Steps after the one resumed from will be taken again, so their lines go.
+        earlier = read_history(self._path) if start else []
+        self._lines = [json.dumps(line) + "\n" for line in earlier if line["step"] <= start]
+        write_text(self._path, "".join(self._lines))
+        self._board: Any = None
+        self._bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            disable=not runtime.is_terminal(),
+        )
+        self._row = self._bar.add_task("compiling", total=total, completed=start)
+        self._seconds: deque[float] = deque(maxlen=_TIMED_CALLS)
+        self._shown = float("-inf")
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        if self._board:
+            self._board.close()
+
+    def loss(self, step: int, loss: float) -> None:
+        self._write(step, {"loss": loss})
+
+    def validation(self, step: int, metrics: Metrics, kept: bool) -> None:
+        self._write(step, dev_line(metrics))
+        shown = [f"{k} {v:.4f}" for k, v in metrics.items() if v is not None and "@" not in k]
+        log.info("step %d: dev %s%s", step, ", ".join(shown), " (kept)" if kept else "")
+        self._bar.update(self._row, completed=step)
+
+    def show(self, step: int, loss: float, step_seconds: float) -> None:
+        self._seconds.append(step_seconds)
+        if time.monotonic() - self._shown < (_LINE_SECONDS if self._bar.disable else 0.1):
+            return
+        self._shown, status = time.monotonic(), f"loss {loss:.4f}"
+        if len(self._seconds) >= 3:  # The median leaves out a call that waited for the compiler.
+            each = median(self._seconds)
+            left = timedelta(seconds=round(each * (self._total - step)))
+            status += f", {self._order.batch_size / each:.1f} rows/s, {left} left"
+        if self._bar.disable:
+            log.info("step %d/%d: %s", step, self._total, status)
+        else:
+            self._bar.update(self._row, completed=step, description=status)
+
+    def _write(self, step: int, values: dict[str, Any]) -> None:
+        from tensorboardX import SummaryWriter  # Slow to import, so not ahead of the first step.
+
+        line = {"step": step, "epoch": round(step / self._order.steps_per_epoch, 4), **values}
+        self._lines.append(json.dumps(line) + "\n")
+        if not is_remote(self._path):
+            with self._path.open("a") as file:
+                file.write(self._lines[-1])
+        elif "loss" not in values:  # An object cannot be appended to, so it is replaced, seldom.
+            write_text(self._path, "".join(self._lines))
+        if self._board is None:
+            self._board = SummaryWriter(
+                str(self._folder / "tensorboard"), purge_step=self._start + 1
+            )
+        for name, value in values.items():
+            if value is not None:
+                self._board.add_scalar(name.replace("@", "_at_"), value, step)
+        for callback in self._callbacks:
+            callback(dict(line))

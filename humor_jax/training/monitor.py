@@ -1,0 +1,133 @@
+"""Reading a run's results a call late, so that the devices never wait for the host."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from humor_jax.batching.batch import Params
+from humor_jax.config.schema import TrainConfig
+from humor_jax.data.metrics import Metrics
+from humor_jax.errors import HumorJaxError
+from humor_jax.runs.checkpoint_writer import CheckpointWriter
+from humor_jax.runs.checkpoints import Checkpoint
+from humor_jax.training.logger import Logger
+from humor_jax.training.step import Report
+from humor_jax.training.task import badness
+
+
+@dataclass
+class Progress:
+    """What a run knows beyond its arrays. It is saved with them."""
+
+    best_step: int | None = None  # The step that is kept: with `train.keep=last`, the latest.
+    dev: Metrics = field(default_factory=dict)  # Of that step.
+    lowest: float | None = None  # The least `badness` of any validation.
+    stale: int = 0  # Validations since that one.
+    losses: list[float] = field(default_factory=list)  # Since the last line of the log.
+    step_seconds: float = 0.0  # Spent on steps, leaving out validation.
+    wall_seconds: float = 0.0
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        progress = cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+        if progress.lowest is None and progress.dev:  # Format 1 has neither it nor `losses`.
+            progress.lowest = badness(progress.dev)
+        return progress
+
+
+class Validation(NamedTuple):
+    snapshot: Params
+    wait: Callable[[], Metrics]
+
+
+class Queued(NamedTuple):
+    """A call that is on its way, and the validation that follows it, if one does."""
+
+    steps: range
+    skipped: int  # The call's first steps, when a run resumes within it.
+    report: Report
+    validation: Validation | None
+
+
+class Monitor:
+    """Only the first process has a logger and a writer, but all come to the same decisions."""
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        progress: Progress,
+        step: int,
+        total: int,
+        outputs: tuple[Logger, CheckpointWriter] | None,
+    ) -> None:
+        self._config, self._total, self._outputs = config, total, outputs
+        self.progress, self.step = progress, step
+        self.stop_wanted = False  # By any process.
+        self._queue: deque[Queued] = deque()
+        self._clock: float | None = None
+
+    @property
+    def out_of_patience(self) -> bool:
+        patience = self._config.patience
+        return patience is not None and self.progress.stale >= patience
+
+    def add(self, queued: Queued) -> None:
+        self._clock = self._clock or time.monotonic()  # The first program has compiled by now.
+        self._queue.append(queued)
+        self.drain(keep=1)
+
+    def drain(self, keep: int = 0) -> None:
+        """What was queued beyond the validation that ends a run is never read."""
+        while len(self._queue) > keep and not self.out_of_patience:
+            queued = self._queue.popleft()
+            self._record_steps(queued)
+            if queued.validation:
+                self.record_validation(queued.validation)
+                self._clock = time.monotonic()
+
+    def record_validation(self, validation: Validation) -> None:
+        metrics, progress = validation.wait(), self.progress
+        if not np.isfinite([value for value in metrics.values() if value is not None]).all():
+            raise self._diverged(self.step)
+        better = progress.lowest is None or badness(metrics) < progress.lowest
+        progress.stale = 0 if better else progress.stale + 1
+        if better:
+            progress.lowest = badness(metrics)
+        if kept := better or self._config.keep == "last":
+            progress.best_step, progress.dev = self.step, metrics
+        if self._outputs:
+            logger, writer = self._outputs
+            if kept:
+                writer.save_best(Checkpoint(self.step, validation.snapshot, {"dev": metrics}))
+            logger.validation(self.step, metrics, kept)
+
+    def _record_steps(self, queued: Queued) -> None:
+        losses = np.asarray(queued.report.losses)[queued.skipped : len(queued.steps)]
+        self.stop_wanted |= bool(np.asarray(queued.report.stop))
+        now, progress = time.monotonic(), self.progress
+        seconds, self._clock = now - (self._clock or now), now
+        progress.step_seconds += seconds
+        if not np.isfinite(losses).all():
+            raise self._diverged(self.step + 1 + int(np.argmin(np.isfinite(losses))))
+        for loss in losses.tolist():
+            self.step += 1
+            progress.losses.append(loss)
+            if self.step % self._config.log_every == 0 or self.step == self._total:
+                if self._outputs:
+                    self._outputs[0].loss(self.step, sum(progress.losses) / len(progress.losses))
+                progress.losses = []
+        if self._outputs:
+            logger, writer = self._outputs
+            logger.show(self.step, float(np.mean(progress.losses or losses)), seconds / len(losses))
+            writer.check()
+
+    def _diverged(self, step: int) -> HumorJaxError:
+        best = self.progress.best_step
+        intact = "" if best is None else f" The best step so far, {best}, is intact."
+        return HumorJaxError(
+            f"The loss is not finite at step {step}.{intact} Try a lower train.learning_rate."
+        )

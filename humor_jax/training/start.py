@@ -1,0 +1,111 @@
+"""What a run starts from: a pretrained encoder, or the model that `train.init_from` names."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from humor_jax.batching.batch import Params
+from humor_jax.config.recipes import explain
+from humor_jax.config.schema import Config
+from humor_jax.errors import HumorJaxError
+from humor_jax.models.siamese import Siamese
+from humor_jax.pretrained.base import Pretrained
+from humor_jax.pretrained.opening import open_pretrained
+from humor_jax.pretrained.tensors import check_shapes
+from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.manifest import read_manifest
+from humor_jax.runs.stored import StoredModel, open_stored
+from humor_jax.training.parameters import wanted_shapes
+
+
+class Start(NamedTuple):
+    config: Config  # With what it takes from `train.init_from` filled in.
+    pretrained: Pretrained
+    params: Params | None = None  # Those of `train.init_from`.
+    origin: dict[str, Any] | None = None  # Where they began, if `pretrained` has no weights.
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the run records of its encoder. It reads all the weights, for their fingerprint."""
+        keys = "name", "revision", "fingerprint"
+        return self.origin or {key: getattr(self.pretrained, key) for key in keys}
+
+
+def open_start(config: Config, run: RunFolder | None = None) -> Start:
+    begun = run.config if run and run.has_progress else None
+    recorded = read_manifest(run.path).get("encoder") if run and begun else None
+
+    def open_named(config: Config) -> Pretrained:
+        """A hub's branch may have moved since the run began, and a folder's tokenizer changed."""
+        if run and recorded and isinstance(begun, Config) and begun.encoder == config.encoder:
+            pinned = config.encoder.model_copy(update={"revision": recorded["revision"]})
+            return open_pretrained(pinned).as_described_in(run.path / "encoder")
+        return open_pretrained(config.encoder)
+
+    name = config.train.init_from
+    if not name:
+        return Start(config, open_named(config))
+    source = open_stored(name)
+    if not isinstance(source, StoredModel):
+        raise HumorJaxError(f"train.init_from must name one model, and {name} is an ensemble.")
+
+    inherited = _inheriting(config, source.config)
+    # A run of format 1 took its encoder from its recipe, and so resumes with that.
+    resumes_own = isinstance(begun, Config) and inherited.encoder != begun.encoder == config.encoder
+    freezes = inherited.encoder.frozen and source.config.finetunes
+    if (
+        resumes_own
+        or freezes
+        or config.adapt.epochs
+        or inherited.encoder.kind != source.config.encoder.kind
+    ):
+        start = Start(config, open_named(config))
+    else:
+        unknown = {"name": inherited.encoder.name, "revision": None, "fingerprint": ""}
+        origin = recorded or source.summary.get("encoder") or unknown
+        start = Start(inherited, source.pretrained, origin=origin if inherited.finetunes else None)
+    return start._replace(params=_params(start.config, start.pretrained, source, name))
+
+
+def _inheriting(config: Config, source: Config) -> Config:
+    """The source's encoder; and its whole model, for a recipe that describes none."""
+    settings, theirs = config.model_dump(), source.model_dump()
+    if config.model_fields_set & {"views", "encoder", "head"}:
+        settings["encoder"] |= {key: theirs["encoder"][key] for key in ("name", "revision")}
+    else:
+        if source.head_type.solved:
+            raise HumorJaxError("train.init_from needs a head that is trained by gradient.")
+        settings |= {key: theirs[key] for key in ("views", "encoder", "head")}
+        if "features" not in config.data.model_fields_set:
+            settings["data"]["features"] = source.data.features
+        if "loss" not in config.train.model_fields_set:
+            settings["train"]["loss"], settings["loss"] = source.train.loss, theirs["loss"]
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise HumorJaxError(f"With the model of train.init_from: {explain(error)}") from None
+
+
+def _params(config: Config, pretrained: Pretrained, source: StoredModel, name: str) -> Params:
+    params, model = source.all_params(), Siamese.of(config, pretrained.architecture)
+    if source.config.features != config.features:
+        raise HumorJaxError(
+            f"{name} has data.features={list(source.config.features)}. Set the same."
+        )
+    if pretrained is not source.pretrained:
+        if (
+            pretrained.vectors is not None
+            and source.pretrained.fingerprint != pretrained.fingerprint
+        ):
+            raise HumorJaxError(f"{name} was trained on other word vectors than {pretrained.name}.")
+        frozen = pretrained.weights() if config.encoder.frozen else {}
+        if not all(np.array_equal(params.get(key, ()), array) for key, array in frozen.items()):
+            raise HumorJaxError(
+                f"The encoder of {name} is not {pretrained.name}. To freeze it, export the model "
+                "and set encoder.name to the export."
+            )
+    if config.cacheable:
+        params = {key: array for key, array in params.items() if key not in model.encoder.shapes}
+    check_shapes(params, wanted_shapes(config, model), name)
+    return params
