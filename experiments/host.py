@@ -10,7 +10,6 @@ from unittest import mock
 
 import jax
 import numpy as np
-from humor_jax.training.grading import grading_task
 
 import humor_jax
 from humor_jax.allocator import restart_with_huge_pages
@@ -21,29 +20,31 @@ from humor_jax.data.splits import load_splits
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
-from humor_jax.training.optimizer import Schedule
-from humor_jax.training.step import Shared, Work, compile_steps
+from humor_jax.training.setup import set_up
+from humor_jax.training.state import initial_state
+from humor_jax.training.step import control
 
 
 def step_cost(encoder, data, steps):
     overrides = {"encoder.name": encoder, "train.shapes": 1, "train.steps_per_call": steps}
+    overrides |= {"train.precision": "bfloat16", "train.scan_layers": False}
     config = load_recipe("duluth-roberta-finetune", overrides)
     devices, splits = Devices.choose(1), load_splits(open_source(data), config.data)
-    task = grading_task(config, splits, open_pretrained(config.encoder), devices)
-    take = compile_steps(task.loss, task.optimizer, devices)
-    state = devices.replicate(task.optimizer.initial(task.params))
-    shared = Shared(task.fixed, devices.replicate(Schedule.of(config.train, 1000)))
+    task = set_up(config, splits, open_pretrained(config.encoder), devices)
+    take = task.lower(range(steps)).compile()
+    params, constants, *_ = task.load()
+    state = initial_state(task.step.groups, task.step.optimizer, devices, params)
     times = []
     for step in range(0, 25 * steps, steps):
         marks = [time.thread_time()]
-        work = Work.of(task.feed, step, steps)
+        batches = devices.shard(task.feed(range(step, step + steps)))
         marks.append(time.thread_time())
-        state, _ = take(state, shared, work)
+        state, _ = take(state, constants, batches, control(range(steps), False, devices))
         times.append(np.diff([*marks, time.thread_time()]))
         jax.block_until_ready(state)  # So that the step does not compete for the host's core.
     packing, dispatch = 1e3 * np.median(times[5:], axis=0) / steps
     print(
-        f"{steps} a call: packing {packing:.2f} ms, transfer and dispatch {dispatch:.2f} ms a step."
+        f"{steps} a call: packing and transfer {packing:.2f} ms, dispatch {dispatch:.2f} ms a step."
     )
 
 
@@ -78,6 +79,6 @@ def saving_cost(encoder, data):
 if __name__ == "__main__":
     restart_with_huge_pages()
     folders = str(synthetic.random_encoder("thin")), str(synthetic.random_data())
-    for steps in 1, 16:  # The defaults on a CPU and on an accelerator.
+    for steps in 1, 8:  # The defaults on a CPU and on an accelerator.
         step_cost(*folders, steps)
     saving_cost(*folders)

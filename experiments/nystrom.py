@@ -14,11 +14,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from humor_jax.inference.predictor import Predictor
 
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
+from humor_jax.inference.cached import cache_name
+from humor_jax.inference.pipeline import Pipeline
+from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runs.feature_cache import DiskStore
@@ -48,17 +50,20 @@ def prepare(folder):
     write_rows(folder / "train.csv", edits, np.tile(splits.train.grades.ravel(), TIMES))
     write_rows(folder / "dev.csv", splits.dev.edits[:DEV], splits.dev.grades[:DEV, 0])
 
-    predictor = Predictor(config, open_pretrained(config.encoder), Devices.choose(), "float32")
-    store, views = DiskStore(), predictor.views(real)
-    predictor.cached_features(views, store)
-    shards = [pooled for _, pooled in store.shards(predictor.cache_name, set(views.keys()))]
+    pretrained = open_pretrained(config.encoder)
+    model = Siamese.of(config, pretrained.architecture)
+    pipeline = Pipeline(config, pretrained, model, Devices.choose())
+    name = cache_name(pretrained.fingerprint, model)
+    store, views = DiskStore(), pipeline.views(real)
+    pipeline.cached(views, store)
+    shards = [pooled for _, pooled in store.shards(name, set(views.keys()))]
     os.environ["HUMOR_JAX_CACHE"] = str(folder / "cache")
-    keys, turn = predictor.views(edits[:-ENCODED]).keys(), 0
+    keys, turn = pipeline.views(edits[:-ENCODED]).keys(), 0
     while keys:
         pooled = shards[turn % len(shards)][: len(keys)]
         turn += 1
         blend = 0.7 * pooled + 0.3 * np.roll(pooled, turn, axis=0)
-        store.add(predictor.cache_name, (keys[: len(blend)], blend))
+        store.add(name, (keys[: len(blend)], blend))
         keys = keys[len(blend) :]
     return len(edits)
 

@@ -6,24 +6,24 @@ from dataclasses import replace
 
 import jax
 import numpy as np
-from humor_jax.training.grading import grading_task
 
 from humor_jax.benchmark.cases import Case
-from humor_jax.data.sources import open_source
-from humor_jax.data.splits import load_splits
-from humor_jax.parallel import Devices
-from humor_jax.pretrained.opening import open_pretrained
-from humor_jax.training.step import gradients
+from humor_jax.benchmark.measure import open_case
+from humor_jax.training.setup import set_up
+from humor_jax.training.state import initial_state
 
 
 def loss_and_gradient(case):
-    config = case.config()
-    splits = load_splits(open_source(case.data), config.data)
-    task = grading_task(config, splits, open_pretrained(config.encoder), Devices.choose(1))
-    graded = jax.tree.map(lambda array: array[0, 0], task.feed(0))
-    compute = jax.jit(gradients, static_argnums=(0, 1))
-    loss, grads = compute(task.loss, None, task.params, task.fixed, graded, jax.random.key(0))
-    return float(loss), np.concatenate([np.ravel(grad) for grad in grads.values()])
+    start, splits, devices = open_case(case)
+    task = set_up(start.config, splits, start.pretrained, devices)
+    params, constants, *_ = task.load()
+    step = task.step
+    state = initial_state(step.groups, step.optimizer, devices, params)
+    state = jax.tree.map(lambda array: array[0], state)
+    batch = jax.tree.map(lambda array: array[0, 0], task.feed(range(1)))
+    loss, grads = jax.jit(step.gradients)(state, constants, batch)
+    by_name = sorted(step.groups.unpack(grads).items())
+    return float(loss), np.concatenate([np.ravel(grad) for _, grad in by_name])
 
 
 def main():

@@ -11,16 +11,14 @@ from pathlib import Path
 
 import jax
 
+from humor_jax import __version__
 from humor_jax.accelerators import configure_backends
 from humor_jax.accelerators import warn_of_idle_gpu as warn_of_idle_gpu
 from humor_jax.compilation_cache import keep_compiled_programs
 from humor_jax.errors import HumorJaxError
 from humor_jax.streams import point_at_null
 
-_LIBRARIES = (
-    *("humor-jax", "jax", "jaxlib", "flax", "optax"),
-    *("orbax-checkpoint", "tokenizers", "numpy"),
-)
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")
 
 log = logging.getLogger("humor_jax")
 
@@ -71,7 +69,9 @@ def explaining_out_of_memory() -> Iterator[None]:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {n: metadata.version(n) for n in _LIBRARIES}
+    return {"python": platform.python_version(), "humor-jax": __version__} | {
+        name: metadata.version(name) for name in _LIBRARIES
+    }
 
 
 def hardware() -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 
 def learning_curve(history: Sequence[dict[str, Any]], kept: int) -> str:
@@ -33,10 +32,10 @@ def predicted_against_gold(gold: NDArray, predicted: NDArray) -> str:
     return _embed(axes)
 
 
-def layer_mix(logits: NDArray) -> str:
+def layer_mix(weights: NDArray) -> str:
     axes = _axes("Learned layer mix", "Layer (0 is the embeddings)", "Weight")
-    axes.bar(np.arange(len(logits)), softmax(logits))
-    axes.axhline(1 / len(logits), color="0.5", linewidth=1)
+    axes.bar(np.arange(len(weights)), weights)
+    axes.axhline(1 / len(weights), color="0.5", linewidth=1)
     axes.locator_params(axis="x", integer=True)
     return _embed(axes)
 

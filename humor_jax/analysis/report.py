@@ -78,8 +78,8 @@ def _model(stored: Stored, rows: Rows, grades: NDArray) -> dict[str, Any]:
         if {"loss", "dev_rmse"} <= {key for line in stored.history for key in line}:
             kept = stored.summary["best_step"]
             figures["Learning curve"] = plots.learning_curve(stored.history, kept)
-        if "head.mix" in stored.params:
-            figures["Learned layer mix"] = plots.layer_mix(stored.params["head.mix"])
+        if (mix := stored.model.head.bind(stored.params).layer_weights()) is not None:
+            figures["Learned layer mix"] = plots.layer_mix(np.asarray(mix))
     else:
         weights = (f"{name} ({weight:.2f})" for name, weight in stored.weights.items())
         notes = [f"An ensemble of {', '.join(weights)}.", *_origins(stored)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Labels, TrainBatch
 from humor_jax.batching.buckets import Buckets
 from humor_jax.batching.order import Order, Rows
-from humor_jax.batching.packing import Layout, Shape, fill, lay_out, row_width
+from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, fill, lay_out, row_width
 from humor_jax.batching.views import Views
 
 _TYPICAL_BATCHES = 100
@@ -103,11 +103,12 @@ class TokenFeed(Feed):
         steps_per_call: int = 1,
         share_sequences: bool = False,
         vectors: NDArray | None = None,
+        row_length: int = MIN_WIDTH,
     ) -> None:
         super().__init__(examples, order, shards, steps_per_call)
         views = self.views = examples.views
         self._share_sequences, self._vectors = share_sequences, vectors
-        self._width = row_width(views) if shapes else None
+        self._width = row_width(views, row_length) if shapes else None
         self._tokens = views.lengths[views.spans[views.examples, 0]].sum(axis=1)
         typical = [self._split(rows) for rows in order.typical(_TYPICAL_BATCHES)]
         rows = [max(shard.layout.rows for shard in plan) for plan in typical]
@@ -129,6 +130,16 @@ class TokenFeed(Feed):
 
     def plan(self, step: int) -> list[Shard]:
         return self._split(self.order.batch(step))
+
+    def real_share(self, calls: Sequence[range]) -> float:
+        """Of the tokens that these calls compute."""
+        real = computed = 0
+        for call in calls:
+            plans = [self.plan(step) for step in call]
+            shape = self._fit(plans)
+            computed += shape.rows * shape.width * self.shards.total * self.steps_per_call
+            real += sum(self.views.lengths[s.layout.sequences].sum() for p in plans for s in p)
+        return float(real / computed)
 
     def _split(self, rows: Rows) -> list[Shard]:
         parts, count = [rows], self.shards.total

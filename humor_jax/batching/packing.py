@@ -45,8 +45,8 @@ def doubled(size: int, needed: int) -> int:
     return size
 
 
-def row_width(views: Views) -> int:
-    return doubled(MIN_WIDTH, int(views.lengths.max()))
+def row_width(views: Views, least: int = MIN_WIDTH) -> int:
+    return doubled(least, int(views.lengths.max()))
 
 
 def pack(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:

@@ -1,15 +1,18 @@
 """What can be timed: one reference case, and cases that each differ from it in one way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from humor_jax.config.recipes import load_recipe
+from humor_jax.config.recipes import resolve
 from humor_jax.config.schema import Config
 from humor_jax.errors import HumorJaxError, suggestion
 
 _USUAL = ("eager", "padded", "precision", "pmap", "batch", "devices", "scoring")
 _KNOWN = (*_USUAL, "scan", "remat", "none")
+_TRAIN_KEYS = ("precision", "parallel", "batch_size", "devices", "scan_layers", "remat")
+
+DEFAULT_RECIPE = "duluth-roberta-finetune"
 
 
 @dataclass(frozen=True)
@@ -25,22 +28,27 @@ class Case:
     parallel: str = "shard_map"
     batch_size: int = 32
     devices: int = 1
-    scan_layers: bool = False
+    scan_layers: bool | str = False
     remat: bool = False
     rows: int | None = None  # How many dev rows are scored; all of them if None.
     profile: str | None = None
+    recipe: str = DEFAULT_RECIPE
+    settings: dict[str, Any] = field(default_factory=dict)  # Overrides of its other keys.
+
+    def like(self, config: Config) -> Self:
+        """As `train` would run `config`, on one device unless it says otherwise."""
+        own = {key: getattr(config.train, key) for key in _TRAIN_KEYS}
+        own |= {"precision": self.precision, "devices": config.train.devices or 1}
+        return replace(self, scoring=config.head_type.solved, packed=config.train.packing, **own)
 
     def config(self) -> Config:
-        """Duluth's fine-tune on two views; for scoring, its edit and context."""
-        overrides: dict[str, Any] = {
-            "encoder.name": self.encoder,
-            "views.feature": "context" if self.scoring else "original",
-            "train.packing": self.packed,
-            "train.steps_per_call": None if self.compiled else 1,
-        }
-        for key in "precision", "parallel", "batch_size", "devices", "scan_layers", "remat":
-            overrides[f"train.{key}"] = getattr(self, key)
-        config = load_recipe("duluth-roberta-finetune", overrides)
+        overrides = {**self.settings, "encoder.name": self.encoder, "train.packing": self.packed}
+        overrides |= {f"train.{key}": getattr(self, key) for key in _TRAIN_KEYS}
+        if self.scoring and self.recipe == DEFAULT_RECIPE:  # Its edits share their contexts.
+            overrides.setdefault("views.feature", "context")
+        if not self.compiled:
+            overrides["train.steps_per_call"] = 1
+        config, _ = resolve(self.recipe, overrides)
         assert isinstance(config, Config)
         return config
 
@@ -71,11 +79,13 @@ def vary(
         "scan": {"scanned layers": {"scan_layers": True}},
         "remat": {"remat": {"remat": True}},
     }
+    if reference.scoring:  # Its head takes no steps.
+        changes = {name: changes[name] for name in ("eager", "precision", "devices")}
     cases = [reference]
     for comparison in comparisons:
         cases += [
             replace(reference, name=name, profile=None, **change)
-            for name, change in changes[comparison].items()
+            for name, change in changes.get(comparison, {}).items()
             if replace(reference, **change) != reference
         ]
     return cases

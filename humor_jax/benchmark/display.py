@@ -1,7 +1,8 @@
-"""Benchmark results as a table and as a plot."""
+"""Timings and plans as tables, and timings as a plot."""
 
 import io
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +23,52 @@ _COLUMNS = (
     ("Cached s", "compile_cached_seconds", 1, ".1f"),
     ("Break-even", "break_even_steps", 1, ",.0f"),
 )
+_STAGE_COLUMNS = (
+    ("Steps", "steps", 1, ",d"),
+    ("Shapes", "shapes", 1, "d"),
+    ("Real tokens", "real_tokens", 1, ".1%"),
+    ("GFLOP", "flops", 1e-9, ",.1f"),
+    ("Launches", "launches", 1, ",d"),
+    ("GB moved", "bytes_moved", 1e-9, ",.2f"),
+    ("MB exchanged", "bytes_exchanged", 1e-6, ",.0f"),
+    ("Memory GB", "memory_bytes", 1e-9, ",.2f"),
+    ("Compile s", "compile_seconds", 1, ".1f"),
+    ("Estimated s", "estimated_seconds", 1, ",.1f"),
+)
+
+
+def plan(figures: dict[str, Any]) -> str:
+    seconds, needed = figures["estimated_seconds"], figures["memory_bytes"] / 1e9
+    remedy = "" if figures["fits"] else " Raise train.accumulation, or set train.remat=true."
+    return (
+        f"On {figures['devices']}. FLOPs, launches and bytes are for one step on one device, "
+        "and compile times for one shape.\n\n"
+        f"{_table('Stage', figures['stages'], _STAGE_COLUMNS)}\n"
+        f"It {'fits' if figures['fits'] else 'does not fit'}: about {needed:.1f} GB of a device's "
+        f"{figures['device_memory_bytes'] / 1e9:.0f} GB.{remedy}\n"
+        f"The whole run takes {timedelta(seconds=round(seconds))} from empty caches, "
+        f"{figures['compile_seconds']:.0f} s of it compiling. That is an estimate, not a timing.\n"
+        f"What limits it: {figures['limit']}."
+    )
+
+
+def _table(heading: str, rows: Sequence[dict[str, Any]], columns: Sequence[tuple]) -> str:
+    cells = [
+        [row["name"]]
+        + ["" if row.get(k) is None else format(row[k] * s, f) for _, k, s, f in columns]
+        for row in rows
+    ]
+    return markdown([heading, *(column[0] for column in columns)], cells)
 
 
 def table(report: dict[str, Any]) -> str:
     ceilings = ", ".join(f"{k} {v / 1e9:,.0f}" for k, v in report["ceiling_flops"].items())
-    rows = [
-        [case["name"]]
-        + ["" if case.get(k) is None else format(case[k] * s, f) for _, k, s, f in _COLUMNS]
-        for case in report["cases"]
-    ]
-    reference = report["cases"][0]
+    first = report["cases"][0]
+    work = "scoring pass" if first["scoring"] else f"step on {first['batch_size']} rows"
     return (
         f"{report['encoder']} on {report['hardware']}. Ceilings in GFLOP/s: {ceilings}.\n"
-        f"The reference is a compiled, packed {reference['precision']} fine-tuning step on "
-        f"{reference['batch_size']} rows.\n\n"
-        + markdown(["Case", *(column[0] for column in _COLUMNS)], rows)
+        f"The reference is a compiled {first['precision']} {work} of {first['recipe']}.\n\n"
+        + _table("Case", report["cases"], _COLUMNS)
     )
 
 
@@ -45,7 +77,7 @@ def plot(report: dict[str, Any], kind: str) -> bytes:
 
     groups: Sequence[tuple[str, list[Any]]] = [
         (title, cases)
-        for title, scoring in (("Fine-tuning", False), ("Scoring", True))
+        for title, scoring in (("Training", False), ("Scoring", True))
         if (cases := [case for case in report["cases"] if case["scoring"] == scoring])
     ]
     figure = Figure(figsize=(7, 1.6 + 0.35 * len(report["cases"])), layout="constrained")

@@ -1,132 +1,151 @@
 """Timing one case. It runs in a process of its own, for a cold compiler and a true peak memory."""
 
 import json
-import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from humor_jax import runtime
 from humor_jax.batching.feeds import TokenFeed
-from humor_jax.batching.packing import fill
-from humor_jax.benchmark.arithmetic import forward_flops
+from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
 from humor_jax.data.sources import open_source
-from humor_jax.data.splits import load_splits
+from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
-from humor_jax.inference import reading
-from humor_jax.inference.predictor import Predictor
+from humor_jax.inference import encoding
+from humor_jax.inference.pipeline import Pipeline
+from humor_jax.models.encoders.base import Architecture
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
-from humor_jax.pretrained.opening import open_pretrained
-from humor_jax.training.grading import grading_task
-from humor_jax.training.optimizer import Schedule
-from humor_jax.training.parameters import partition
-from humor_jax.training.step import Shared, Work, compile_steps, steps
+from humor_jax.training.parameters import initial_params
+from humor_jax.training.setup import set_up
+from humor_jax.training.start import Start, open_start
+from humor_jax.training.state import initial_state
+from humor_jax.training.step import control
 
-# An accelerator's steps are timed in runs, so that dispatch overlaps them as it does in training.
+# An accelerator's calls are timed in runs, so that dispatch overlaps them as it does in training.
 _ACCELERATOR_RUN = 32
+_STEPS_SURVEYED = 2000
+
+
+def open_case(case: Case) -> tuple[Start, Splits, Devices]:
+    start = open_start(case.config())
+    splits = load_splits(open_source(case.data, start.config.data.sample), start.config.data)
+    return start, splits, Devices.choose(case.devices, case.parallel)
 
 
 def time_training(case: Case) -> dict[str, Any]:
-    config = case.config()
-    devices = Devices.choose(case.devices, case.parallel)
-    pretrained = open_pretrained(config.encoder)
-    splits = load_splits(open_source(case.data), config.data)
-    task = grading_task(config, splits, pretrained, devices)
-    feed = task.feed
-    assert isinstance(feed, TokenFeed)
-    total = config.train.epochs * feed.order.steps_per_epoch
-    state = devices.replicate(task.optimizer.initial(task.params))
-    task.params = {}
-    shared = Shared(task.fixed, devices.replicate(Schedule.of(config.train, total)))
-    run = _ACCELERATOR_RUN if case.compiled and not devices.is_cpu else 1
-    each = feed.steps_per_call
-    plans = [feed.plan(step) for step in range(max(total, case.steps * run))]
-    timed = plans[: case.steps * run]
-    result: dict[str, Any] = {"shapes": len({shape for shape, _ in plans[:total]})}
+    (config, pretrained, params, _), splits, devices = open_case(case)
+    task = set_up(config, splits, pretrained, devices, params)
+    feed, step, each = task.feed, task.step, task.calendar.steps_per_call
+    run = -(-_ACCELERATOR_RUN // each) if case.compiled and not devices.is_cpu else 1
+    timed = list(islice(replace(task.calendar, total=2**31).calls(), case.steps * run))
+    whole = list(islice(task.calendar.calls(), -(-_STEPS_SURVEYED // each)))
+    shapes = [feed.shape(call) for call in timed]
+    examples = dict(zip(shapes, timed, strict=True))
+    result: dict[str, Any] = {"shapes": len({feed.shape(call) for call in whole})}
 
-    def eager(state: Any, shared: Shared, work: Work) -> Any:
+    def eager(state: Any, constants: Any, *inputs: Any) -> Any:
         with jax.disable_jit():
-            own = jax.device_put(jax.tree.map(lambda array: array[0], work))
-            return steps(task.loss, task.optimizer, None, state, shared, own)
+            return step.call(state, constants, *jax.tree.map(lambda array: array[0], inputs))
 
-    take: Any = eager
+    programs = dict.fromkeys(examples, eager)
     if case.compiled:
-        take = compile_steps(task.loss, task.optimizer, devices)
-        result |= _compile_times(lambda: take.lower(state, shared, Work.of(feed, 0)).compile())
-    for step in {timed[step][0]: step for step in range(0, len(timed), each)}.values():
-        state, _ = jax.block_until_ready(take(state, shared, Work.of(feed, step)))
-    seconds = []
+        result |= _compile_times(lambda: task.lower(timed[0]).compile())
+        with ThreadPoolExecutor() as pool:
+            compiled = pool.map(lambda call: task.lower(call).compile(), examples.values())
+            programs = dict(zip(examples, compiled, strict=True))
+    params, constants, *_ = task.load()
+    state = initial_state(step.groups, step.optimizer, devices, params)
+    state = state if case.compiled else jax.tree.map(lambda array: array[0], state)
+    del params, _
+
+    def take(state: Any, shape: Any, call: range) -> Any:
+        inputs = devices.shard(feed(call)), control(range(len(call)), False, devices)
+        return programs[shape](state, constants, *inputs)[0]
+
+    for shape, call in examples.items():
+        state = jax.block_until_ready(take(state, shape, call))
+    seconds, spent = [], 0.0
     with _tracing(case):
         for first in range(0, len(timed), run):
             started = time.perf_counter()
-            for step in range(first, first + run, each):
-                state, report = take(state, shared, Work.of(feed, step, each))
-            jax.block_until_ready((state, report))
-            seconds.append((time.perf_counter() - started) / run)
-
-    def lengths(chosen: list[Any]) -> list[Any]:
-        return [feed.views.lengths[part.sequences] for _, parts in chosen for part in parts]
-
-    real, picks = np.concatenate(lengths(timed)), sum(p.picks for _, ps in timed for p in ps)
-    computed = sum(shape.rows * shape.width * len(parts) for shape, parts in plans[:total])
-    spent, shape = sum(seconds) * run, pretrained.architecture
-    return result | {
-        **_spread(seconds),
-        "rows_per_second": feed.order.rows_before(len(timed)) / spent,
-        "tokens_per_second": float(real.sum()) / spent,
-        "packing_efficiency": float(np.concatenate(lengths(plans[:total])).sum()) / computed,
-        "flops_per_second": 3 * forward_flops(shape, real, picks) / spent,
-        "model_flops_per_second": 3 * forward_flops(shape, real) / spent,
-    }
+            for place in range(first, first + run):
+                state = take(state, shapes[place], timed[place])
+            jax.block_until_ready(state)
+            spent += (elapsed := time.perf_counter() - started)
+            seconds.append(elapsed / (timed[first + run - 1].stop - timed[first].start))
+    result |= _spread(seconds) | {"rows_per_second": feed.order.rows_before(timed[-1].stop) / spent}
+    if not isinstance(feed, TokenFeed):
+        return result
+    layouts = [shard.layout for number in range(timed[-1].stop) for shard in feed.plan(number)]
+    lengths = np.concatenate([feed.views.lengths[layout.sequences] for layout in layouts])
+    read = sum(layout.span_tokens for layout in layouts)
+    # Only a whole fine-tune is known to take the forward pass's arithmetic twice more.
+    passes = 3 * (config.finetunes and not config.train.top_layers)
+    rates = _rates(pretrained.architecture, lengths, read, spent, passes)
+    return result | rates | {"packing_efficiency": feed.real_share(whole)}
 
 
 def time_scoring(case: Case) -> dict[str, Any]:
     """From edits to grades, tokenizing included. A step is one pass over the rows."""
-    config = case.config()
-    devices, pretrained = Devices.choose(case.devices), open_pretrained(config.encoder)
-    edits = load_splits(open_source(case.data), config.data).dev.edits[: case.rows]
-    predictor = Predictor(config, pretrained, devices, case.precision)
-    views, model = predictor.views(edits), predictor.model
-    every_token = np.arange(pretrained.architecture.vocabulary)
-    params = devices.replicate(partition(config, model, pretrained, every_token).trained)
-    shape, shares = reading.plan(views, np.arange(len(views.readings)), devices)
-    batch = fill(views, shares[0][1], shape)
-    stacked = jax.tree.map(lambda array: np.stack([array] * len(devices)), batch)
+    (config, pretrained, *_), splits, devices = open_case(case)
+    edits = splits.dev.edits[: case.rows]
+    features = splits.dev.features(config.features)[: case.rows]
+    model = Siamese.of(config, pretrained.architecture, case.precision)
+    pipeline = Pipeline(config, pretrained, model, devices)
+    params = pipeline.place(initial_params(config, model, pretrained, features))
+    params |= pipeline.frozen if config.cacheable else {}
+    views = pipeline.views(edits)
+    prepared = pipeline.prepare(views, features, None)
+    packed = prepared.inputs
+    assert isinstance(packed, encoding.Packed)
     result: dict[str, Any] = {"shapes": 1}
-    read: Any = reading.compiled(Siamese.read, model, devices)
     if case.compiled:
-        result |= _compile_times(lambda: read.lower((), params, stacked).compile())
+        read, batch = encoding.compiled(Siamese.read, model, devices), packed.batches[0]
+        result |= _compile_times(lambda: read.lower(params, devices.shard(batch)).compile())
 
     seconds = []
     with jax.disable_jit(not case.compiled):
-        # One call of the encoder and one of the head warm both up, without a whole pass.
-        one = reading.call(Siamese.read, model, devices, params, stacked)[0]
-        features = np.resize(one, (len(views.readings), *one.shape[1:]))
-        predictor.grade(params, features, views.examples)
+        # Two calls of the encoder warm everything up, without a whole pass.
+        few = packed._replace(batches=packed.batches[:2], places=packed.places[:2])
+        jax.block_until_ready(pipeline.run(params, prepared._replace(inputs=few)))
         with _tracing(case):
             for _ in range(case.steps):
                 started = time.perf_counter()
-                predictor.grades(params, predictor.views(edits))
+                prepared = pipeline.prepare(pipeline.views(edits), features, None)
+                pipeline.finish(prepared, pipeline.run(params, prepared))
                 seconds.append(time.perf_counter() - started)
-    each, picks = float(np.mean(seconds)), sum(layout.picks for _, layout in shares)
-    flops = partial(forward_flops, pretrained.architecture, views.lengths)
+    each, tokens = float(np.mean(seconds)), int(np.diff(views.spans[:, 3:5]).sum())
+    passes = int(config.encoder_type.starts_from == "checkpoint")
     return result | {
         **_spread(seconds),
+        **_rates(pretrained.architecture, views.lengths, tokens, each, passes),
         "rows_per_second": len(edits) / each,
-        "tokens_per_second": float(views.lengths.sum()) / each,
-        "packing_efficiency": float(views.lengths.sum()) / (shape.rows * shape.width * len(shares)),
-        "flops_per_second": flops(picks) / each,
-        "model_flops_per_second": flops() / each,
+        "packing_efficiency": float(
+            views.lengths.sum() / sum(b.tokens.size for b in packed.batches)
+        ),
     }
+
+
+def _rates(
+    shape: Architecture, lengths: NDArray, span_tokens: int, seconds: float, passes: int
+) -> dict[str, float]:
+    flops = {
+        "flops_per_second": passes * forward_flops(shape, lengths, span_tokens) / seconds,
+        "model_flops_per_second": passes * forward_flops(shape, lengths) / seconds,
+    }
+    return {"tokens_per_second": float(lengths.sum()) / seconds, **(flops if passes else {})}
 
 
 def _compile_times(build: Callable[[], Any]) -> dict[str, float]:
@@ -149,14 +168,6 @@ def _tracing(case: Case) -> AbstractContextManager[Any]:
     return jax.profiler.trace(case.profile) if case.profile else nullcontext()
 
 
-def _peak_memory() -> int:
-    statistics = jax.devices()[0].memory_stats()
-    if statistics:
-        return statistics["peak_bytes_in_use"]
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
 def main() -> None:
     case = Case(**json.loads(sys.argv[1]))
     jax.config.update("jax_num_cpu_devices", case.devices)
@@ -167,7 +178,7 @@ def main() -> None:
         try:
             with runtime.explaining_out_of_memory():
                 result = (time_scoring if case.scoring else time_training)(case)
-            print(json.dumps(result | {"peak_memory_bytes": _peak_memory()}))
+            print(json.dumps(result | {"peak_memory_bytes": peak_memory()}))
         except HumorJaxError as error:
             print(json.dumps({"error": str(error)}))
 

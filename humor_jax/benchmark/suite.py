@@ -22,10 +22,10 @@ def run_case(case: Case, machine: dict[str, Any]) -> dict[str, Any]:
     # Several CPU devices share the cores that one had to itself.
     chips = 1 if machine["platform"] == "cpu" else case.devices
     peak = chips * machine["ceiling_flops"][case.precision]
-    return result | {
-        "utilisation": result["flops_per_second"] / peak,
-        "model_utilisation": result["model_flops_per_second"] / peak,
-    }
+    if "flops_per_second" in result:
+        result["utilisation"] = result["flops_per_second"] / peak
+        result["model_utilisation"] = result["model_flops_per_second"] / peak
+    return result
 
 
 def run_cases(cases: Sequence[Case], machine: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from humor_jax import __version__
-from humor_jax.cli import bench, ensemble, export, fetch, info, report, scoring, sweep, train
+from humor_jax.cli import bench, ensemble, export, fetch, info, plan, report, scoring, sweep, train
 from humor_jax.errors import HumorJaxError, Interrupted
 from humor_jax.streams import guard_streams
 
@@ -20,7 +20,7 @@ app = typer.Typer(
 for command in (
     *(train.recipes, train.train, scoring.evaluate, scoring.predict, scoring.score),
     *(export.export, sweep.sweep, ensemble.ensemble, report.report, bench.bench),
-    *(fetch.fetch, info.info),
+    *(plan.plan, fetch.fetch, info.info),
 ):
     app.command()(command)
 

@@ -1,6 +1,7 @@
-"""Commands that measure speed."""
+"""The `bench` command."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,12 +11,18 @@ from humor_jax.cli.options import (
     AsJson,
     Data,
     Force,
+    Overrides,
     guard_output,
 )
 from humor_jax.errors import HumorJaxError
 
 
 def bench(
+    recipe: Annotated[
+        str | None,
+        typer.Argument(metavar="[RECIPE]", help="Time its own step, on its own encoder and data."),
+    ] = None,
+    overrides: Overrides = None,
     encoder: Annotated[
         str | None, typer.Option(help="[default: roberta-base; on a CPU, all-MiniLM-L6-v2]")
     ] = None,
@@ -24,7 +31,7 @@ def bench(
         typer.Option(
             "--random/--real",
             help="Random weights and rows of the real shapes, which need no network. "
-            "[default: random, unless --data is given]",
+            "[default: random, unless RECIPE or --data is given]",
         ),
     ] = None,
     data: Data = None,
@@ -32,7 +39,7 @@ def bench(
         str | None,
         typer.Option(
             help="Any of eager,padded,precision,pmap,batch,devices,scoring,scan,remat; or none. "
-            "[default: all but scan and remat]"
+            "[default: all but scan and remat; for a RECIPE, eager]"
         ),
     ] = None,
     batch_size: Annotated[
@@ -52,26 +59,42 @@ def bench(
 ) -> None:
     """Time the training step and the scoring path: compiled against eager, and more."""
     from humor_jax.benchmark import display, suite, synthetic
-    from humor_jax.benchmark.cases import Case, parse_comparisons, vary
+    from humor_jax.benchmark.cases import DEFAULT_RECIPE, Case, parse_comparisons, vary
+    from humor_jax.config.recipes import load_recipe, parse_overrides
+    from humor_jax.config.schema import Config
     from humor_jax.files import write_bytes
 
-    comparisons = parse_comparisons(compare)
+    comparisons = parse_comparisons("eager" if recipe and compare is None else compare)
+    settings = parse_overrides(overrides or [])
+    config = load_recipe(recipe or DEFAULT_RECIPE, settings)
+    if not isinstance(config, Config):
+        raise HumorJaxError(f"{recipe} is an ensemble. bench times one model; plan takes them all.")
     if plot:
         if plot.suffix not in (".png", ".svg"):
             raise HumorJaxError(f"--plot takes a .png or .svg file, not {plot}.")
         guard_output(plot, force, display.is_plot)
     machine = suite.describe_machine()
     cpu = machine["platform"] == "cpu"
-    name = label = encoder or ("all-MiniLM-L6-v2" if cpu else "roberta-base")
-    if random or (random is None and data is None):
+    usual = config.encoder.name if recipe or "encoder.name" in settings else None
+    name = label = encoder or usual or ("all-MiniLM-L6-v2" if cpu else "roberta-base")
+    if random or (random is None and data is None and usual is None):
         if data:
             raise HumorJaxError("--random makes its own rows, so it takes no --data.")
         name, data = str(synthetic.random_encoder(name)), str(synthetic.random_data())
         label += " (random weights)"
-    if precision == "auto":
-        precision = "float32" if cpu else "bfloat16"
-    trace = str(profile) if profile else None
-    reference = Case(name, data, precision, steps, rows=256 if cpu else None, profile=trace)
+    chosen = next((p for p in (precision, config.train.precision) if p != "auto"), None)
+    reference = Case(
+        name,
+        data,
+        chosen or machine["precision"],
+        steps,
+        rows=256 if cpu else None,
+        profile=str(profile) if profile else None,
+        recipe=recipe or DEFAULT_RECIPE,
+        settings=settings,
+    ).like(config)
+    if not recipe and "train.scan_layers" not in settings:
+        reference = replace(reference, scan_layers=False)
     sizes, counts = batch_size or [8 if cpu else 512], devices or [2 if cpu else machine["devices"]]
     cases = suite.run_cases(vary(reference, comparisons, sizes, counts), machine)
     results = {"format": 1, "encoder": label, **machine, "cases": cases}

@@ -97,6 +97,7 @@ class TrainConfig(Section):
     devices: Count | None = None
     packing: bool = True
     shapes: Count | None = None
+    row_length: Annotated[int, Field(gt=0, le=8192)] = 64
     steps_per_call: Annotated[int, Field(gt=0, le=4096)] | None = None
     remat: bool = False
     scan_layers: bool | Literal["auto"] = "auto"

@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from humor_jax.config.recipes import load_recipe, names
+from humor_jax.config.recipes import descriptions
 from humor_jax.config.schema import Config
 
 _RELEASED = Path(__file__).with_name("released_descriptions.txt")
@@ -19,4 +19,4 @@ def without_recipe_description(config: Config) -> Config:
 
 @cache
 def _packaged() -> set[str]:
-    return {load_recipe(name).description for name in names()}
+    return set(descriptions().values())

@@ -29,10 +29,11 @@ from humor_jax.runs.records import MAX_RECORD_BYTES, Summary, checked
 _FREE_KEYS = (
     "description",
     *(f"train.{key}" for key in ("devices", "parallel", "accumulation", "packing", "shapes")),
-    *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call")),
+    *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call", "row_length")),
     *("train.checkpoint_every", "train.log_every"),
 )
-_NOT_ADAPTATION = ("views.", "head.", "kernel.")  # That stage trains the encoder alone.
+# That stage trains the encoder alone.
+_NOT_ADAPTATION = ("views.", "head.", "kernel.", "loss.", "train.loss", "data.features")
 _LOCK, _CONFIG, _SUMMARY = ".lock", "config.yaml", "summary.json"
 _REMEDY = "Choose another --out."
 

@@ -20,7 +20,7 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained import hub
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-from humor_jax.pretrained.opening import open_pretrained
+from humor_jax.pretrained.opening import TokenizerOnly, open_pretrained
 from humor_jax.pretrained.tensors import check_shapes, load_tensors
 from humor_jax.runs import checksums, manifest
 from humor_jax.runs.descriptions import without_recipe_description
@@ -111,8 +111,9 @@ def _open(folder: epath.Path) -> Stored:
     if facts["kind"] == "adaptation":
         raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
     stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)
-    shapes = stored.model.shapes
-    wanted = {n: s for n, s in shapes.items() if n in stored.params or n.startswith("head.")}
+    model = stored.model
+    elsewhere = set(model.pretrained) - stored.params.keys()
+    wanted = {name: shape for name, shape in model.shapes.items() if name not in elsewhere}
     check_shapes(stored.params, wanted, folder)
     return stored
 
@@ -176,8 +177,10 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
         raise HumorJaxError(f"{folder} has no checkpoint yet. Run its train command again.")
     config = _one_model(read_yaml(folder / "config.yaml"), folder / "config.yaml")
     pretrained: Pretrained
-    if config.encoder.kind == "transformer" and not config.encoder.frozen:
+    if config.finetunes:
         pretrained = HuggingFaceFolder(folder / "encoder")
+    elif config.encoder_type.starts_from == "tokenizer":
+        pretrained = TokenizerOnly(HuggingFaceFolder(folder / "encoder"))
     else:
         pretrained = _unchanged_encoder(config, facts["encoder"], folder)
     history = read_history(folder / "metrics.jsonl")

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -13,13 +14,15 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from humor_jax.config.recipes import explain, flatten, load_recipe, names
+from humor_jax.config.recipes import explain, flatten, names, resolve
 from humor_jax.config.schema import Config, Recipe, Section
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.errors import HumorJaxError
 
 MAX_CELLS = 10_000
 _SWEEP_FILES = ("sweep.json", "results.csv", "results.md")
+
+log = logging.getLogger(__name__)
 
 
 class _Row(Section):
@@ -123,19 +126,19 @@ def _resolve(
 ) -> Row:
     name = row.name or Path(row.recipe).stem
     recipe = row.recipe if row.recipe in names() else path.parent / row.recipe
-    candidates = []
+    candidates, warnings = [], []
     for values in itertools.product(*axes.values()):
         settings = dict(zip(axes, values, strict=True))
         label = "_".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
         folder = Path(_slug(name), _slug(label or "recipe"))
-        cells = [
-            Cell(
-                load_recipe(recipe, fixed | settings | seed),
-                folder / f"seed-{seed.get('train.seed', 'default')}",
-            )
-            for seed in seeds
-        ]
+        cells = []
+        for seed in seeds:
+            config, ignored = resolve(recipe, fixed | settings | seed)
+            cells.append(Cell(config, folder / f"seed-{seed.get('train.seed', 'default')}"))
+            warnings += ignored
         candidates.append(Candidate(settings, cells))
+    for warning in dict.fromkeys(warnings):
+        log.warning("%s: %s", name, warning)
     return Row(name, row.published, candidates)
 
 

@@ -28,6 +28,10 @@ class Calendar:
         steps = config.steps_per_call or fitted
         return cls(total, per_epoch, config.validations_per_epoch, config.checkpoint_every, steps)
 
+    @property
+    def validations(self) -> int:
+        return -(-self.total * min(self.validations_per_epoch, self.per_epoch) // self.per_epoch)
+
     def validates_after(self, step: int) -> bool:
         return step == self._next_validation(step - 1)
 

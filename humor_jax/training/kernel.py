@@ -81,6 +81,18 @@ def fit_kernel(
     return *best, trials
 
 
+def kernel_cost(settings: KernelConfig, rows: int, dev: int, width: int) -> tuple[float, float]:
+    """The FLOPs of `fit_kernel`'s products and factorisations, and the bytes of its matrices."""
+    exact = rows <= settings.exact_rows
+    support = rows if exact else min(rows, settings.landmarks)
+    flops = 2 * rows * support * width
+    if not exact:
+        flops = len(settings.widths) * (flops + 3 * rows * support**2)
+    trials = len(settings.widths) * len(settings.ridges)
+    flops += trials * (support**3 / 3 + 2 * dev * support * width)
+    return flops, 4 * (3 * support**2 + 2 * rows * width)
+
+
 def _standardise(x: NDArray, share: NDArray) -> tuple[NDArray, NDArray]:
     """Scale so that two rows are at a squared distance of 2 on average, shared out by weight."""
     centre = x.mean(axis=0, dtype=np.float64).astype(np.float32)

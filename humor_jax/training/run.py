@@ -123,7 +123,7 @@ def _adapt(
                     pretrained.save_inputs(scratch)
                     pretrained.save_weights(scratch, params)
             if is_leader():
-                parent.record_adapted_encoder()
+                parent.record_checksums("adapted-encoder")
     return HuggingFaceFolder(folder)
 
 

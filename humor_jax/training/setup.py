@@ -61,7 +61,9 @@ def set_up(
         feed = CachedFeed(examples, order, shards, steps)
     else:
         shapes, shared = defaults.shapes(settings, devices), not model.encoder.abstract.drops
-        feed = TokenFeed(examples, order, shards, shapes, steps, shared, pretrained.vectors)
+        feed = TokenFeed(
+            examples, order, shards, shapes, steps, shared, pretrained.vectors, settings.row_length
+        )
 
     def partition(params: Params) -> parameters.Partition:
         parts = parameters.partition(config, model, params, used)
@@ -108,16 +110,17 @@ def set_up(
             parts.trained, Constants(model.as_read(fixed) | frozen, *rest), snapshot, validate
         )
 
-    def lower_validation() -> Any:
-        assert dev_tokens is not None and isinstance(dev_tokens.inputs, encoding.Packed)
-        stored = {
-            n: x for n, x in (like.trained | like.fixed | like.tables).items() if n in model.shapes
-        }
-        params = devices.describe(model.as_read(like.frozen) | stored)
-        batch = devices.describe(dev_tokens.inputs.batches[0], sharded=True)
-        return encoding.compiled(Siamese.read, model, devices).lower(params, batch)
+    task = Task(settings, step, feed, calendar, constants, load)
+    if dev_tokens is None or not isinstance(packed := dev_tokens.inputs, encoding.Packed):
+        return task
 
-    return Task(settings, step, feed, calendar, constants, load, dev_tokens and lower_validation)
+    def lower_validation() -> Any:
+        stored = like.trained | like.fixed | like.tables
+        params = model.as_read(like.frozen) | {n: stored[n] for n in stored if n in model.shapes}
+        arguments = devices.describe(params), devices.describe(packed.batches[0], sharded=True)
+        return encoding.compiled(Siamese.read, model, devices).lower(*arguments)
+
+    return replace(task, lower_validation=lower_validation, validation_calls=len(packed.batches))
 
 
 def _rows(train: Rows, loss: type[Loss]) -> NDArray:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from humor_jax.config.schema import Config
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.splits import Splits
 from humor_jax.files import write_text
+from humor_jax.inference.cached import vectors_shape
 from humor_jax.inference.pipeline import Pipeline, clip
 from humor_jax.models.heads.kernel import Kernel
 from humor_jax.models.heads.mean import Mean
@@ -21,7 +23,7 @@ from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
-from humor_jax.training.kernel import fit_kernel
+from humor_jax.training.kernel import fit_kernel, kernel_cost
 from humor_jax.training.logger import Callback, dev_line
 
 Solved = tuple[Params, Metrics, dict[str, Any]]  # With the dev metrics, and facts for the summary.
@@ -45,6 +47,15 @@ def solve(
     for callback in callbacks:
         callback(dict(line))
     return {"best_step": 0, "resumed_from": None, "steps": 0, "dev": dev, **facts}
+
+
+def solving_cost(pipeline: Pipeline, splits: Splits) -> tuple[float, float]:
+    """About how many FLOPs and bytes `solve` needs, beyond encoding."""
+    if not pipeline.config.cacheable:
+        return 0, 0
+    rows, views = len(set(splits.train.edits)), pipeline.views(splits.dev.edits[:1])
+    width = len(views.examples[0]) * prod(vectors_shape(pipeline.model, views)[1:])
+    return kernel_cost(pipeline.config.kernel, rows, len(splits.dev.edits), width)
 
 
 def _mean(pipeline: Pipeline, splits: Splits) -> Solved:

@@ -36,6 +36,7 @@ class Task:
     constants: Constants  # As shapes.
     load: Callable[[], Loaded]
     lower_validation: Callable[[], Any] | None = None  # Its encoder's program, if it runs one.
+    validation_calls: int = 0  # Of that program, in one validation.
 
     def lower(self, call: range) -> Any:
         """The step's program for the shape of a call."""
