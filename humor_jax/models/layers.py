@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
-from humor_jax.models.ops import matmul
+from humor_jax.models.ops import add_bias, matmul
 
 # Dropout is on exactly where a key, or a seed drawn from one, is given.
 Key = PRNGKeyArray | None
@@ -72,8 +72,11 @@ class Dense(nnx.Module):
         self.dtype = dtype
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        y = matmul(x.reshape(-1, x.shape[-1]), self.kernel[...], self.dtype) + self.bias[...]
+        y = add_bias(self.product(x.reshape(-1, x.shape[-1])), self.bias[...])
         return y.reshape(*x.shape[:-1], y.shape[-1])
+
+    def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
+        return matmul(x, self.kernel[...], self.dtype)
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> Array:

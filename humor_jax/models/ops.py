@@ -53,6 +53,25 @@ def _dot(a: Array, b: Array, a_axis: int, b_axis: int, **options: object) -> Arr
     return jax.lax.dot_general(a, b, axes, **options)  # type: ignore[arg-type]
 
 
+def in_memory(x: Array, dtype: str) -> Array:
+    """`x` and its gradient are written out as `dtype`. XLA would often keep float32 instead."""
+    return x if dtype == "float32" else jax.lax.optimization_barrier(x.astype(dtype))
+
+
+@jax.custom_vjp
+def add_bias(x: Float[Array, "n size"], bias: Float[Array, "size"]) -> Float[Array, "n size"]:
+    """In float32. The bias's gradient is summed from that of `x`, once that is in memory."""
+    return x + bias
+
+
+def _add_bias_backward(like: Array, grad: Array) -> tuple[Array, Array]:
+    grad = in_memory(grad, like.dtype.name)
+    return grad, grad.sum(axis=0, dtype=jnp.float32)
+
+
+add_bias.defvjp(lambda x, bias: (x + bias, x[:0]), _add_bias_backward)
+
+
 def segment_sum(
     values: Float[Array, "n size"], ids: Int[Array, "n"], count: int
 ) -> Float[Array, "count size"]:

@@ -64,8 +64,9 @@ class TrainStep:
             # A GPU waits for the host on each trip of a loop whose length it is told, so the
             # length is fixed, and a step that is not wanted is computed and thrown away.
             index, batch = inputs
-            new, loss = self.update(state, constants, batch)
-            return optax.tree.where((control[0] <= index) & (index < control[1]), new, state), loss
+            return self.update(
+                state, constants, batch, (control[0] <= index) & (index < control[1])
+            )
 
         if steps == 1:
             state, losses = self.update(state, constants, _first(batches))
@@ -74,7 +75,11 @@ class TrainStep:
         return state, Report(*self._sum((losses.reshape(steps), control[2])))
 
     def update(
-        self, state: TrainState, constants: Constants, batch: TrainBatch
+        self,
+        state: TrainState,
+        constants: Constants,
+        batch: TrainBatch,
+        wanted: Array | None = None,
     ) -> tuple[TrainState, Array]:
         """One step. The loss is this device's part of the batch's."""
         loss, grads = self.gradients(state, constants, batch)
@@ -82,13 +87,15 @@ class TrainStep:
             rate = constants.schedule.rate(state.step)
             chain = self.optimizer.chain(self.groups, rate, self._axis)
             updates, optimizer = chain.update(grads, state.optimizer, state.master)
-            master = optax.apply_updates(state.master, updates)
+            loss = jnp.where(jnp.isfinite(optimizer["clip"].norm), loss, jnp.nan)
+            new = state.step + 1, optax.apply_updates(state.master, updates), optimizer
+            if wanted is not None:
+                new = optax.tree.where(wanted, new, state[:3])
             working = [
                 None if old is None else self._gather(shard.astype(old.dtype))
-                for shard, old in zip(master, state.working, strict=True)
+                for shard, old in zip(new[1], state.working, strict=True)
             ]
-        loss = jnp.where(jnp.isfinite(optimizer["clip"].norm), loss, jnp.nan)
-        return TrainState(state.step + 1, master, optimizer, working), loss
+        return TrainState(*new, working), loss
 
     def gradients(
         self, state: TrainState, constants: Constants, batch: TrainBatch

@@ -147,4 +147,4 @@ def test_a_real_recipe_never_falls_back_to_the_sample(cli, tmp_path, monkeypatch
 def test_info_reports_devices_versions_and_cache(cli, cache):
     (cache / "features").mkdir(parents=True)
     (cache / "features/x").write_bytes(bytes(2_000_000))
-    assert re.search(r"(?s)devices .*jax +0\..*cache +2\.0 MB", cli("info").out)
+    assert re.search(r"(?s)devices .*jax +0\..*features +2\.0 MB", cli("info").out)

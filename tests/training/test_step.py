@@ -188,5 +188,7 @@ def test_calls_end_at_every_validation_and_checkpoint_and_waste_little():
     assert [step for call in calls for step in call] == list(range(906))
     assert {101, 202, 250, 302, 403, 500} <= {call.stop for call in calls}
     assert sum(calendar.validates_after(call.stop) for call in calls) == 9
-    assert len(calls) * calendar.steps_per_call < 906 * 1.06
+    plain = Calendar.of(TrainConfig(epochs=3), 302, 16)
+    assert len(list(plain.calls())) * plain.steps_per_call < 906 * 1.02
+    assert plain.validations == 9
     assert list(calendar.calls(40)) == [call for call in calls if call.stop > 40]

@@ -28,7 +28,7 @@ from humor_jax.models.layers import (
     seed_of,
     seeded_dropout,
 )
-from humor_jax.models.ops import matmul, take
+from humor_jax.models.ops import add_bias, in_memory, matmul, take
 from humor_jax.models.pooling import Hidden
 
 # Between attentions the rows are flattened, so that every product is one plain matrix product.
@@ -79,10 +79,12 @@ class Block(nnx.Module):
                 x, mixed = take(x, keep), take(mixed, keep)
             x = self._add(x, self.output(mixed), self.attention_norm, second)
         with jax.named_scope("feed_forward"):
-            return self._add(x, self.contract(gelu(self.expand(x))), self.final_norm, third)
+            inner = _activate(self.expand.product(x), self.expand.bias[...])
+            return self._add(x, self.contract(inner), self.final_norm, third)
 
     def _add(self, x: Tokens, change: Tokens, norm: nnx.LayerNorm, seed: Seed) -> Tokens:
-        return norm(x + seeded_dropout(change, self.shape.hidden_dropout, seed)).astype(self.dtype)
+        x = in_memory(x + seeded_dropout(change, self.shape.hidden_dropout, seed), self.dtype)
+        return _normalise(norm, x)
 
     def _attend(self, x: Tokens, allowed: Allowed, seed: Seed) -> Tokens:
         rows, _, width, _ = allowed.shape
@@ -96,6 +98,17 @@ class Block(nnx.Module):
             masked_softmax(scores, allowed), self.shape.attention_dropout, seed
         )
         return matmul(weights, v, self.dtype).swapaxes(1, 2).reshape(x.shape)
+
+
+# The backward pass recomputes these from their inputs, which is cheaper than reading float32.
+@jax.checkpoint
+def _activate(x: Tokens, bias: Array) -> Tokens:
+    return gelu(add_bias(x, bias)).astype(x.dtype)
+
+
+@jax.checkpoint
+def _normalise(norm: nnx.LayerNorm, x: Tokens) -> Tokens:
+    return norm(x.astype(jnp.float32)).astype(x.dtype)
 
 
 # Jitted so that a layer is traced and differentiated once, not once per layer.
