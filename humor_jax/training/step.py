@@ -86,9 +86,14 @@ class TrainStep:
         with jax.named_scope("optimizer"):
             rate = constants.schedule.rate(state.step)
             chain = self.optimizer.chain(self.groups, rate, self._axis)
-            updates, optimizer = chain.update(grads, state.optimizer, state.master)
+            # With the devices' axis put back, XLA sees that it can update each array in place.
+            grads, optimizer, master = jax.tree.map(
+                lambda x: x[None], (grads, state.optimizer, state.master)
+            )
+            updates, optimizer = chain.update(grads, optimizer, master)
             loss = jnp.where(jnp.isfinite(optimizer["clip"].norm), loss, jnp.nan)
-            new = state.step + 1, optax.apply_updates(state.master, updates), optimizer
+            new = state.step + 1, optax.apply_updates(master, updates), optimizer
+            new = jax.tree.map(lambda x, old: x.reshape(old.shape), new, state[:3])
             if wanted is not None:
                 new = optax.tree.where(wanted, new, state[:3])
             working = [
