@@ -83,6 +83,7 @@ def cli(capsys, monkeypatch):
         monkeypatch.setattr(sys, "argv", ["humor-jax", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()
+        jax.config.update("jax_enable_compilation_cache", True)  # `plan` turns it off.
         printed = capsys.readouterr()
         assert stopped.value.code == status, printed.err
         return printed

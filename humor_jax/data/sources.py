@@ -52,6 +52,10 @@ class Source(ABC):
     def read(self, subtask: int, split: str) -> Rows | None:
         """A split's graded rows, if it has any. A user's folder has the same for both subtasks."""
 
+    def as_in_format_1(self) -> "Source":
+        """With only the files that a run of format 1 would have found."""
+        return self
+
 
 def open_source(source: "Data | None", sample: bool = False) -> Source:
     if source is None:
@@ -134,8 +138,12 @@ class _OneFile(Source):
 class _Tree(Source):
     """A folder or zip with files in `subtask-N/` or `task-N/` folders, or else side by side."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, any_spelling: bool = True) -> None:
         self.name, self._path, self._is_zip = str(path), path, not path.is_dir()
+        self._any_spelling = any_spelling
+
+    def as_in_format_1(self) -> Source:
+        return _Tree(self._path, any_spelling=False)
 
     def read(self, subtask: int, split: str) -> Rows | None:
         from humor_jax.data.formats import parse_table
@@ -176,5 +184,7 @@ class _Tree(Source):
         official = (
             stem[0].removesuffix("withlabel") == _SPLITS[split][0] and file[2] and not file[3]
         )
+        if not (official or self._any_spelling):
+            return None
         # Older releases have an unlabelled test.csv beside test_with_label.csv.
         return not stem["labelled"], not official, len(folders)

@@ -12,7 +12,7 @@ _ACCELERATOR_STEPS, _CACHED_STEPS = 8, 32
 
 # Unrolling costs this long to compile for each layer, and scanning costs each step this long for
 # each parameter of the layers. docs/performance.md says where the figures come from.
-_CPU_COSTS, _ACCELERATOR_COSTS = (0.5, 1e-8), (2.0, 2e-11)
+_CPU_COSTS, _ACCELERATOR_COSTS = (1.5, 2.5e-9), (1.7, 3e-11)
 
 
 def shards(config: TrainConfig, devices: Devices) -> Shards:

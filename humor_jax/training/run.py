@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.manifest import read_manifest
 from humor_jax.training.adaptation import adaptation_config, set_up_adaptation
 from humor_jax.training.logger import Callback
 from humor_jax.training.loop import train_loop
@@ -37,7 +38,8 @@ def train_model(
     """Train in `out`, or resume there, or find it finished. Returns the summary."""
     started = time.monotonic()
     with together():  # All that can be refused is, before a folder is made.
-        splits, run = load_splits(source, config.data), RunFolder(out)
+        run = RunFolder(out)
+        splits = _splits_for(run, config, source)
         devices = Devices.choose(config.train.devices, config.train.parallel)
         if config.head_type.solved and jax.process_count() > 1:
             raise HumorJaxError(f"head.kind={config.head.kind} is fitted in a single process.")
@@ -84,6 +86,18 @@ def train_model(
         }
         _finish(run, summary)
         return run.summary or summary
+
+
+def _splits_for(run: RunFolder, config: Config, source: Source) -> Splits:
+    """A run that began when a folder's `validation.csv` was passed over goes on without it."""
+    splits = load_splits(source, config.data)
+    facts = read_manifest(run.path) if run.has_progress else {}
+    recorded = (facts.get("data") or {}).get("fingerprint")
+    if recorded not in (None, _fingerprint(config, splits)):
+        with suppress(HumorJaxError):
+            earlier = load_splits(source.as_in_format_1(), config.data)
+            return earlier if earlier.fingerprint() == recorded else splits
+    return splits
 
 
 def _fingerprint(config: Config, splits: Splits) -> str:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,11 +8,14 @@ from humor_jax.batching.views import make_views
 from humor_jax.benchmark import display, synthetic
 from humor_jax.benchmark.arithmetic import forward_flops
 from humor_jax.benchmark.cases import Case, parse_comparisons, vary
+from humor_jax.benchmark.measure import time_scoring, time_training
+from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import ViewsConfig
 from humor_jax.data.rows import read_rows
 from humor_jax.data.sources import SAMPLE
 from humor_jax.models.encoders.base import Architecture
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
+from tests.support import small
 
 
 def test_flops_worked_by_hand():
@@ -46,3 +50,18 @@ def test_bench_reports_plots_and_profiles(cli, encoders, tmp_path):
     assert 0.5 < compiled["packing_efficiency"] <= 1 and "break_even_steps" in compiled
     assert "| eager" in display.table(report) and display.is_plot(tmp_path / "plot.png")
     assert b"feed_forward" in next(tmp_path.glob("trace/**/*.xplane.pb")).read_bytes()
+
+
+@pytest.mark.parametrize("recipe", ["duluth-roberta-frozen", "fast"])
+def test_a_recipe_is_timed_as_it_would_train(recipe, encoders):
+    settings = small(recipe, encoders)
+    settings |= {"train.batch_size": 5} if recipe != "fast" else {}
+    case = Case(str(encoders["roberta"]), None, "float32", 1, recipe=recipe, settings=settings)
+    case = case.like(load_recipe(recipe, settings))
+    assert case.scoring == (recipe == "fast") and case.config().cacheable
+    result = (time_scoring if case.scoring else time_training)(replace(case, rows=5))
+    assert result["rows_per_second"] * result["step_seconds"] == pytest.approx(5, rel=0.2)
+
+
+def test_an_ensemble_is_refused(cli):
+    assert "best is an ensemble" in cli("bench", "best", status=2).err

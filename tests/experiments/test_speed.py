@@ -5,18 +5,36 @@ import sys
 
 import pytest
 
-from experiments.speed import STAGES
+from experiments import speed_tables
 from tests.support import ROOT
 
 
-def test_the_accelerator_command_produces_every_figure(tmp_path):
-    pytest.importorskip("torch")
+def speed(out, *arguments):
     command = [sys.executable, "-m", "experiments.speed", "--encoder=tiny", "--steps=1", "--rows=8"]
-    command += ["--large-batch=40", "--set=data.limit=32", "--set=train.epochs=1"]
-    command += [f"--out={tmp_path / 'speed.json'}", "--stages", *STAGES]
+    command += ["--set=data.limit=32", "--set=train.epochs=1", f"--out={out}", *arguments]
     # Inductor takes minutes to compile for a CPU, however small the model.
     env = os.environ | {"TORCHDYNAMO_DISABLE": "1"}
-    table = subprocess.check_output(command, cwd=ROOT, env=env, text=True)
-    results = json.loads((tmp_path / "speed.json").read_text())
-    assert set(STAGES) <= results.keys() and 0 < results["precision"]["gradient"] < 0.05
-    assert "PyTorch, packed" in table and "warm compilation cache" in table
+    return subprocess.run(command, cwd=ROOT, env=env, text=True, capture_output=True)
+
+
+def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path):
+    pytest.importorskip("torch")
+    out = tmp_path / "speed.json"
+    cut = speed(out, "--minutes=0.001", "--stages", "train", "choices", "large-batch")
+    assert cut.returncode == 1 and "The same command takes them up" in cut.stderr
+    assert cut.stdout.count("not run") == 11
+
+    # Rows that are there stay, which spares this test two of the peer's three forms.
+    results, kept = json.loads(out.read_text()), {"step_seconds": 1.0, "rows_per_second": 32.0}
+    results["stages"]["train"]["float32"] |= {"eager": kept, "compiled": kept}
+    out.write_text(json.dumps(results))
+    again = speed(out, "--stages", "precision", "train", "recipe")
+    assert again.returncode == 0, again.stderr
+    stages = json.loads(out.read_text())["stages"]
+    assert 0 < stages["precision"]["bfloat16"]["error"]["gradient"] < 0.05
+    assert stages["train"]["float32"]["eager"] == kept and all(stages["train"]["float32"].values())
+    assert "warm compilation cache" in again.stdout
+
+
+def test_the_manual_shows_the_recorded_timings():
+    assert speed_tables.page() == speed_tables.PAGE.read_text()

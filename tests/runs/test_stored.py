@@ -146,3 +146,11 @@ def test_a_damaged_log_costs_only_its_later_lines(tmp_path):
     with (run / "metrics.jsonl").open("ab") as log:
         log.write(b"\0\xff\n")
     assert [line["step"] for line in open_stored(run).history] == [1, 2]
+
+
+def test_an_earlier_run_resumes_without_a_file_that_it_never_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "v1", tmp_path / "v1"))
+    shutil.copy("data/dev.csv", "data/funlines.csv")
+    with pytest.raises(HumorJaxError, match="different data"):
+        humor_jax.train("run/config.yaml", data=SAMPLE, out="run")
+    assert humor_jax.train("run/config.yaml", data="data", out="run").summary["resumed_from"] == 2

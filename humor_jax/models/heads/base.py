@@ -78,7 +78,8 @@ class Head(nnx.Module, Part):
         raise NotImplementedError
 
     def layer_weights(self) -> Float[Array, "depth"] | None:
-        return None  # For a report, where the head learns how much each layer counts.
+        """For a report to plot, where the head learns how much each layer counts."""
+        return None
 
     @classmethod
     def ignores(cls, config: Recipe) -> Iterable[str]:

@@ -1,0 +1,101 @@
+import importlib.util
+import json
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from humor_jax.benchmark.hlo import Kernel, Program
+from humor_jax.benchmark.targets import Target
+from tests.support import as_arguments, finish, make_task, small, start
+
+FINETUNE = "duluth-roberta-finetune"
+GPU_PROGRAM = """
+HloModule example
+%pick (a: f32[100,8], i: s32[]) -> bf16[1,8] {
+  %a = f32[100,8]{1,0} parameter(0)
+  %i = s32[] parameter(1)
+  %row = f32[1,8]{1,0} dynamic-slice(%a, %i, %i), dynamic_slice_sizes={1,8}
+  ROOT %out = bf16[1,8]{1,0} convert(%row)
+}
+%body (t: (f32[100,8], s32[])) -> (f32[100,8], s32[]) {
+  %t = (f32[100,8]{1,0}, s32[]) parameter(0)
+  %x = f32[100,8]{1,0} get-tuple-element(%t), index=0
+  %n = s32[] get-tuple-element(%t), index=1
+  %f = bf16[1,8]{1,0} fusion(%x, %n), kind=kLoop, calls=%pick
+  %g = (f32[8,8]{1,0}, s8[4096]{0}) custom-call(%x, %x), config={"lhs_contracting_dimensions":["0"]}
+  %s = bf16[1,8]{1,0} all-reduce-start(%f), to_apply=%sum
+  %d = bf16[1,8]{1,0} all-reduce-done(%s)
+  ROOT %r = (f32[100,8]{1,0}, s32[]) tuple(%x, %n)
+}
+ENTRY %main (t: (f32[100,8], s32[])) -> (f32[100,8], s32[]) {
+  %t = (f32[100,8]{1,0}, s32[]) parameter(0)
+  ROOT %w = (f32[100,8]{1,0}, s32[]) while(%t), body=%body, config={"known_trip_count":{"n":"3"}}
+}
+"""
+
+
+def planned(cli, recipe, overrides, *more):
+    return json.loads(cli("plan", recipe, *as_arguments(overrides), "--json", *more).out)
+
+
+def test_counts_worked_by_hand():
+    step = [Kernel(0, 32 + 4 + 16), Kernel(2 * 8 * 8 * 100, 2 * 3200 + 256), Kernel(exchanged=16)]
+    assert Program(GPU_PROGRAM).kernels(steps=3) == step
+    assert Program(GPU_PROGRAM).kernels() == step * 3
+
+
+def test_flops_are_those_that_xla_counts():
+    product = jax.jit(lambda a, b: a @ b).lower(jnp.ones((3, 40, 50)), jnp.ones((3, 50, 60)))
+    kernels = Program(product.compile().as_text()).kernels()
+    assert sum(kernel.flops for kernel in kernels) == product.cost_analysis()["flops"]
+
+
+def test_a_kernel_takes_the_longer_of_its_arithmetic_and_its_traffic():
+    target = Target("", None, 0, lambda precision: 100, bandwidth=10, link=2)
+    causes = target.seconds([Kernel(500, 10), Kernel(100, 30), Kernel(exchanged=8)], "float32")
+    assert causes == {
+        "arithmetic": 5,
+        "memory traffic": 3,
+        "exchange": 4,
+        "launches": pytest.approx(6e-6),
+    }
+
+
+def test_what_is_planned_is_what_runs(cli, encoders, runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    overrides = small(FINETUNE, encoders)
+    figures = planned(cli, FINETUNE, overrides, "--hlo", "step.hlo")
+    assert [path.name for path in tmp_path.iterdir()] == ["step.hlo"]
+    assert figures["steps"] == json.loads((runs(FINETUNE) / "summary.json").read_text())["steps"]
+    assert figures["fits"] and 0.5 < figures["real_tokens"] < 1 and not figures["bytes_exchanged"]
+    trained = Program(make_task(FINETUNE, overrides).lower(range(1)).compile().as_text()).kernels()
+    assert Program((tmp_path / "step.hlo").read_text()).kernels() == trained
+    assert figures["launches"] == len(trained)
+
+
+def test_an_ensemble_is_planned_stage_by_stage_and_says_that_it_estimates(cli, encoders, tmp_path):
+    (tmp_path / "mix.yaml").write_text(
+        "members: {a: {extends: fast}, b: {extends: duluth-official}}"
+    )
+    overrides = {"encoder.name": encoders["roberta"], "data.sample": True}
+    printed = cli("plan", tmp_path / "mix.yaml", "--devices", 2, *as_arguments(overrides)).out
+    stages = [line.split("|")[1].strip() for line in printed.splitlines() if line.startswith("|")]
+    assert stages[2:] == ["a: encoding", "a: solving", "b: encoding", "b: training"]
+    assert "It fits" in printed and "an estimate, not a timing" in printed
+
+
+def test_an_unknown_card_is_named(cli):
+    assert "h100, a100, l4, not h200" in cli("plan", "quickstart", "--for", "h200", status=2).err
+
+
+def test_a_card_that_is_not_there(encoders, tmp_path):
+    overrides = small(FINETUNE, encoders, train__steps_per_call=2)
+    command = "plan", FINETUNE, "--for", "h100", "--devices", 2, *as_arguments(overrides)
+    process = start(*command, "--json", "--hlo", tmp_path / "step.hlo")
+    if not importlib.util.find_spec("jax_cuda13_plugin"):
+        assert 'pip install ".[plan]"' in finish(process, status=2)[1]
+        return
+    figures, text = json.loads(finish(process)[0]), (tmp_path / "step.hlo").read_text()
+    assert figures["devices"] == "2 x NVIDIA H100 80GB" and figures["bytes_exchanged"] > 0
+    assert " scatter(" not in text and text.count(" while(") == text.count("known_trip_count")
