@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments import grid_tables
 from experiments.record import RESULTS
+from humor_jax.analysis.published import PAPERS_BEST, RECORD
 from humor_jax.analysis.statistics import bootstrap, correlations
 from humor_jax.analysis.tables import markdown
 from humor_jax.data.sources import open_source
@@ -34,7 +35,6 @@ PUBLISHED = {
     "lmml-joint": (0.525, None),
     "lmml-mlm": (0.519, None),
 }
-PAPERS_BEST, RECORD = (0.516, 0.651), (0.4973, 0.6743)
 
 TEMPLATE = """\
 # Results

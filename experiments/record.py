@@ -40,7 +40,7 @@ def main():
     tables = evaluation_rows(open_source(None), "test")
     grades = open_scorer(open_stored(run.path)).grade_rows(tables, DiskStore())
     for rows, part in zip(tables, grades, strict=True):
-        text = submissions.to_csv(rows, rows.answers(part))
+        text = submissions.to_csv(rows, {"pred": rows.answers(part)})
         write_text(folder / submissions.file_name(rows.subtask), text)
     test = {}
     for rows in tables:  # From the files as written, so that anyone can check them.

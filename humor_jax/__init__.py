@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from humor_jax.errors import HumorJaxError, Interrupted
+from humor_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from humor_jax.api import Model, load, train
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from humor_jax.models.heads.base import Head, register_head
     from humor_jax.models.losses import Loss, register_loss
 
-__version__ = "0.2.0"
 __all__ = [
     "Encoder",
     "Head",

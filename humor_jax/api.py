@@ -1,6 +1,7 @@
 """`train`, `load`, and the `Model` that both return."""
 
 import copy
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,12 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from humor_jax import runtime
 from humor_jax.config.recipes import RecipeLike, load_recipe
-from humor_jax.data.headlines import Edit, parse_edits
+from humor_jax.data.differences import parse_edits
+from humor_jax.data.headlines import Edit
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import read_rows, rows_from_frame
 from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+from humor_jax.inference import suggestions
+from humor_jax.inference.details import Details, repeated
+from humor_jax.inference.masked_words import DEFAULT_PROPOSER, MaskedWords
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.stored import Stored, open_stored
 
@@ -27,12 +32,15 @@ if TYPE_CHECKING:
 Texts = str | Iterable[str]
 Features = Mapping[str, ArrayLike]
 
+log = logging.getLogger(__name__)
+
 
 class Model:
     """Grades edited headlines. Get one from `load` or `train`."""
 
     def __init__(self, stored: Stored, precision: str = "float32") -> None:
         self._stored, self._scorer = stored, open_scorer(stored, precision)
+        self._details, self._proposers = Details(stored, self._scorer), dict[str, MaskedWords]()
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -42,11 +50,55 @@ class Model:
     def score(self, headlines: Texts, edits: Texts, *, features: Features | None = None) -> NDArray:
         """A grade from 0 to 3 for each edit. One headline may stand for them all.
 
+        A headline with a marked `<span/>` takes the replacement as its edit. A plain headline
+        takes the whole edited headline.
+
         A model trained with `data.features` also needs `features`: a frame or a dictionary with,
         for each of those columns, a number for each edit or one for all.
         """
         parsed = _edits(headlines, edits)
+        self._details.warn_of_unfamiliar(parsed)
         return self._scorer.grades(parsed, features=self._features(features, len(parsed)))
+
+    def explain(
+        self, headlines: Texts, edits: Texts, *, features: Features | None = None
+    ) -> list[dict[str, Any]]:
+        """For each edit, what `score --explain --json` prints.
+
+        That is its `grade`, an 80% interval from `low` to `high`, its `percentile`, the effect of
+        each of its `words`, the `nearest` training edits, and why it is `unfamiliar`, if it is.
+        """
+        parsed = _edits(headlines, edits)
+        return self._details.explain(parsed, self._features(features, len(parsed)))
+
+    def suggest(
+        self,
+        headline: str,
+        top: int = 5,
+        *,
+        allow_offensive: bool = False,
+        proposer: PathLike = DEFAULT_PROPOSER,
+        features: Features | None = None,
+    ) -> list[dict[str, Any]]:
+        """The `top` funniest edits that it finds, each with `original`, `edit` and `grade`.
+
+        A marked span fixes the place. `proposer` is the masked language model, by hub id or
+        folder, that says which words fit.
+        """
+        if not isinstance(headline, str):
+            raise HumorJaxError(f"headline must be text, not {type(headline).__name__}.")
+        if not (isinstance(top, int | np.integer) and 0 < top <= suggestions.MOST):
+            raise HumorJaxError(f"top is {top!r}, not a whole number from 1 to {suggestions.MOST}.")
+        _require_path(proposer, "proposer")
+        places, own = suggestions.places_in(headline), self._features(features, 1)
+        self._details.warn_of_unfamiliar(places[:1])
+        funny = self._details.profile.words if self._details.profile else {}
+        proposals = suggestions.propose(places, funny, self._proposer(str(proposer), bool(funny)))
+
+        def grade(edits: list[Edit]) -> NDArray:
+            return self._scorer.grades(edits, features=repeated(own, len(edits)))
+
+        return suggestions.suggest(places, proposals, grade, int(top), allow_offensive)
 
     def rank(
         self, headline: str, edits: Texts, *, features: Features | None = None
@@ -61,15 +113,18 @@ class Model:
         parsed = _edits(headlines, edits)
         return self._scorer.embeddings(parsed, self._features(features, len(parsed)))
 
-    def predict(self, frame: "pd.DataFrame") -> "pd.DataFrame":
-        """`id` and `pred` for a frame of either subtask, with the frame's own index."""
+    def predict(self, frame: "pd.DataFrame", *, interval: bool = False) -> "pd.DataFrame":
+        """`id` and `pred` for a frame of either subtask, with the frame's own index.
+
+        `interval` adds `low` and `high`: an 80% interval for the judges' mean grade.
+        """
         import pandas as pd
 
         rows = rows_from_frame(frame, "The frame", graded=False)
         if len(rows) != len(frame):
             raise HumorJaxError("The frame has blank rows. Drop them first.")
-        answers = rows.answers(self._scorer.grade_rows([rows], None)[0])
-        return pd.DataFrame({"id": _ids(frame), "pred": answers}, index=frame.index)
+        (columns,) = self._details.predict([rows], interval)
+        return pd.DataFrame({"id": _ids(frame), **columns}, index=frame.index)
 
     def evaluate(self, frame: "pd.DataFrame | PathLike") -> Metrics:
         """The task's metrics on a graded frame or file, as `evaluate --json` prints them."""
@@ -78,15 +133,32 @@ class Model:
         return self._scorer.evaluate([rows_from_frame(frame, "The frame", graded=True)], None)
 
     def export(
-        self, folder: PathLike, format: Literal["safetensors", "stablehlo"] = "safetensors"
+        self,
+        folder: PathLike,
+        format: Literal["safetensors", "stablehlo"] = "safetensors",
+        *,
+        headlines: bool = False,
     ) -> None:
-        """Write the model as a folder that needs nothing else. It must be new or empty."""
+        """Write the model as a folder that needs nothing else. It must be new or empty.
+
+        The training rows, which `explain` shows, go in only with `headlines`.
+        """
         from humor_jax.export.folder import export
 
         _require_path(folder, "folder")
-        if format not in ("safetensors", "stablehlo"):
-            raise HumorJaxError(f"format is {format!r}, not safetensors or stablehlo.")
-        export(self._stored, folder, format)
+        export(self._stored, folder, format, headlines)
+
+    def _proposer(self, name: str, has_words: bool) -> MaskedWords | None:
+        if name not in self._proposers:
+            try:
+                self._proposers[name] = MaskedWords(name)
+            except HumorJaxError as error:
+                if name != DEFAULT_PROPOSER or not has_words:
+                    raise
+                log.warning(
+                    "%s So the training edits' words are tried whether they fit or not.", error
+                )
+        return self._proposers.get(name)
 
     def _features(self, given: Any, count: int) -> NDArray | None:
         names = self._scorer.features

@@ -1,4 +1,4 @@
-"""The report's figures, as images that a page can embed."""
+"""The report's figures, as SVG images that a page can embed."""
 
 import base64
 import io
@@ -10,25 +10,51 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from humor_jax.analysis.findings import Entry
+from humor_jax.models.losses import SquaredError
+from humor_jax.runs.stored import StoredModel
 
-def learning_curve(history: Sequence[dict[str, Any]], kept: int) -> str:
+
+def figures(entry: Entry, gold: NDArray) -> dict[str, str]:
+    found, stored = {}, entry.stored
+    if entry.grades is not None:
+        found["Judges against the model"] = calibration(gold, entry.grades)
+    if isinstance(stored, StoredModel):
+        if {"loss", "dev_rmse"} <= {key for line in stored.history for key in line}:
+            is_squared = stored.config.loss_type is SquaredError
+            kept = stored.summary["best_step"]
+            found["Learning curve"] = learning_curve(stored.history, kept, is_squared)
+        if (mix := stored.model.head.bind(stored.params).layer_weights()) is not None:
+            found["Learned layer mix"] = layer_mix(np.asarray(mix))
+    return found
+
+
+def learning_curve(history: Sequence[dict[str, Any]], kept: int, is_squared: bool) -> str:
+    """The training loss is drawn only if it `is_squared` error, and so on the same scale."""
     axes = _axes("Learning curve", "Step", "RMSE")
     losses = [line for line in history if "loss" in line]
     dev = [line for line in history if "dev_rmse" in line]
-    edits_per_row = 2 if "dev_accuracy" in dev[0] else 1  # A pair's loss adds two squared errors.
-    train = np.sqrt([line["loss"] / edits_per_row for line in losses])
-    axes.plot([line["step"] for line in losses], train, color="0.7", linewidth=1, label="train")
+    if is_squared:
+        edits_per_row = 2 if "dev_accuracy" in dev[0] else 1  # A pair's two errors are added.
+        train = np.sqrt([line["loss"] / edits_per_row for line in losses])
+        axes.plot([line["step"] for line in losses], train, color="0.7", linewidth=1, label="train")
     axes.plot([line["step"] for line in dev], [line["dev_rmse"] for line in dev], ".-", label="dev")
     axes.axvline(kept, color="C3", linestyle="--", linewidth=1, label=f"kept: step {kept}")
     axes.legend(frameon=False)
     return _embed(axes)
 
 
-def predicted_against_gold(gold: NDArray, predicted: NDArray) -> str:
-    axes = _axes("Predicted against gold", "Judges' mean grade (jittered)", "Predicted grade")
-    jitter = np.random.RandomState(0).uniform(-0.06, 0.06, len(gold))
-    axes.scatter(gold + jitter, predicted, s=6, alpha=min(1, 20 / len(gold) ** 0.55), linewidths=0)
-    axes.plot([0, 3], [0, 3], color="0.5", linewidth=1)
+def calibration(gold: NDArray, predicted: NDArray) -> str:
+    """For each tenth of the predictions, the judges' mean and their middle 80%."""
+    axes = _axes("Judges against the model", "Predicted grade", "Judges' mean grade")
+    tenth = np.digitize(predicted, np.quantile(predicted, np.arange(1, 10) / 10))
+    parts = [tenth == number for number in np.unique(tenth)]
+    x, y = ([values[part].mean() for part in parts] for values in (predicted, gold))
+    low, high = np.transpose([np.quantile(gold[part], [0.1, 0.9]) for part in parts])
+    axes.vlines(x, low, high, color="C0", alpha=0.35, linewidth=4, label="80% of edits")
+    axes.plot(x, y, "o", label="mean")
+    axes.axline((x[0], x[0]), slope=1, color="0.5", linewidth=1)
+    axes.legend(frameon=False)
     return _embed(axes)
 
 
@@ -50,5 +76,5 @@ def _axes(title: str, x: str, y: str) -> Axes:
 def _embed(axes: Axes) -> str:
     content, figure = io.BytesIO(), axes.figure
     assert isinstance(figure, Figure)
-    figure.savefig(content, format="png", dpi=160)
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+    figure.savefig(content, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()

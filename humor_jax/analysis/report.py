@@ -1,101 +1,157 @@
-"""One HTML page about one or several models."""
+"""A report's findings, laid out once and written as HTML, Markdown, LaTeX or JSON."""
 
-from collections.abc import Mapping, Sequence
-from itertools import combinations
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
-import numpy as np
-from numpy.typing import NDArray
 
-from humor_jax.analysis import plots
-from humor_jax.analysis.statistics import RESAMPLES, bootstrap, correlations
-from humor_jax.data.rows import Rows
-from humor_jax.inference.scorers import open_scorer
-from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.provenance import data_used, encoder_used
-from humor_jax.runs.stored import Stored, StoredModel
+from humor_jax.analysis import tables
+from humor_jax.analysis.findings import BASELINE
 
-_WORST = 5
+FORMS = {".json": "json", ".md": "md", ".markdown": "md", ".tex": "tex"}  # Any other name: HTML.
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: Sequence[Sequence[str]]
+    text: Sequence[int] = (0,)  # The columns that are not numbers.
+    note: str = ""
+
+
+class Section(NamedTuple):
+    title: str
+    notes: Sequence[str]
+    tables: Sequence[Table]
+    figures: Mapping[str, str] = {}
 
 
 def is_report(path: Path) -> bool:
     with path.open("rb") as file:
-        return b'<meta name="generator" content="humor-jax">' in file.read(512)
+        start = file.read(512)
+    return b'"generator" content="humor-jax"' in start or b'"generator": "humor-jax"' in start
 
 
-def render(models: Mapping[str, Stored], tables: Sequence[Rows], split: str, precision: str) -> str:
-    grades = {
-        name: open_scorer(stored, precision).grade_rows(tables, DiskStore())
-        for name, stored in models.items()
-    }
-    first, singles = tables[0], {name: parts[0] for name, parts in grades.items()}
-    gold = first.grades.ravel()
+def render(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]], form: str) -> str:
+    """Every string of the layout is plain text, and each template escapes them all."""
+    if form == "json":
+        return json.dumps({"generator": "humor-jax", **found}, indent=1, allow_nan=False) + "\n"
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=form == "html",
         undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
-    return environment.get_template("report.html").render(
-        split=split,
-        resamples=RESAMPLES,
-        is_sample=any("sample" in stored.data_kinds for stored in models.values()),
-        subtasks=[
-            _subtask(rows, {name: parts[i] for name, parts in grades.items()})
-            for i, rows in enumerate(tables)
-        ],
-        raters=["judges", *models],
-        correlations=correlations({"": gold, **singles}),
-        models={name: _model(models[name], first, singles[name]) for name in models},
+    environment.filters |= {"md": tables.literal, "tex": tables.latex, "md_table": _markdown}
+    notes = [
+        f"On the {found['split']} split. Intervals are 95%, from {found['resamples']} resamples "
+        "of the headlines."
+    ]
+    if found["split"] == "dev":
+        notes += ["Dev also chose each model's step and its interval, which flatters it a little."]
+    if found["data"] == "sample":
+        notes += ["The sample is model-written and model-labelled, for trying the tool only."]
+    sections = [section for section in _sections(found, figures) if section.tables or section.notes]
+    return environment.get_template(f"report.{form}").render(
+        note=" ".join(notes), sections=sections
     )
 
 
-def _subtask(rows: Rows, grades: Mapping[str, NDArray]) -> dict[str, Any]:
-    resampled = {name: bootstrap(rows, rows.answers(part)) for name, part in grades.items()}
-    metrics = list(next(iter(resampled.values())).values)
-    primary = metrics[0]
-    # Each pair is listed with the better model first.
-    ranked = sorted(grades, key=lambda n: resampled[n].values[primary], reverse=rows.subtask == 2)
-    return {
-        "number": rows.subtask,
-        "rows": len(rows),
-        "metrics": metrics,
-        "intervals": {n: [b.interval(m) for m in metrics] for n, b in resampled.items()},
-        "comparisons": [
-            (a, b, comparison)
-            for a, b in combinations(ranked, 2)
-            if (comparison := resampled[a].compare(resampled[b], primary))
-        ],
-    }
+def _sections(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]]) -> Iterator[Section]:
+    for subtask in found["subtasks"]:
+        title = f"Subtask {subtask['subtask']}: {subtask['rows']:,} rows"
+        yield Section(title, [], [table for table in _subtask(subtask) if table.rows])
+    if published := found["published_on_test"]:
+        rows = [[name, *(_number(v, "g") for v in own.values())] for name, own in published.items()]
+        note = "" if found["split"] == "test" else "They do not compare with figures on dev."
+        yield Section(
+            "Published, on test", [], [Table("", ["System", "rmse", "accuracy"], rows, note=note)]
+        )
+    raters, matrix = found["agreement"].values()
+    if len(raters) > 1:
+        rows = [
+            [part["by"], part["slice"], f"{part['edits']:,}", *map(_number, part["rmse"].values())]
+            for part in found["slices"]
+        ]
+        for row, above in zip(rows[:0:-1], rows[-2::-1], strict=True):
+            row[0] *= row[0] != above[0]
+        yield Section(
+            "RMSE by slice", [], [Table("", ["By", "Slice", "Edits", *raters[1:]], rows, (0, 1))]
+        )
+        rows = [
+            [name, *(_number(r, ".2f") for r in own)]
+            for name, own in zip(raters, matrix, strict=True)
+        ]
+        note = "Pearson below the diagonal, Spearman above it. A constant has no correlation."
+        yield Section("Agreement", [], [Table("", ["", *raters], rows, note=note)])
+    for name, model in found["models"].items():
+        own = [table for table in _model(model) if table.rows]
+        yield Section(name, model["notes"], own, figures.get(name, {}))
 
 
-def _model(stored: Stored, rows: Rows, grades: NDArray) -> dict[str, Any]:
-    gold = rows.grades.ravel()
-    figures = {"Predicted against gold": plots.predicted_against_gold(gold, grades)}
-    if isinstance(stored, StoredModel):
-        notes = [stored.config.description, *_origins(stored)]
-        if {"loss", "dev_rmse"} <= {key for line in stored.history for key in line}:
-            kept = stored.summary["best_step"]
-            figures["Learning curve"] = plots.learning_curve(stored.history, kept)
-        if (mix := stored.model.head.bind(stored.params).layer_weights()) is not None:
-            figures["Learned layer mix"] = plots.layer_mix(np.asarray(mix))
-    else:
-        weights = (f"{name} ({weight:.2f})" for name, weight in stored.weights.items())
-        notes = [f"An ensemble of {', '.join(weights)}.", *_origins(stored)]
-    order = np.argsort(grades - gold, kind="stable")
-    ends = {
-        "Worst over-predictions": [i for i in order[::-1][:_WORST] if grades[i] > gold[i]],
-        "Worst under-predictions": [i for i in order[:_WORST] if grades[i] < gold[i]],
-    }
-    errors = {
-        title: [(rows.ids[i // rows.subtask], rows.edits[i], gold[i], grades[i]) for i in places]
-        for title, places in ends.items()
-    }
-    return {"notes": notes, "figures": figures, "errors": errors}
+def _subtask(subtask: dict[str, Any]) -> Iterator[Table]:
+    metrics, is_pairs = subtask["metrics"], subtask["subtask"] == 2
+    guess = "the commoner label" if is_pairs else "the mean grade"
+    note = f"The baseline always answers {guess} of the training rows." * (BASELINE in metrics)
+    names = list(next(iter(metrics.values()), []))
+    for title, shown in ("", names[:3]), ("The funniest and least funny edits", names[3:]):
+        rows = [[name, *(_interval(own[key]) for key in shown)] for name, own in metrics.items()]
+        yield Table(title, ["Model", *shown], rows if shown else [], note="" if title else note)
+    primary = "accuracy" if is_pairs else "rmse"
+    rows = [
+        [
+            own["ahead"],
+            own["behind"],
+            _interval(own[primary], "+"),
+            f"{own['p']:.3f}",
+            "a real difference" if own["p"] < 0.05 else "within the noise",
+        ]
+        for own in subtask["comparisons"]
+    ]
+    yield Table(
+        "Does one really beat another?",
+        ["Ahead", "Behind", f"Difference in {primary}", "p", "Verdict"],
+        rows,
+        (0, 1, 4),
+        "A paired bootstrap, not corrected for the number of pairs. It leaves out the variation "
+        "between seeds.",
+    )
 
 
-def _origins(stored: Stored) -> list[str]:
-    if isinstance(stored, StoredModel):
-        return [f"Encoder: {encoder_used(stored)}. Data: {data_used(stored)}"]
-    return [f"{name}: {line}" for name, part in stored.members.items() for line in _origins(part)]
+def _model(model: dict[str, Any]) -> Iterator[Table]:
+    forms = {"edits": ",", "predicted": ".2f", "judges": ".2f", "spread": ".2f", "coverage": ".0%"}
+    rows = [
+        [_number(own[key], form) for key, form in forms.items()] for own in model["calibration"]
+    ]
+    headings = ["Edits", "Predicted", "Judges", "SD of the error", "In the 80% interval"]
+    yield Table("Calibration, by fifths of the predictions", headings, rows, ())
+    for sign, title in (1, "Worst over-predictions"), (-1, "Worst under-predictions"):
+        rows = [
+            [
+                own["original"],
+                own["edit"],
+                own["id"],
+                f"{own['judges']:.2f}",
+                f"{own['predicted']:.2f}",
+            ]
+            for own in model["worst"]
+            if sign * (own["predicted"] - own["judges"]) > 0
+        ]
+        yield Table(title, ["Headline", "Edit", "Id", "Judges", "Model"], rows, (0, 1, 2))
+
+
+def _number(value: float | None, form: str = ".3f") -> str:
+    return "" if value is None else format(value, form)
+
+
+def _interval(own: dict[str, float] | None, sign: str = "") -> str:
+    if own is None:
+        return "undefined"
+    return f"{own['value']:{sign}.4f} ({own['low']:{sign}.3f} to {own['high']:{sign}.3f})"
+
+
+def _markdown(table: Table) -> str:
+    headings, *rows = ([*map(tables.literal, row)] for row in (table.headings, *table.rows))
+    return tables.markdown(headings, rows)

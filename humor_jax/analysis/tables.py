@@ -7,6 +7,16 @@ from collections.abc import Sequence
 # An underscore inside a word, as in learning_rate, is never emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+_LATEX = {
+    **{ord(char): f"\\{char}" for char in "#$%&_{}"},
+    **{ord(char): f"{{{char}}}" for char in "[]*`"},  # Options of a line break, and a ligature.
+    **{ord(char): f"\\symbol{{{ord(char)}}}" for char in '\\^~<>|"'},
+}
+
+
+def latex(text: str) -> str:
+    """LaTeX that shows a user's text as it was typed, on one line."""
+    return _CONTROL.sub(" ", text).translate(_LATEX).replace("--", "-{}-")
 
 
 def literal(text: str) -> str:

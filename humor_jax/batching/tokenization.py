@@ -80,6 +80,13 @@ class SubwordTokenizer(Tokenizer):
         words = (token.removeprefix("##") for token in self._backend.get_vocab(False))
         return any(word.isalpha() and word != word.lower() for word in words)
 
+    def whole_words(self) -> dict[str, int]:
+        """The id of each word that is a single token in the middle of a sentence."""
+        tokens = (token.lstrip("\u0120\u2581") for token in self._backend.get_vocab(False))
+        words = sorted({token for token in tokens if token.isalpha() and token.isascii()})
+        pieces = zip(words, self.split([f" {word}" for word in words]), strict=True)
+        return {word: ids[0] for word, (ids, _) in pieces if len(ids) == 1}
+
     def _special(self, *spellings: str) -> int:
         for number, token in self._backend.get_added_tokens_decoder().items():
             if token.content in spellings:

@@ -5,10 +5,23 @@ from typing import Annotated
 
 import typer
 
-from humor_jax import __version__
-from humor_jax.cli import bench, ensemble, export, fetch, info, plan, report, scoring, sweep, train
+from humor_jax.cli import (
+    bench,
+    ensemble,
+    evaluate,
+    export,
+    fetch,
+    info,
+    plan,
+    predict,
+    report,
+    score,
+    sweep,
+    train,
+)
 from humor_jax.errors import HumorJaxError, Interrupted
 from humor_jax.streams import guard_streams
+from humor_jax.version import __version__
 
 app = typer.Typer(
     help="Rate how funny an edited news headline is.",
@@ -18,9 +31,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(train.recipes, train.train, scoring.evaluate, scoring.predict, scoring.score),
+    *(train.recipes, train.train, evaluate.evaluate, predict.predict, score.score),
     *(export.export, sweep.sweep, ensemble.ensemble, report.report, bench.bench),
-    *(plan.plan, fetch.fetch, info.info),
+    *(score.suggest, plan.plan, fetch.fetch, info.info),
 ):
     app.command()(command)
 

@@ -1,5 +1,9 @@
 """The `fetch` command."""
 
+from typing import Annotated
+
+import typer
+
 from humor_jax.cli.options import (
     Data,
     Overrides,
@@ -8,11 +12,20 @@ from humor_jax.cli.options import (
 )
 
 
-def fetch(recipe: RecipeArgument, data: Data = None, overrides: Overrides = None) -> None:
+def fetch(
+    recipe: RecipeArgument,
+    data: Data = None,
+    overrides: Overrides = None,
+    suggest: Annotated[
+        bool, typer.Option("--suggest", help="Also the language model that suggest uses.")
+    ] = False,
+) -> None:
     """Download what a recipe needs, so that training it needs no network."""
     from humor_jax import runtime
     from humor_jax.config.recipes import load_recipe, parse_overrides
     from humor_jax.data.splits import evaluation_rows
+    from humor_jax.inference.masked_words import DEFAULT_PROPOSER
+    from humor_jax.pretrained.huggingface import HuggingFaceFolder
     from humor_jax.pretrained.opening import open_pretrained
     from humor_jax.training.recipe import models_of, source_of
 
@@ -27,3 +40,7 @@ def fetch(recipe: RecipeArgument, data: Data = None, overrides: Overrides = None
         print(pretrained.name)
         if model.train.init_from:
             open_model(model.train.init_from)
+    if suggest:
+        proposer = HuggingFaceFolder.find(DEFAULT_PROPOSER)
+        proposer.prepare()
+        print(proposer.name)

@@ -80,6 +80,14 @@ def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> No
         raise HumorJaxError(f"{path} exists and holds something else. Pass --force to replace it.")
 
 
+def print_whole(content: bytes) -> None:
+    """A write to a disk that fills up is cut short in silence. Only the next one raises."""
+    stream = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+    rest = memoryview(content)
+    while rest:
+        rest = rest[stream.write(rest) :]
+
+
 def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
     if as_json:
         print(json.dumps(metrics))

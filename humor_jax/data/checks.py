@@ -16,19 +16,27 @@ MAX_FAULTS = 8
 _CONTROL = re.compile("[\0-\x1f\ud800-\udfff]")
 _NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
 
+Skipped = dict[tuple[str, int], str]  # What is wrong with each row, by its file and number.
+
 
 class Checks:
-    """A `with` block that ends by raising the first faults found in it, in the order of rows."""
+    """A `with` block that ends by raising the first faults found in it, in the order of rows.
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    Given `skipped`, it notes every fault there instead.
+    """
+
+    def __init__(self, table: Table, skipped: Skipped | None = None) -> None:
+        self._table, self._skipped = table, skipped
+        self._most = MAX_FAULTS if skipped is None else None
         self._faults: dict[int, str] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, raised: type | None, *_: object) -> None:
-        if self._faults and not raised:
+        if self._skipped is not None:
+            self._skipped |= {self._table.frame.index[i]: why for i, why in self._faults.items()}
+        elif self._faults and not raised:
             first = sorted(self._faults.items())[:MAX_FAULTS]
             lines = ["{}, row {}: {}.".format(*self._table.frame.index[i], why) for i, why in first]
             lines += ["Later rows were not checked."] * (len(first) == MAX_FAULTS)
@@ -48,7 +56,7 @@ class Checks:
                 values[i] = parser(*row)
             except ValueError as error:
                 self._faults.setdefault(i, str(error))
-                if (refused := refused + 1) == MAX_FAULTS:
+                if (refused := refused + 1) == self._most:
                     break
         return values
 
@@ -81,7 +89,7 @@ class Checks:
                 for i in np.flatnonzero(~named.duplicated()).tolist()
                 if ids[i] and firsts.setdefault(ids[i], i) != i
             )
-            for i, first in islice(rivals, MAX_FAULTS):
+            for i, first in islice(rivals, self._most):
                 file, row = frame.index[first]
                 where = f"row {row}" if file == frame.index[i][0] else f"{file}, row {row}"
                 self._faults[i] = (

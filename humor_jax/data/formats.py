@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
@@ -43,6 +44,13 @@ def read_table(path: PathLike, expected: Collection[str]) -> Table:
         content = file.read(MAX_BYTES + 1)  # A pipe has no size until it is read.
     check_size(str(path), len(content), len(content))
     return parse_table(content, str(path), expected)
+
+
+def read_standard_input(expected: Collection[str]) -> Table:
+    name = "standard input"
+    content = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+    check_size(name, len(content), len(content))
+    return parse_table(content, name, expected)
 
 
 def parse_table(content: bytes, name: str, expected: Collection[str]) -> Table:

@@ -2,15 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
 from typing import NamedTuple
-
-from humor_jax.errors import HumorJaxError
 
 MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
 
-_SPAN = re.compile(r"<([^<]*?)/>")
+SPAN = re.compile(r"<([^<]*?)/>")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b"))
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
@@ -28,6 +25,14 @@ class Edit(NamedTuple):
         return self.before + self.word + self.after
 
     @property
+    def marked(self) -> str:
+        return f"{self.before}<{self.word}/>{self.after}"
+
+    @property
+    def edited(self) -> str:
+        return self.before + self.replacement + self.after
+
+    @property
     def headline(self) -> str:
         """What all edits of one headline share, wherever their spans fall."""
         return self.original.replace(" ", "")
@@ -40,15 +45,19 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def checked_text(text: str, what: str) -> str:
+    limit = MAX_EDIT if what == "edit" else MAX_HEADLINE
+    if len(text) > limit:
+        raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
+    if _UNDECODED.search(text):
+        raise ValueError(f"the {what} holds bytes that are not Unicode text")
+    return tidy(text)
+
+
 def parse_edit(headline: str, replacement: str) -> Edit:
     """Split `Senate passes <budget/> bill`. A ValueError says what is wrong with it."""
-    for what, text, limit in ("headline", headline, MAX_HEADLINE), ("edit", replacement, MAX_EDIT):
-        if len(text) > limit:
-            raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
-        if _UNDECODED.search(text):
-            raise ValueError(f"the {what} holds bytes that are not Unicode text")
-    headline, replacement = tidy(headline), tidy(replacement)
-    spans = list(_SPAN.finditer(headline))
+    headline, replacement = checked_text(headline, "headline"), checked_text(replacement, "edit")
+    spans = list(SPAN.finditer(headline))
     if len(spans) != 1:
         found = f"{len(spans)} spans" if spans else "no span"
         raise ValueError(f"the headline has {found}; mark exactly one, as in <word/>")
@@ -58,17 +67,3 @@ def parse_edit(headline: str, replacement: str) -> Edit:
     if not replacement:
         raise ValueError("the edit is empty")
     return Edit(headline[: span.start()], span[1].strip(), headline[span.end() :], replacement)
-
-
-def parse_edits(headlines: Sequence[str], replacements: Sequence[str]) -> list[Edit]:
-    if len(headlines) != len(replacements):
-        raise HumorJaxError(f"There are {len(headlines)} headlines but {len(replacements)} edits.")
-    edits = []
-    for number, (headline, replacement) in enumerate(zip(headlines, replacements, strict=True), 1):
-        try:
-            if not (isinstance(headline, str) and isinstance(replacement, str)):
-                raise ValueError(f"expected text, not {headline!r} and {replacement!r}")
-            edits.append(parse_edit(headline, replacement))
-        except ValueError as error:
-            raise HumorJaxError(f"Edit {number}: {error}.") from None
-    return edits

@@ -11,14 +11,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.data.checks import Checks
+from humor_jax.data.checks import Checks, Skipped
+from humor_jax.data.differences import find_edit
 from humor_jax.data.headlines import Edit, parse_edit
 from humor_jax.data.metrics import Metrics, funnier, grade_metrics, pair_metrics, rmse
 from humor_jax.data.tables import Table, column_key, from_frame
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
-COLUMNS = ("id", "original", "edit", "original1", "edit1", "original2", "edit2")
+_PAIRED = ("original1", "edit1", "edited1", "original2", "edit2", "edited2")
+COLUMNS = ("id", "original", "edit", "edited", *_PAIRED)
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -74,19 +76,22 @@ class Rows(Table):
     def take(self, indices: Sequence[int] | NDArray) -> Self:
         return type(self)(self.name, self.frame.take(np.asarray(indices, int)))
 
+    def without(self, skipped: Skipped) -> Self:
+        return self.take(np.flatnonzero(~self.frame.index.isin(skipped))) if skipped else self
+
     def with_funlines(self, extra: Self) -> Self:
         import pandas as pd
 
         return type(self)(self.name, pd.concat([self.frame, extra.frame.assign(_source=1)]))
 
-    def features(self, names: Sequence[str]) -> NDArray:
+    def features(self, names: Sequence[str], skipped: Skipped | None = None) -> NDArray:
         """[edits, names] from numeric columns. Pairs have NAME1 and NAME2, or NAME for both."""
         columns = [
             name + side if any(self.has(name + s) for s in self._sides) else name
             for side in self._sides
             for name in names
         ]
-        with Checks(self) as checks:
+        with Checks(self, skipped) as checks:
             values = [
                 checks.numbers(column, "a finite number", lambda value: abs(value) <= _LARGEST)
                 for column in columns
@@ -155,20 +160,25 @@ def rows_from_frame(frame: Any, name: str, graded: bool) -> Rows:
     return parse_rows(from_frame(frame, name), graded)
 
 
-def parse_rows(table: Table, graded: bool) -> Rows:
-    """Check every row. Grades are required when `graded`, and ignored otherwise."""
-    is_pair = not table.has("original") and any(map(table.has, COLUMNS[3:]))
+def parse_rows(table: Table, graded: bool, skipped: Skipped | None = None) -> Rows:
+    """Check every row. Grades are required when `graded`, and ignored otherwise.
+
+    Given `skipped`, bad rows are noted there and left out, where otherwise they are an error.
+    """
+    is_pair = not table.has("original") and any(map(table.has, _PAIRED))
     sides = ("1", "2") if is_pair else ("",)
-    table.require(*(stem + side for side in sides for stem in ("original", "edit")))
+    is_plain = table.has(f"edited{sides[0]}") and not table.has(f"edit{sides[0]}")
+    change, parser = ("edited", find_edit) if is_plain else ("edit", parse_edit)
+    table.require(*(stem + side for side in sides for stem in ("original", change)))
     if table.frame.empty:
         raise HumorJaxError(f"{table.name} has a header but no rows.")
     if graded and not any(any(table.frame.get(f"meangrade{side}", "")) for side in sides):
         wanted = ", ".join(f"meanGrade{side}" for side in sides)
         raise UngradedError(f"{table.name} has no column {wanted} with grades in it.")
-    with Checks(table) as checks:
+    with Checks(table, skipped) as checks:
         parsed: dict[str, Any] = {"_id": np.array(checks.ids(), object), "_source": 0}
         for side in sides:
-            edits = checks.parse(parse_edit, f"original{side}", f"edit{side}")
+            edits = checks.parse(parser, f"original{side}", change + side)
             parsed[f"_edit{side}"] = np.fromiter(edits, object)
             parsed[f"_grade{side}"] = (
                 checks.numbers(f"meanGrade{side}", "a number from 0 to 3", lambda x: 0 <= x <= 3)
@@ -182,7 +192,7 @@ def parse_rows(table: Table, graded: bool) -> Rows:
     if graded and (repeats := frame["_id"].duplicated()).any():
         log.warning("%s: left out %d rows that repeat an earlier row.", table.name, repeats.sum())
         frame = frame[~repeats]
-    return Rows(table.name, frame)
+    return Rows(table.name, frame).without(skipped or {})
 
 
 def _refuse_comma(cell: str) -> None:

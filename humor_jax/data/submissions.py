@@ -6,7 +6,7 @@ import math
 import mimetypes
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,8 @@ from humor_jax.data.rows import Rows
 from humor_jax.data.tables import Table
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+
+Columns = Mapping[str, NDArray]  # `pred`, and perhaps `low` and `high`.
 
 _COLUMNS = ("id", "pred")
 _MEMBER = re.compile(r"(.*/)?task-([12])-output\.csv")
@@ -59,14 +61,14 @@ def check_output(name: str, tables: Sequence[Rows]) -> None:
                 )
 
 
-def to_bytes(name: str, answered: Sequence[tuple[Rows, NDArray]]) -> bytes:
+def to_bytes(name: str, answered: Sequence[tuple[Rows, Columns]]) -> bytes:
     """The file's content. A name that claims no format gets CSV."""
     (suffix, packed), content = _format(name), io.BytesIO()
     frame = _frame(*answered[0])
     if suffix == ".zip":
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-            for rows, answers in answered:
-                archive.writestr(file_name(rows.subtask), to_csv(rows, answers))
+            for rows, columns in answered:
+                archive.writestr(file_name(rows.subtask), to_csv(rows, columns))
     elif suffix == ".xlsx":
         with pd.ExcelWriter(content, engine="openpyxl") as writer:
             frame.to_excel(writer, index=False)
@@ -81,13 +83,14 @@ def to_bytes(name: str, answered: Sequence[tuple[Rows, NDArray]]) -> bytes:
     return gzip.compress(content.getvalue(), mtime=0) if packed else content.getvalue()
 
 
-def to_csv(rows: Rows, answers: NDArray, sep: str = ",") -> str:
-    frame = _frame(rows, answers)
+def to_csv(rows: Rows, columns: Columns, sep: str = ",") -> str:
+    frame = _frame(rows, columns)
     return frame.to_csv(index=False, sep=sep, float_format="%.6f", lineterminator="\n")
 
 
-def _frame(rows: Rows, answers: NDArray) -> pd.DataFrame:
-    return pd.DataFrame({"id": rows.ids, "pred": [round(a, 6) for a in answers.tolist()]})
+def _frame(rows: Rows, columns: Columns) -> pd.DataFrame:
+    rounded = {name: [round(x, 6) for x in values.tolist()] for name, values in columns.items()}
+    return pd.DataFrame({"id": rows.ids, **rounded})
 
 
 def _format(name: str) -> tuple[str, bool]:
@@ -101,7 +104,7 @@ def is_submission(path: Path) -> bool:
     try:
         if path.suffix.lower() == ".zip":
             return all(map(_MEMBER.fullmatch, zip_members(path)))
-        return tuple(read_table(path, _COLUMNS).columns) == _COLUMNS
+        return tuple(read_table(path, _COLUMNS).columns) in (_COLUMNS, (*_COLUMNS, "low", "high"))
     except HumorJaxError:
         return False
 

@@ -1,9 +1,7 @@
 """A frozen encoder's vectors, from the feature cache as far as it has them."""
 
 import logging
-import time
 from collections.abc import Callable
-from datetime import timedelta
 
 import jax
 import numpy as np
@@ -12,12 +10,12 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Params
 from humor_jax.batching.views import Views
 from humor_jax.inference.encoding import encode, pack
+from humor_jax.inference.progress import Progress, part_of
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.runs.feature_cache import FeatureStore
 
 _SHARD_SPANS = 2048  # The most that an interrupted pass loses.
-_LINE_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
@@ -53,36 +51,14 @@ def cached_vectors(
 
     # In order of sequence, so that the spans of one sequence fall in one pass.
     todo = np.array(sorted(missing.values(), key=lambda place: views.spans[place, 0]))
-    params, progress, done = weights(), _Progress(len(todo)), 0
-    for places in np.array_split(todo, -(-len(todo) // _SHARD_SPANS)):
-        packed = pack(views, places, devices)
-
-        def report(share: float, before: int = done, size: int = len(places)) -> None:
-            progress.update(before + share * size)
-
+    params, progress = weights(), Progress(f"Encoding {len(todo)} views")
+    shards = np.array_split(todo, -(-len(todo) // _SHARD_SPANS))
+    if len(shards) > 1:
+        log.info("Encoding %d views.", len(todo))
+    for number, places in enumerate(shards):
+        packed, report = pack(views, places, devices), part_of(progress, number, len(shards))
         pooled = np.asarray(encode(Siamese.pool, model, params, packed, devices, report))
         store.add(name, ([keys[place] for place in places], pooled[: len(places)]))
         vectors[places] = select(pooled[: len(places)])
-        done += len(places)
-        progress.update(done)
+        report(1)
     return vectors
-
-
-class _Progress:
-    """A line now and then. The rate counts from the first update, and so leaves out compiling."""
-
-    def __init__(self, total: int) -> None:
-        self._total, self._shown = total, time.monotonic()
-        self._first: tuple[float, float] | None = None
-        if total > _SHARD_SPANS:
-            log.info("Encoding %d views.", total)
-
-    def update(self, done: float) -> None:
-        now = time.monotonic()
-        began, before = self._first = self._first or (now, done)
-        if done > before and now - self._shown >= _LINE_SECONDS:
-            left = timedelta(seconds=round((now - began) / (done - before) * (self._total - done)))
-            log.info(
-                "Encoding %d views: %d%%, %s left", self._total, 100 * done / self._total, left
-            )
-            self._shown = now

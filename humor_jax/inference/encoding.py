@@ -14,11 +14,14 @@ from humor_jax.batching.batch import Batch, Params
 from humor_jax.batching.feeds import stack
 from humor_jax.batching.packing import Layout, Shape, doubled, fill, lay_out, row_width
 from humor_jax.batching.views import Views
+from humor_jax.inference.progress import Report
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import AXIS, Devices
 
 # Tokens in one device's call: enough to keep its matrix units busy.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16384
+# Any call of up to 500 edits uses one of two batch shapes and one size of result.
+_SMALL_SHARE, _SMALL_COST, _SLOTS_IN_A_ROW, FEWEST_RESULTS = 8, 1.25, 16, 1024
 
 Method = Callable[[Siamese, Params, Batch], Array]  # `Siamese.read` or `Siamese.pool`.
 
@@ -33,7 +36,7 @@ class Packed(NamedTuple):
 
 def pack(views: Views, spans: NDArray, devices: Devices, vectors: NDArray | None = None) -> Packed:
     shape, shards = plan(views, spans, devices)
-    packed = Packed([], [], doubled(8, len(spans)))
+    packed = Packed([], [], doubled(FEWEST_RESULTS, len(spans)))
     for first in range(0, len(shards), len(devices)):
         call = shards[first : first + len(devices)]
         own = [fill(views, call[device][1], shape, vectors) for device in devices.own]
@@ -51,7 +54,7 @@ def encode(
     params: Params,
     packed: Packed,
     devices: Devices,
-    report: Callable[[float], None] | None = None,
+    report: Report | None = None,
 ) -> Array:
     """A row for each span that was packed, in order. It waits only to `report` the share done."""
     table = None
@@ -91,7 +94,8 @@ def plan(
     width = row_width(views)
     whole = lay_out(views, spans, width)
     most = max(1, (_CPU_TOKENS if devices.is_cpu else _ACCELERATOR_TOKENS) // width)
-    rows = min(most, doubled(1, -(-whole.rows // len(devices))))
+    small, each = max(1, most // _SMALL_SHARE), -(-whole.rows // len(devices))
+    rows = small if _SMALL_COST * (each + -each % small) < each + -each % most else most
     count = -(-whole.rows // (rows * len(devices))) * len(devices)
     # Rows are dealt out like cards, which evens out the spans in each call.
     turn = whole.row % count
@@ -104,5 +108,5 @@ def plan(
         layout = Layout(whole.sequences[mine], whole.row[mine] // count, whole.column[mine], table)
         shards.append((places, layout))
     needed = max(max(len(layout.spans), layout.span_tokens) for _, layout in shards)
-    slots = doubled(8 * rows, needed)
+    slots = doubled(_SLOTS_IN_A_ROW * rows, needed)
     return Shape(rows, width, slots, slots), shards

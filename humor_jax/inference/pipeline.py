@@ -13,12 +13,12 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
-from humor_jax.batching.packing import doubled
 from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import Config
 from humor_jax.data.headlines import Edit
 from humor_jax.inference.cached import cache_name, cached_vectors
-from humor_jax.inference.encoding import Packed, encode, pack
+from humor_jax.inference.encoding import FEWEST_RESULTS, Packed, encode, pack
+from humor_jax.inference.progress import Report
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
@@ -26,7 +26,7 @@ from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
 
 LOWEST, HIGHEST = 0.0, 3.0
-_HEAD_EDITS = 512
+_FEW_EDITS, _HEAD_EDITS = 64, 512  # In one call of the head.
 
 Method = Callable[[Siamese, Params, Array, Array | None], Array]  # `Siamese.grade` or `embed`.
 
@@ -52,24 +52,30 @@ class Pipeline:
     def prepare(self, views: Views, features: NDArray, store: FeatureStore | None) -> Prepared:
         inputs: Packed | Array
         if store is not None and self.config.cacheable:
-            inputs = self.devices.replicate(self.cached(views, store))
+            vectors = self.cached(views, store)
+            spare = [(0, -len(vectors) % FEWEST_RESULTS), (0, 0), (0, 0)]
+            inputs = self.devices.replicate(np.pad(vectors, spare))
         else:
             inputs = pack(views, np.arange(len(views.spans)), self.devices, self.pretrained.vectors)
         # Grading each distinct edit once also makes a pair of equal edits an exact tie.
         keys = np.hstack([views.examples, features])
         _, distinct, back = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        size = min(_HEAD_EDITS, doubled(8, len(distinct)))
+        size = _FEW_EDITS if len(distinct) <= _HEAD_EDITS else _HEAD_EDITS
         calls = np.pad(distinct, (0, -len(distinct) % size)).reshape(-1, size)
         return Prepared(inputs, views.examples[calls], features[calls], back.ravel())
 
     def run(
-        self, params: Params, prepared: Prepared, method: Method = Siamese.grade
+        self,
+        params: Params,
+        prepared: Prepared,
+        method: Method = Siamese.grade,
+        report: Report | None = None,
     ) -> list[Array]:
         """Queue the work and return at once. A frozen encoder need not be among `params`."""
         model, vectors = self.model, prepared.inputs
         if isinstance(vectors, Packed):
             whole = params if model.shapes.keys() <= params.keys() else self.frozen | params
-            vectors = encode(Siamese.read, model, whole, vectors, self.devices)
+            vectors = encode(Siamese.read, model, whole, vectors, self.devices, report)
         head = {name: params[name] for name in model.shapes.keys() - model.encoder.shapes.keys()}
         calls = zip(prepared.spans, prepared.features, strict=True)
         return [_apply_head(method, model, head, vectors, *call) for call in calls]

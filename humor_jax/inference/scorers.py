@@ -1,7 +1,8 @@
 """A stored model of any kind, ready to grade edits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.pipeline import Method, Pipeline, clip
+from humor_jax.inference.progress import Progress, Report, part_of
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.runs.feature_cache import FeatureStore, MemoryStore
@@ -22,6 +24,14 @@ from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
 CHUNK = 4096  # Edits in flight at once, which bounds the memory that scoring takes.
 _PROGRAM_EDITS = 64
+_FEW_EDITS = 512  # Up to this many, compiling costs a program more than padding does.
+
+
+class Chunk(NamedTuple):
+    edits: Sequence[Edit]
+    features: NDArray
+    store: FeatureStore | None
+    report: Report
 
 
 class Scorer(ABC):
@@ -58,7 +68,7 @@ class Scorer(ABC):
 
     def _in_chunks(
         self,
-        compute: Callable[[Sequence[Edit], NDArray, FeatureStore | None], NDArray],
+        compute: Callable[[Chunk], NDArray],
         edits: Sequence[Edit],
         store: FeatureStore | None,
         features: NDArray | None,
@@ -76,18 +86,33 @@ class Scorer(ABC):
         distinct, back = np.unique(same, return_inverse=True)
         # Chunks of one size mostly compile to one shape.
         chunks = np.array_split(distinct, -(-len(distinct) // CHUNK))
-        results = [compute([edits[i] for i in chunk], features[chunk], store) for chunk in chunks]
+        progress, results = Progress(f"Grading {len(distinct)} edits"), []
+        for number, chunk in enumerate(chunks):
+            report = part_of(progress, number, len(chunks))
+            results.append(
+                compute(Chunk([edits[i] for i in chunk], features[chunk], store, report))
+            )
+            report(1)
         return np.concatenate(results)[back]
 
-    @abstractmethod
-    def grade_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray: ...
+    def unreadable(self, edits: Sequence[Edit]) -> dict[Edit, str]:
+        """Why the model cannot take each edit that it cannot, such as one of too many tokens."""
+        try:
+            self.tokenize(edits)
+        except HumorJaxError as error:
+            if len(edits) == 1:
+                return {edits[0]: str(error)}
+            return self.unreadable(edits[::2]) | self.unreadable(edits[1::2])
+        return {}
 
     @abstractmethod
-    def embed_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray: ...
+    def tokenize(self, edits: Sequence[Edit]) -> None: ...
+
+    @abstractmethod
+    def grade_chunk(self, chunk: Chunk) -> NDArray: ...
+
+    @abstractmethod
+    def embed_chunk(self, chunk: Chunk) -> NDArray: ...
 
 
 def open_scorer(stored: Stored, precision: str = "float32") -> Scorer:
@@ -113,22 +138,19 @@ class _Parameters(Scorer):
         pipeline = self._pipeline
         return [pipeline.pretrained.fingerprint] if pipeline.config.cacheable else []
 
-    def grade_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray:
-        return self._apply(Siamese.grade, edits, features, store)
+    def tokenize(self, edits: Sequence[Edit]) -> None:
+        self._pipeline.views(edits)
 
-    def embed_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray:
-        return self._apply(Siamese.embed, edits, features, store)
+    def grade_chunk(self, chunk: Chunk) -> NDArray:
+        return self._apply(Siamese.grade, chunk)
 
-    def _apply(
-        self, method: Method, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray:
+    def embed_chunk(self, chunk: Chunk) -> NDArray:
+        return self._apply(Siamese.embed, chunk)
+
+    def _apply(self, method: Method, chunk: Chunk) -> NDArray:
         pipeline = self._pipeline
-        prepared = pipeline.prepare(pipeline.views(edits), features, store)
-        return pipeline.finish(prepared, pipeline.run(self._params, prepared, method))
+        prepared = pipeline.prepare(pipeline.views(chunk.edits), chunk.features, chunk.store)
+        return pipeline.finish(prepared, pipeline.run(self._params, prepared, method, chunk.report))
 
 
 class _Program(_Parameters):
@@ -138,19 +160,20 @@ class _Program(_Parameters):
         super().__init__(stored, "float32")
         self._score = load_program(stored)
 
-    def grade_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray:
-        views = self._pipeline.views(edits)
+    def grade_chunk(self, chunk: Chunk) -> NDArray:
+        edits, features, _, report = chunk
+        views, few = self._pipeline.views(edits), len(edits) <= _FEW_EDITS
         longest = views.lengths[views.spans[views.examples, 0]].max(axis=1)
         order, grades = np.argsort(longest), np.empty(len(edits), np.float32)
-        size = min(_PROGRAM_EDITS, doubled(1, len(edits)))
+        size = _PROGRAM_EDITS // 8 if few else _PROGRAM_EDITS
         for first in range(0, len(order), size):
             chosen = order[first : first + size]
-            padded, length = np.resize(chosen, size), -(-int(longest[chosen].max()) // 8) * 8
+            padded, need = np.resize(chosen, size), int(longest[chosen].max())
+            length = doubled(32, need) if few else need + -need % 8
             inputs = _one_per_row(views, padded, length, self._pipeline.pretrained.vectors)
             inputs += (features[padded],) if self.features else ()
             grades[chosen] = np.asarray(self._score(self._params, *inputs))[: len(chosen)]
+            report((first + len(chosen)) / len(order))
         return grades
 
 
@@ -173,25 +196,26 @@ class _Ensemble(Scorer):
         self.features = tuple(dict.fromkeys(n for m in self._members for n in m.features))
         self.frozen_encoders = [name for m in self._members for name in m.frozen_encoders]
 
-    def grade_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray:
-        total = np.full(len(edits), self._bias, np.float32)
-        for weight, (member, *own) in zip(self._weights, self._each(features, store), strict=True):
-            total += weight * clip(member.grade_chunk(edits, *own))
+    def tokenize(self, edits: Sequence[Edit]) -> None:
+        for member in self._members:
+            member.tokenize(edits)
+
+    def grade_chunk(self, chunk: Chunk) -> NDArray:
+        total = np.full(len(chunk.edits), self._bias, np.float32)
+        for weight, (member, own) in zip(self._weights, self._each(chunk), strict=True):
+            total += weight * clip(member.grade_chunk(own))
         return total
 
-    def embed_chunk(
-        self, edits: Sequence[Edit], features: NDArray, store: FeatureStore | None
-    ) -> NDArray:
-        parts = [member.embed_chunk(edits, *own) for member, *own in self._each(features, store)]
-        return np.hstack([np.zeros((len(edits), 0), np.float32), *parts])
+    def embed_chunk(self, chunk: Chunk) -> NDArray:
+        parts = [member.embed_chunk(own) for member, own in self._each(chunk)]
+        return np.hstack([np.zeros((len(chunk.edits), 0), np.float32), *parts])
 
-    def _each(self, features: NDArray, store: FeatureStore | None) -> list[tuple]:
-        """Each member, its own columns, and a store if it shares its encoder with another."""
-        shared, each = MemoryStore(), []
-        for member in self._members:
+    def _each(self, chunk: Chunk) -> Iterator[tuple[Scorer, Chunk]]:
+        """Each member gets its own columns, and a store if it shares its encoder with another."""
+        shared = MemoryStore()
+        for place, member in enumerate(self._members):
             shares = any(self.frozen_encoders.count(name) > 1 for name in member.frozen_encoders)
-            own = features[:, [self.features.index(name) for name in member.features]]
-            each.append((member, own, store or (shared if shares else None)))
-        return each
+            own = chunk.features[:, [self.features.index(name) for name in member.features]]
+            store = chunk.store or (shared if shares else None)
+            report = part_of(chunk.report, place, len(self._members))
+            yield member, Chunk(chunk.edits, own, store, report)

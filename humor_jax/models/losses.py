@@ -123,4 +123,5 @@ class Judges(Loss):
         return (jax.nn.softmax(outputs) * jnp.arange(self.outputs)).sum(axis=-1)
 
     def constant(self, labels: Labels) -> NDArray:
-        return np.log(np.reshape(labels.judges, (-1, self.outputs)).mean(axis=0) + 1e-3)
+        assert labels.judges is not None
+        return np.log(labels.judges.reshape(-1, self.outputs).mean(axis=0) + 1e-3)

@@ -1,6 +1,7 @@
 """Products, lookups and sums by index, each in the form that suits the platform."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ _matmul.defvjp(lambda a, b: (_matmul(a, b), (a, b)), _matmul_backward)
 def _product(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
     if a.dtype == jnp.float32:
         return _dot(a, b, a_axis, b_axis, precision=EXACT)
-    axes = {"a_axis": a_axis, "b_axis": b_axis}
+    axes: dict[str, Any] = {"a_axis": a_axis, "b_axis": b_axis}
     return jax.lax.platform_dependent(
         a, b, cpu=partial(_product_on_cpu, **axes), default=partial(_dot, **axes)
     )

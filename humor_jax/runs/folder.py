@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from humor_jax.config.recipes import flatten, from_settings, to_yaml
 from humor_jax.config.schema import Recipe
 from humor_jax.config.yaml_text import read_yaml
+from humor_jax.data.profile import EXAMPLES_FILE, PROFILE_FILE
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import (
     PathLike,
@@ -92,10 +93,10 @@ class RunFolder:
         paths = {f"{subfolder}/{path.name}": path for path in self._files(subfolder)}
         self._record({n: checksums.of_file(path) for n, path in paths.items() if n not in known})
 
-    def finish(self, summary: Mapping[str, Any]) -> None:
+    def finish(self, summary: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
         """Record the result, and drop the optimiser's state, which nothing will resume from."""
         self.record_checksums("adapted-encoder")
-        self._store({_SUMMARY: json_bytes({"format": 1, **summary})})
+        self._store({**(files or {}), _SUMMARY: json_bytes({"format": 1, **summary})})
         self.checkpoints.keep_only("latest", None)
         self.checkpoints.keep_only("best", summary.get("best_step"))
 
@@ -103,7 +104,8 @@ class RunFolder:
         """Refuse a run whose own files have changed. Checkpoints carry their own checksums."""
         recorded = manifest.read_manifest(self.path).get("checksums", {})
         if not (self.path / _SUMMARY).exists():
-            recorded.pop(_SUMMARY, None)
+            for name in _SUMMARY, PROFILE_FILE, EXAMPLES_FILE:
+                recorded.pop(name, None)
         checksums.verify(self.path, recorded)
 
     def _store(self, files: Mapping[str, bytes]) -> None:

@@ -46,8 +46,17 @@ class Data(Record):
     train_rows: int = 0
 
 
+class Interval(Record):
+    centre: float
+    size: Annotated[float, Field(gt=0)]
+    slope: float
+    below: float
+    above: float
+
+
 class Summary(Record):
     dev: Metrics
+    interval: Interval | None = None
     best_step: Step | None = None
     data: Data = Data(kind="")
     encoder: EncoderOrigin | None = None

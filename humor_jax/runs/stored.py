@@ -3,16 +3,18 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from etils import epath
+from pydantic import BaseModel, ValidationError
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.recipes import from_settings
 from humor_jax.config.schema import Config
 from humor_jax.config.yaml_text import read_yaml
+from humor_jax.data.profile import EXAMPLES_FILE, PROFILE_FILE
 from humor_jax.data.sources import DEFAULT, FRAMES
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder, is_remote, locate, staged
@@ -29,6 +31,8 @@ from humor_jax.runs.records import EnsembleSummary, Summary, checked, read_histo
 
 HEAD_FILE, PARAMS_FILE, PROGRAM_FILE = "head.safetensors", "params.safetensors", "scoring.stablehlo"
 
+R = TypeVar("R", bound=BaseModel)
+
 
 @dataclass(frozen=True)
 class StoredModel:
@@ -41,6 +45,11 @@ class StoredModel:
     source: str | None = None  # Where a run's data was.
     folder: str = ""  # Where it was opened from.
     jax_version: str | None = None  # That which wrote `program`.
+    attached: dict[str, bytes] = field(default_factory=dict)  # Files about its training rows.
+
+    @property
+    def models(self) -> list["StoredModel"]:
+        return [self]
 
     @property
     def data_kinds(self) -> set[str | None]:
@@ -68,10 +77,15 @@ class StoredEnsemble:
     bias: float
     summary: dict[str, Any]
     source: str | None = None
+    attached: dict[str, bytes] = field(default_factory=dict)  # Where it has files of its own.
+
+    @property
+    def models(self) -> list[StoredModel]:
+        return [model for member in self.members.values() for model in member.models]
 
     @property
     def data_kinds(self) -> set[str | None]:
-        return {kind for member in self.members.values() for kind in member.data_kinds}
+        return {kind for model in self.models for kind in model.data_kinds}
 
     @classmethod
     def of(
@@ -106,8 +120,10 @@ def _open(folder: epath.Path) -> Stored:
         checksums.verify(folder, facts.get("checksums", {}))
     else:
         RunFolder(folder).verify()
+    names = {PROFILE_FILE, EXAMPLES_FILE} & facts.get("checksums", {}).keys()
+    attached = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
     if facts["kind"] == "ensemble":
-        return _open_ensemble(folder, facts)
+        return replace(_open_ensemble(folder, facts), attached=attached)
     if facts["kind"] == "adaptation":
         raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
     stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)
@@ -115,7 +131,17 @@ def _open(folder: epath.Path) -> Stored:
     elsewhere = set(model.pretrained) - stored.params.keys()
     wanted = {name: shape for name, shape in model.shapes.items() if name not in elsewhere}
     check_shapes(stored.params, wanted, folder)
-    return stored
+    return replace(stored, attached=attached)
+
+
+def read_attached(stored: Stored, name: str, record: type[R]) -> R | None:
+    """An ensemble without the file uses the largest of its members'."""
+    of_members = (model.attached.get(name, b"") for model in stored.models)
+    content = stored.attached.get(name) or max(of_members, key=len, default=b"")
+    try:
+        return record.model_validate_json(content) if content else None
+    except ValidationError as error:
+        raise HumorJaxError(f"The model's {name} is damaged: {error.errors()[0]['msg']}.") from None
 
 
 def distinct_names(paths: Sequence[str]) -> list[str]:

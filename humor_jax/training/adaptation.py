@@ -9,7 +9,6 @@ import numpy as np
 from humor_jax.batching.batch import Params, TrainBatch
 from humor_jax.batching.masking import MaskingFeed
 from humor_jax.config.schema import Config
-from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows
 from humor_jax.data.splits import Splits
 from humor_jax.models.siamese import Siamese
@@ -24,7 +23,7 @@ from humor_jax.training.objectives import Unmasking
 from humor_jax.training.optimizer import Optimizer, Schedule
 from humor_jax.training.parameters import specs
 from humor_jax.training.step import Constants, TrainStep
-from humor_jax.training.task import Loaded, Task
+from humor_jax.training.task import Loaded, Task, Validated
 
 
 def adaptation_config(config: Config) -> Config:
@@ -64,10 +63,10 @@ def set_up_adaptation(
 
     dev, mapped = feed(splits.dev, 0, 1, 1), devices.map(batch_loss, sharded=(False, True))
 
-    def validate(params: Params) -> Callable[[], Metrics]:
+    def validate(params: Params) -> Callable[[], Validated]:
         calls = (range(step, step + 1) for step in range(dev.order.steps_per_epoch))
         losses = [mapped(params, devices.shard(dev(call))) for call in calls]
-        return lambda: {"masked_loss": float(np.mean([np.asarray(value) for value in losses]))}
+        return lambda: Validated({"masked_loss": float(np.mean(jax.device_get(losses)))})
 
     def load() -> Loaded:
         params = pretrained.masked_lm_weights() | pretrained.weights()

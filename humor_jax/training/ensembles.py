@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.splits import headline_folds
+from humor_jax.inference.intervals import fit_interval
 from humor_jax.inference.pipeline import HIGHEST, LOWEST
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
@@ -36,17 +36,19 @@ def combine(
     members = {name: {"alone": evaluate_tables(dev, g)} for name, g in member_grades.items()}
     for column, member in enumerate(members.values() if len(members) > 1 else []):
         others = [np.delete(grades, column, axis=1) for grades in tables]
-        member["without"] = _cross_validate(others, dev, method)
+        member["without"] = evaluate_tables(dev, _cross_validate(others, dev, method))
+    held_out = _cross_validate(tables, dev, method)
     return {
         "method": method,
         "weights": dict(zip(member_grades, weights.tolist(), strict=True)),
         "bias": bias,
-        "dev": _cross_validate(tables, dev, method),
+        "dev": evaluate_tables(dev, held_out),
+        "interval": fit_interval(held_out[0], dev[0].grades.ravel()),
         "members": members,
     }
 
 
-def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> Metrics:
+def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> list[NDArray]:
     """Grade every row with weights that were fitted to the first table without its headline."""
     gold, first = dev[0].grades.ravel(), dev[0]
     folds = np.repeat(headline_folds(first, _FOLDS), first.subtask)
@@ -57,7 +59,7 @@ def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str)
     for rows, grades in zip(dev, tables, strict=True):
         own = [fold_of.get(edit.headline, 0) for edit in rows.edits]
         held_out.append(np.clip((grades * weights[own]).sum(1) + biases[own], LOWEST, HIGHEST))
-    return evaluate_tables(dev, held_out)
+    return held_out
 
 
 def fit_ensemble(

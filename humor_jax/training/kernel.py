@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import Config, KernelConfig
-from humor_jax.data.metrics import Metrics
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.heads.kernel import similarity, squared_distances
 from humor_jax.models.ops import EXACT
-from humor_jax.training.task import badness
+from humor_jax.training.task import Validated, badness
 
 _BLOCK = 4096
 _JITTER = 1e-3  # Keeps the landmarks' kernel positive definite in float32.
@@ -44,8 +43,8 @@ def fit_kernel(
     shares: NDArray,
     grades: NDArray,
     sources: NDArray,
-    validate: Callable[[Params], Metrics],
-) -> tuple[Params, Metrics, list[dict[str, float | None]]]:
+    validate: Callable[[Params], Validated],
+) -> tuple[Params, Validated, list[dict[str, float | None]]]:
     """Try every width and ridge; return the best on dev, its metrics, and all the trials.
 
     `x` has a row for each edit, and is standardised in place. `shares` weigh its columns.
@@ -55,7 +54,7 @@ def fit_kernel(
     points = Points(x, (grades - means[sources]).astype(np.float32), sources)
     settings, own = config.kernel, sources.min()
     solve = _exact if len(x) <= settings.exact_rows else _nystrom
-    best: tuple[Params, Metrics] | None = None
+    best: tuple[Params, Validated] | None = None
     trials = []
     for width, ridge, support, coefficients in solve(points, settings, config.train.seed):
         if not jnp.isfinite(coefficients).all():
@@ -71,11 +70,11 @@ def fit_kernel(
             "head.support": x if len(support) == len(x) else x[support],
             "head.coefficients": affinity * np.asarray(coefficients),
         }
-        metrics = validate(params)
+        metrics, _ = validated = validate(params)
         log.info("width %g, ridge %g: dev rmse %.4f", width, ridge, metrics["rmse"])
         trials.append({"width": width, "ridge": ridge, **metrics})
-        if best is None or badness(metrics) < badness(best[1]):
-            best = params, metrics
+        if best is None or badness(metrics) < badness(best[1].metrics):
+            best = params, validated
     if best is None:
         raise HumorJaxError("Every kernel solve failed. Raise kernel.ridges.")
     return *best, trials
@@ -85,7 +84,7 @@ def kernel_cost(settings: KernelConfig, rows: int, dev: int, width: int) -> tupl
     """The FLOPs of `fit_kernel`'s products and factorisations, and the bytes of its matrices."""
     exact = rows <= settings.exact_rows
     support = rows if exact else min(rows, settings.landmarks)
-    flops = 2 * rows * support * width
+    flops = 2.0 * rows * support * width
     if not exact:
         flops = len(settings.widths) * (flops + 3 * rows * support**2)
     trials = len(settings.widths) * len(settings.ridges)

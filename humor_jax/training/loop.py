@@ -113,6 +113,7 @@ def train_loop(
         "resumed_from": start if resumed else None,
         "steps": monitor.step,
         "dev": progress.dev,
+        "interval": progress.interval,
         "rows_per_second": round(order.rows_before(monitor.step) / progress.step_seconds, 2),
         "wall_seconds": round(time.monotonic() - started, 1),
     }

@@ -12,11 +12,12 @@ from humor_jax.batching.batch import Params
 from humor_jax.config.schema import TrainConfig
 from humor_jax.data.metrics import Metrics
 from humor_jax.errors import HumorJaxError
+from humor_jax.inference.intervals import Interval
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.training.logger import Logger
 from humor_jax.training.step import Report
-from humor_jax.training.task import badness
+from humor_jax.training.task import Validated, badness
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Progress:
 
     best_step: int | None = None  # The step that is kept: with `train.keep=last`, the latest.
     dev: Metrics = field(default_factory=dict)  # Of that step.
+    interval: Interval | None = None  # Likewise.
     lowest: float | None = None  # The least `badness` of any validation.
     stale: int = 0  # Validations since that one.
     losses: list[float] = field(default_factory=list)  # Since the last line of the log.
@@ -41,7 +43,7 @@ class Progress:
 
 class Validation(NamedTuple):
     snapshot: Params
-    wait: Callable[[], Metrics]
+    wait: Callable[[], Validated]
 
 
 class Queued(NamedTuple):
@@ -90,7 +92,7 @@ class Monitor:
                 self._clock = time.monotonic()
 
     def record_validation(self, validation: Validation) -> None:
-        metrics, progress = validation.wait(), self.progress
+        (metrics, interval), progress = validation.wait(), self.progress
         if not np.isfinite([value for value in metrics.values() if value is not None]).all():
             raise self._diverged(self.step)
         better = progress.lowest is None or badness(metrics) < progress.lowest
@@ -98,7 +100,7 @@ class Monitor:
         if better:
             progress.lowest = badness(metrics)
         if kept := better or self._config.keep == "last":
-            progress.best_step, progress.dev = self.step, metrics
+            progress.best_step, progress.dev, progress.interval = self.step, metrics, interval
         if self._outputs:
             logger, writer = self._outputs
             if kept:

@@ -74,7 +74,7 @@ def clip_by_global_norm(most: float, axis: str | None) -> optax.GradientTransfor
         norm = jnp.sqrt(jax.lax.psum(total, axis) if axis else total)
         return optax.tree.scale(jnp.minimum(1, most / norm), updates), ClipState(norm)
 
-    return optax.GradientTransformation(lambda _: ClipState(jnp.zeros((), jnp.float32)), update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(lambda _: ClipState(jnp.zeros((), jnp.float32)), update)
 
 
 def scale_each(factors: Sequence[Array | float]) -> optax.GradientTransformation:

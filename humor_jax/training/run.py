@@ -13,6 +13,7 @@ import jax
 from humor_jax import runtime
 from humor_jax.cluster import is_leader, together
 from humor_jax.config.schema import Config
+from humor_jax.data.profile import describe
 from humor_jax.data.sources import Source, data_kind
 from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
@@ -84,7 +85,7 @@ def train_model(
             "encoder": facts["encoder"],
             "versions": facts["versions"],
         }
-        _finish(run, summary)
+        _finish(run, summary, describe(splits))
         return run.summary or summary
 
 
@@ -128,7 +129,7 @@ def _adapt(
         if summary is None:
             log.info("Adapting %s to the original headlines.", pretrained.name)
             started, task = time.monotonic(), set_up_adaptation(stage, splits, pretrained, devices)
-            _finish(run, train_loop(task, run, started))
+            _finish(run, train_loop(task, run, started), {})
         with together():
             if is_leader() and not folder.exists():
                 params = run.checkpoints.read("best", run.checkpoints.steps("best")[-1]).arrays
@@ -153,7 +154,7 @@ def _claimed(
         yield run.summary
 
 
-def _finish(run: RunFolder, summary: dict[str, Any]) -> None:
+def _finish(run: RunFolder, summary: dict[str, Any], files: dict[str, bytes]) -> None:
     with together():
         if is_leader():
-            run.finish(summary)
+            run.finish(summary, files)

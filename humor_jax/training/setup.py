@@ -13,7 +13,6 @@ from humor_jax.batching.batch import Labels, Params
 from humor_jax.batching.feeds import CachedFeed, Examples, Feed, TokenFeed
 from humor_jax.batching.order import Order, headline_pairs
 from humor_jax.config.schema import Config
-from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows
 from humor_jax.data.splits import Splits
 from humor_jax.inference import encoding
@@ -30,7 +29,7 @@ from humor_jax.training.groups import ParamGroups
 from humor_jax.training.objectives import OFFSET, Grading
 from humor_jax.training.optimizer import Optimizer, Schedule
 from humor_jax.training.step import Constants, TrainStep
-from humor_jax.training.task import Loaded, Task
+from humor_jax.training.task import Loaded, Task, Validated
 
 
 def set_up(
@@ -101,9 +100,9 @@ def set_up(
             whole = {name: _with_rows(x, used, trained[name]) for name, x in tables.items()}
             return fixed | {name: x for name, x in trained.items() if name in model.shapes} | whole
 
-        def validate(params: Params) -> Callable[[], Metrics]:
+        def validate(params: Params) -> Callable[[], Validated]:
             queued = pipeline.run(frozen | params, prepared)
-            return lambda: dev.evaluate(clip(pipeline.finish(prepared, queued)))
+            return lambda: Validated.of(dev, clip(pipeline.finish(prepared, queued)))
 
         rest = devices.replicate((cached, schedule))
         return Loaded(

@@ -10,7 +10,6 @@ import numpy as np
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import Config
-from humor_jax.data.metrics import Metrics
 from humor_jax.data.splits import Splits
 from humor_jax.files import write_text
 from humor_jax.inference.cached import vectors_shape
@@ -25,8 +24,9 @@ from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.training.kernel import fit_kernel, kernel_cost
 from humor_jax.training.logger import Callback, dev_line
+from humor_jax.training.task import Validated
 
-Solved = tuple[Params, Metrics, dict[str, Any]]  # With the dev metrics, and facts for the summary.
+Solved = tuple[Params, Validated, dict[str, Any]]  # With facts for the summary.
 
 
 def solve(
@@ -40,13 +40,14 @@ def solve(
     """Fit the head, store it as step 0, and return the facts for the summary."""
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
     solver = _SOLVERS[config.head_type]
-    params, dev, facts = solver(Pipeline(config, pretrained, model, devices), splits)
+    params, (dev, interval), facts = solver(Pipeline(config, pretrained, model, devices), splits)
     run.checkpoints.write("best", Checkpoint(0, params, {"dev": dev}))
     line = {"step": 0, "epoch": 0, **dev_line(dev)}
     write_text(run.path / "metrics.jsonl", json.dumps(line) + "\n")
     for callback in callbacks:
         callback(dict(line))
-    return {"best_step": 0, "resumed_from": None, "steps": 0, "dev": dev, **facts}
+    facts = {"dev": dev, "interval": interval, **facts}
+    return {"best_step": 0, "resumed_from": None, "steps": 0, **facts}
 
 
 def solving_cost(pipeline: Pipeline, splits: Splits) -> tuple[float, float]:
@@ -60,7 +61,7 @@ def solving_cost(pipeline: Pipeline, splits: Splits) -> tuple[float, float]:
 
 def _mean(pipeline: Pipeline, splits: Splits) -> Solved:
     grade = np.array([splits.train.grades.mean()], np.float32)
-    dev = splits.dev.evaluate(np.repeat(grade, len(splits.dev.edits)))
+    dev = Validated.of(splits.dev, np.repeat(grade, len(splits.dev.edits)))
     return dict.fromkeys(pipeline.model.head.shapes, grade), dev, {}
 
 
@@ -79,15 +80,16 @@ def _kernel(pipeline: Pipeline, splits: Splits) -> Solved:
     if config.features:
         x = np.hstack([x, pipeline.model.standardised(scales, features)])
 
-    def validate(params: Params) -> Metrics:
+    def validate(params: Params) -> Validated:
         queued = pipeline.run(pipeline.place(params | scales), prepared)
-        return dev.evaluate(clip(pipeline.finish(prepared, queued)))
+        return Validated.of(dev, clip(pipeline.finish(prepared, queued)))
 
-    shares = pipeline.model.head.abstract.shares
-    params, metrics, trials = fit_kernel(
-        config, x, np.repeat(*zip(*shares, strict=True)), grades[rows], sources[rows], validate
-    )
-    return params | scales, metrics, {"trials": trials}
+    head = pipeline.model.head.abstract
+    assert isinstance(head, Kernel)
+    weights, lengths = zip(*head.shares, strict=True)
+    shares = np.repeat(weights, lengths)
+    params, best, trials = fit_kernel(config, x, shares, grades[rows], sources[rows], validate)
+    return params | scales, best, {"trials": trials}
 
 
 _SOLVERS = {Mean: _mean, Kernel: _kernel}

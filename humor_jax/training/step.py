@@ -92,7 +92,7 @@ class TrainStep:
             )
             updates, optimizer = chain.update(grads, optimizer, master)
             loss = jnp.where(jnp.isfinite(optimizer["clip"].norm), loss, jnp.nan)
-            new = state.step + 1, optax.apply_updates(master, updates), optimizer
+            new: Any = state.step + 1, optax.apply_updates(master, updates), optimizer
             new = jax.tree.map(lambda x, old: x.reshape(old.shape), new, state[:3])
             if wanted is not None:
                 new = optax.tree.where(wanted, new, state[:3])
@@ -100,7 +100,7 @@ class TrainStep:
                 None if old is None else self._gather(shard.astype(old.dtype))
                 for shard, old in zip(new[1], state.working, strict=True)
             ]
-        return TrainState(*new, working), loss
+        return TrainState(new[0], new[1], new[2], working), loss
 
     def gradients(
         self, state: TrainState, constants: Constants, batch: TrainBatch

@@ -2,17 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.feeds import Feed
 from humor_jax.config.schema import TrainConfig
 from humor_jax.data.metrics import Metrics
+from humor_jax.data.rows import Rows
+from humor_jax.inference.intervals import Interval, fit_interval
 from humor_jax.training.calendar import Calendar
 from humor_jax.training.state import state_shapes
 from humor_jax.training.step import Constants, TrainStep
+
+
+class Validated(NamedTuple):
+    metrics: Metrics
+    interval: Interval | None = None
+
+    @classmethod
+    def of(cls, dev: Rows, grades: NDArray) -> Self:
+        return cls(dev.evaluate(grades), fit_interval(grades, dev.grades.ravel()))
 
 
 class Loaded(NamedTuple):
@@ -22,7 +34,7 @@ class Loaded(NamedTuple):
     constants: Constants
     snapshot: Callable[[Params], Params]  # From the trained parameters, the model as it is stored.
     # Queues a snapshot's validation, and returns a function that waits for the result.
-    validate: Callable[[Params], Callable[[], Metrics]]
+    validate: Callable[[Params], Callable[[], Validated]]
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,6 @@ def test_other_weights_or_another_precision_do_not_reuse_it(encode, encoders, tm
 
 
 def test_a_long_pass_says_how_far_it_is(encode, monkeypatch, capsys):
-    monkeypatch.setattr(cached, "_LINE_SECONDS", 0)
+    monkeypatch.setattr("humor_jax.inference.progress._LINE_SECONDS", 0)
     encode()
-    assert "Encoding 40 views: 75%" in capsys.readouterr().err
+    assert "Encoding 40 views: 100%, 0:00:00 left" in capsys.readouterr().err

@@ -3,6 +3,7 @@ import pytest
 
 from humor_jax.config.recipes import load_recipe
 from humor_jax.training.kernel import fit_kernel
+from humor_jax.training.task import Validated
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(3, 2, (300, 1, 4, 1)).astype(np.float32)
@@ -24,7 +25,7 @@ def fit(target=0, **settings):
     config = load_recipe("fast", {f"kernel.{key}": value for key, value in settings.items()})
 
     def validate(params):
-        return {"rmse": float(np.sqrt(np.mean((predict(params) - target) ** 2)))}
+        return Validated({"rmse": float(np.sqrt(np.mean((predict(params) - target) ** 2)))})
 
     return fit_kernel(config, X.reshape(300, 4).copy(), np.ones(4), Y, SOURCES, validate)
 
@@ -39,7 +40,7 @@ def textbook(width, ridge):
 
 
 def test_the_exact_solve_is_kernel_ridge_and_dev_picks_its_settings():
-    params, metrics, trials = fit(textbook(2, 0.5), widths=[1, 2], ridges=[0.5, 3])
+    params, (metrics, _), trials = fit(textbook(2, 0.5), widths=[1, 2], ridges=[0.5, 3])
     np.testing.assert_allclose(predict(params), textbook(2, 0.5), atol=1e-4)
     assert len(trials) == 4 and metrics["rmse"] == min(trial["rmse"] for trial in trials)
 

@@ -90,7 +90,7 @@ class Kernel(Head):
 
     def select(self, pooled: Float[Tensor, "spans 2 layers size"]) -> SpanVectors:
         means = [pooled[:, pool, low : high + 1].mean(axis=1) for pool, low, high in self.bands]
-        return jnp.stack(means, axis=1)
+        return pooled.__array_namespace__().stack(means, axis=1)  # NumPy's compiles nothing.
 
     def __call__(self, x: Embedded, key: Key = None) -> Outputs:
         x = (x - self.centre[...]) * self.scale[...]

@@ -1,0 +1,90 @@
+"""The `score` and `suggest` commands."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from humor_jax.cli.options import AsJson, ModelArgument, Precision, open_model, print_whole
+
+
+def score(
+    model: ModelArgument,
+    headline: Annotated[str, typer.Argument(help='"Senate passes <budget/> bill", or unmarked.')],
+    edits: Annotated[
+        list[str], typer.Argument(metavar="EDIT...", help="Words; or, unmarked, whole headlines.")
+    ],
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each word's effect, and similar training edits.")
+    ] = False,
+    precision: Precision = "float32",
+    as_json: AsJson = False,
+) -> None:
+    """Print a grade from 0 to 3 for each edit of one headline, and how sure it is."""
+    from humor_jax.data.differences import parse_edits
+
+    parsed = parse_edits([headline] * len(edits), edits)
+
+    from humor_jax.inference.details import UNCALIBRATED, Details
+    from humor_jax.inference.scorers import open_scorer
+
+    stored = open_model(model)
+    details = Details(stored, open_scorer(stored, precision))
+    lines = (details.explain if explain else details.describe)(parsed, None)
+    grades = [f"{line['grade']:.6f}\t{line['edit']}\n" for line in lines]
+    if as_json:
+        print_whole(f"{json.dumps(lines)}\n".encode())
+    elif explain:
+        print_whole("".join(g + _explained(x) for g, x in zip(grades, lines, strict=True)).encode())
+    else:
+        print_whole("".join(grades).encode())
+        for line in lines if details.is_calibrated else []:
+            print(f"{line['edit']}: {_certainty(line)}", file=sys.stderr)
+    details.warn_of_unfamiliar(parsed)
+    if not details.is_calibrated:
+        print(UNCALIBRATED, file=sys.stderr)
+
+
+def suggest(
+    model: ModelArgument,
+    headline: Annotated[str, typer.Argument(help="Plain, or with the <place/> marked.")],
+    top: Annotated[int, typer.Option(min=1, help="How many edits to print.")] = 5,
+    allow_offensive: Annotated[
+        bool, typer.Option("--allow-offensive", help="Do not filter sexual and violent words.")
+    ] = False,
+    proposer: Annotated[
+        str, typer.Option(metavar="ENCODER", help="The masked language model that fits words in.")
+    ] = "roberta-base",
+    precision: Precision = "float32",
+    as_json: AsJson = False,
+) -> None:
+    """Propose edits of a headline, and print the funniest."""
+    from humor_jax.api import load
+
+    loaded = load(model, precision=precision)
+    found = loaded.suggest(headline, top, allow_offensive=allow_offensive, proposer=proposer)
+    text = "".join(f"{line['grade']:.2f}\t{_shown(line)}\n" for line in found)
+    print_whole((f"{json.dumps(found)}\n" if as_json else text).encode())
+
+
+def _certainty(line: dict[str, Any]) -> str:
+    rank = f"; above {line['percentile']}% of the training edits" * (line["percentile"] is not None)
+    return f"80% interval {line['low']:.2f} to {line['high']:.2f}{rank}"
+
+
+def _explained(line: dict[str, Any]) -> str:
+    parts = [] if line["low"] is None else [_certainty(line)]
+    parts += ["What each word adds:", *(f"  {w['effect']:+.2f} {w['word']}" for w in line["words"])]
+    if line["nearest"] is None:
+        parts += ["This model holds no training edits. Its run, or `export --headlines`, does."]
+    else:
+        parts += ["Nearest training edits, with their judges' grades:"]
+        parts += [f"  {other['grade']:.2f} {_shown(other)}" for other in line["nearest"]]
+    return "".join(f"  {part}\n" for part in parts)
+
+
+def _shown(line: dict[str, Any]) -> str:
+    from humor_jax.data.headlines import SPAN
+
+    return SPAN.sub(lambda span: f"[{span[1]} -> {line['edit']}]", line["original"], count=1)

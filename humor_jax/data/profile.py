@@ -1,0 +1,105 @@
+"""What a model remembers of its training rows: grades, edit words, and how its text is spelled."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
+
+from humor_jax.data.headlines import Edit
+from humor_jax.data.splits import Splits
+
+PROFILE_FILE, EXAMPLES_FILE = "training-profile.json", "training-edits.json"
+
+_MOST_ROWS = 50_000
+_USUAL = 0.995  # The share of held-out text that is to pass as familiar.
+_PRIOR_ROWS = 3  # A word's mean grade is drawn toward the overall mean by this many rows.
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Examples(_Record):
+    """Training rows, which hold the user's headlines."""
+
+    rows: Annotated[list[tuple[Edit, float]], Field(min_length=1, fail_fast=True)]
+
+    @classmethod
+    def of(cls, splits: Splits) -> Self:
+        train = splits.train
+        rows = list(dict(zip(train.edits, train.grades.ravel().tolist(), strict=True)).items())
+        return cls.model_construct(rows=rows[:: -(-len(rows) // _MOST_ROWS)])
+
+
+class Profile(_Record):
+    """It holds no headline, and no word or run of letters that occurs only once."""
+
+    grades: Annotated[list[float], Field(min_length=101, max_length=101)]  # Their percentiles.
+    words: Annotated[dict[str, float], Field(fail_fast=True)]  # Edit words, and how funny each was.
+    trigrams: Annotated[frozenset[str], Field(fail_fast=True)]
+    limits: tuple[float, float]  # The most `_novelty` that is usual, in a headline and in an edit.
+
+    @classmethod
+    def of(cls, examples: Examples, held_out: Sequence[Edit]) -> Self:
+        edits, grades = zip(*examples.rows, strict=True)
+        by_word, mean = defaultdict(list), float(np.mean(grades))
+        for edit, grade in examples.rows:
+            by_word[edit.replacement].append(grade)
+        texts = [*{edit.original for edit in edits}, *(edit.replacement for edit in edits)]
+        counts = Counter(trigram for text in texts for trigram in trigrams(text))
+        known = frozenset(trigram for trigram, count in counts.items() if count > 1)
+        shares = [[_novelty(text, known) for text in (e.original, e.replacement)] for e in held_out]
+        return cls(
+            grades=np.percentile(grades, range(101)).round(3).tolist(),
+            words={
+                word: round((sum(own) + _PRIOR_ROWS * mean) / (len(own) + _PRIOR_ROWS), 3)
+                for word, own in sorted(by_word.items())
+                if len(own) > 1 and word.isalpha()
+            },
+            trigrams=known,
+            limits=np.quantile(shares, _USUAL, axis=0).clip(0.2, 0.9).tolist(),
+        )
+
+    @field_serializer("trigrams")
+    def _sorted(self, trigrams: frozenset[str]) -> list[str]:
+        return sorted(trigrams)
+
+    def percentile(self, grade: float) -> int:
+        """The share of training edits, in percent, that their judges graded lower."""
+        return min(100, int(np.searchsorted(self.grades, grade)))
+
+
+def describe(splits: Splits) -> dict[str, bytes]:
+    """The files that a model stores about its training rows."""
+    examples = Examples.of(splits)
+    return {
+        PROFILE_FILE: Profile.of(examples, splits.dev.edits).model_dump_json().encode(),
+        EXAMPLES_FILE: examples.model_dump_json().encode(),
+    }
+
+
+def why_unfamiliar(edit: Edit, profile: Profile | None) -> str | None:
+    """Without a profile, only the script can be judged: such a model is taken to read Latin."""
+    for place, (what, text) in enumerate([("headline", edit.original), ("edit", edit.replacement)]):
+        if profile and _novelty(text, profile.trigrams) > profile.limits[place]:
+            return f"the {what} is unlike the training data"
+        if not profile and not text.isascii():
+            latin = ["LATIN" in unicodedata.name(char, "") for char in text if char.isalpha()]
+            if 2 * sum(latin) < len(latin):
+                return f"the {what} is unlike the training data, being in another script"
+    return None
+
+
+def trigrams(text: str) -> set[str]:
+    """Of letters, with each word's ends marked by spaces."""
+    words = (f" {word} " for word in re.findall(r"[^\W\d_]+", text.casefold()))
+    return {word[i : i + 3] for word in words for i in range(len(word) - 2)}
+
+
+def _novelty(text: str, known: frozenset[str]) -> float:
+    own = trigrams(text)
+    return len(own - known) / max(1, len(own))

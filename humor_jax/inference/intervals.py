@@ -1,0 +1,36 @@
+"""An 80% interval for the judges' mean grade, by split conformal prediction."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from humor_jax.inference.pipeline import clip
+
+COVERAGE = 0.8
+Interval = dict[str, Any]  # As a summary holds it.
+
+
+def fit_interval(predicted: NDArray, gold: NDArray) -> Interval | None:
+    """From held-out rows. An error is measured against a spread that is linear in the grade."""
+    tail = int((len(gold) + 1) * round(1 - COVERAGE, 6) / 2)
+    if not tail or not np.isfinite(predicted).all():
+        return None
+    predicted = predicted.astype(float)
+    errors, offsets = gold - predicted, predicted - predicted.mean()
+    size = max(float(np.abs(errors).mean()), 1e-6)
+    slope = float(offsets @ np.abs(errors) / (offsets @ offsets + 1e-6))
+    interval = {"rows": len(gold), "centre": float(predicted.mean()), "size": size, "slope": slope}
+    scaled = np.sort(errors / _spread(interval, predicted))
+    return interval | {"below": float(scaled[tail - 1]), "above": float(scaled[-tail])}
+
+
+def bounds(interval: Interval, grades: NDArray) -> tuple[NDArray, NDArray]:
+    spread = _spread(interval, grades)
+    return clip(grades + interval["below"] * spread), clip(grades + interval["above"] * spread)
+
+
+def _spread(interval: Interval, grades: NDArray) -> NDArray:
+    """Held within bounds, since the line is known only where there were grades."""
+    size = interval["size"]
+    return np.clip(size + interval["slope"] * (grades - interval["centre"]), size / 2, size * 2)

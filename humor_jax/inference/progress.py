@@ -1,0 +1,33 @@
+"""A line now and then about a long pass over rows."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+Report = Callable[[float], None]  # Is told the share of some work that is done.
+
+_LINE_SECONDS = 15
+
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    """The rate counts from the first update, and so leaves out compiling."""
+
+    def __init__(self, work: str) -> None:
+        self._work, self._shown = work, time.monotonic()
+        self._first: tuple[float, float] | None = None
+
+    def __call__(self, done: float) -> None:
+        now = time.monotonic()
+        began, before = self._first = self._first or (now, done)
+        if done > before and now - self._shown >= _LINE_SECONDS:
+            left = timedelta(seconds=round((now - began) / (done - before) * (1 - done)))
+            log.info("%s: %d%%, %s left", self._work, 100 * done, left)
+            self._shown = now
+
+
+def part_of(report: Report, place: int, parts: int) -> Report:
+    """For one of several equal parts of the work."""
+    return lambda done: report((place + done) / parts)
