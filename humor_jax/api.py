@@ -77,7 +77,7 @@ class Model:
         top: int = 5,
         *,
         allow_offensive: bool = False,
-        proposer: PathLike = DEFAULT_PROPOSER,
+        proposer: PathLike = "roberta-base",
         features: Features | None = None,
     ) -> list[dict[str, Any]]:
         """The `top` funniest edits that it finds, each with `original`, `edit` and `grade`.

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
+from typing import Any
 
 import jax
 import numpy as np
@@ -156,7 +157,7 @@ def together() -> Iterator[None]:
     stage = next(_stages)
     if own is not None:
         _announce(f"{_FAILURES}/{stage}", own)
-    global_state.client.wait_at_barrier(f"humor_jax/stage-{stage}", _STAGE_MILLISECONDS)
+    _client().wait_at_barrier(f"humor_jax/stage-{stage}", _STAGE_MILLISECONDS)
     if own is not None and not isinstance(own, HumorJaxError | OSError):
         raise own  # A bug keeps its traceback, on the process that met it.
     if failure := _first_failure(f"{_FAILURES}/{stage}"):
@@ -177,9 +178,13 @@ def _announce(folder: str, error: BaseException) -> None:
     if not isinstance(error, HumorJaxError | OSError):
         message = f"Process {index} ended with {error!r}."
     content = message.encode(errors="backslashreplace")
-    global_state.client.key_value_set_bytes(f"{folder}/{index:06}", content)
+    _client().key_value_set_bytes(f"{folder}/{index:06}", content)
 
 
 def _first_failure(folder: str) -> str | None:
-    failures = global_state.client.key_value_dir_get_bytes(folder)
+    failures = _client().key_value_dir_get_bytes(folder)
     return min(failures)[1].decode() if failures else None
+
+
+def _client() -> Any:
+    return global_state.client

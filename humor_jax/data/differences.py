@@ -28,13 +28,16 @@ def find_edit(original: str, edited: str) -> Edit:
     head = _shared_start(a, b)
     tail = _shared_start(a[head:][::-1], b[head:][::-1])
     removed, added = a[head : len(a) - tail], b[head : len(b) - tail]
-    if 3 * len(_words(a[:head] + a[len(a) - tail :])) < len(_words(a)) or not (a and b):
+    between = set(_words(removed)) & set(_words(added))
+    kept = len(_words(a[:head] + a[len(a) - tail :])) + len(between)
+    if 3 * kept < len(_words(a)) or not (a and b):
         raise ValueError(f"the headline has no span, and the edit keeps little of it; {_MARK}")
     if not (removed and added):
         change = f"inserts {' '.join(added)!r}" if added else f"deletes {' '.join(removed)!r}"
         raise ValueError(f"the headline has no span, and the edit only {change}; {_MARK}")
-    if kept := set(_words(removed)) & set(_words(added)):
-        raise ValueError(f"there are two separate changes, either side of {min(kept)!r}; {_MARK}")
+    if between:
+        change = f"makes two separate changes, either side of {min(between)!r}"
+        raise ValueError(f"the headline has no span, and the edit {change}; {_MARK}")
     for word in _ONE_WORD.finditer(original):
         if word.start() < old[-1 - tail].end() and old[head].start() < word.end():
             head = min(head, sum(token.end() <= word.start() for token in old))

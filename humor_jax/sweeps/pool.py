@@ -69,8 +69,8 @@ def train_side_by_side(
                 except (EOFError, ConnectionError):
                     worker.close()
                     status = worker.process.exitcode or 0
-                    if (number := -status if status < 0 else status - 128) in _STOPS:
-                        stops.append(number)
+                    if (signalled := -status if status < 0 else status - 128) in _STOPS:
+                        stops.append(signalled)
                         break
                     failure = f"Its process crashed ({_describe(status)})."
                     log.error("%s: %s", worker.cell.folder, failure)

@@ -1,9 +1,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import humor_jax
+from humor_jax.data.sources import SAMPLE
 from humor_jax.inference.masked_words import MaskedWords
 from humor_jax.inference.offensive import is_offensive
 from humor_jax.inference.suggestions import places_in, propose, suggest
@@ -91,9 +93,14 @@ def test_suggestions_have_the_grades_that_scoring_gives(name, runs, encoders, cl
     assert len({line["edit"] for line in found}) == 3
 
 
-def test_offline_and_unfetched_it_uses_the_training_words(runs, tmp_path, monkeypatch, cli):
+def test_offline_and_unfetched_it_uses_the_training_words(tmp_path, monkeypatch, cli):
+    frame = pd.read_csv(SAMPLE / "train.csv").assign(edit="goose")
+    humor_jax.train("baseline", data=frame, out=tmp_path / "run")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    printed = cli("suggest", runs("fast"), "Senate passes <budget/> bill", "--top", 1)
-    assert "Senate passes [budget -> " in printed.out and "whether they fit or not" in printed.err
+    printed = cli("suggest", tmp_path / "run", "Senate passes <budget/> bill")
+    assert (
+        "Senate passes [budget -> goose] bill" in printed.out
+        and "whether they fit or not" in printed.err
+    )
     assert "roberta-base" in cli("suggest", ROOT / "tests/fixtures/v1/export", PLAIN, status=2).err
