@@ -2,13 +2,16 @@
 
 import argparse
 import csv
+from functools import cache
 from pathlib import Path
 
 from experiments.record import RESULTS
 from humor_jax.analysis.tables import markdown
+from humor_jax.config.recipes import load_recipe
 from humor_jax.sweeps.grid import load_grid
 
 GRIDS = {path.stem: path for path in sorted(RESULTS.parent.glob("grids/*.yaml"))}
+recipe = cache(load_recipe)
 
 
 def read(table):
@@ -31,7 +34,17 @@ def keep(new, table):
         writer.writerows(sorted(kept, key=lambda line: order.index(line["row"])))
 
 
-def section(name):
+def named_result(row, results):
+    """The recipe that was run with the settings of one of the row's cells, if any was."""
+
+    def settings(config):
+        return config.model_dump(exclude={"description": True, "train": {"seed"}})
+
+    own = [settings(candidate.cells[0].recipe) for candidate in row.candidates]
+    return next((name for name in results if settings(recipe(name)) in own), None)
+
+
+def section(name, results):
     chosen = {
         line["row"]: line for line in read(RESULTS / f"{name}.csv") if line["status"] == "selected"
     }
@@ -40,11 +53,18 @@ def section(name):
         metric = "accuracy" if "accuracy" in row.published else "rmse"
         published = row.published[metric]
         cells = [row.name, metric, f"{published:.4f}".removesuffix("0")]
-        if (line := chosen.get(row.name)) is None:
+        if line := chosen.get(row.name):
+            mean, spread = line[f"test_{metric}"], line[f"test_{metric}_sd"]
+            how = [line["encoder"], line["precision"], line["settings"]]
+        elif named := named_result(row, results):
+            mean, spread = f"{results[named]['test'][metric]:.4f}", None
+            how = [
+                f"one seed of [`{named}`](results.md)",
+                results[named]["note"] and "see its note",
+            ]
+        else:
             rows.append([*cells, "not run", "", ""])
             continue
-        mean, spread = line[f"test_{metric}"], line[f"test_{metric}_sd"]
-        how = [line["encoder"], line["precision"], line["settings"]]
         rows.append(
             [
                 *cells,
@@ -54,10 +74,9 @@ def section(name):
             ]
         )
     headings = ["Row", "Metric", "Published", "Ours", "Difference", "Run with"]
-    columns = len(headings) if chosen else headings.index("Difference")
-    return (
-        f"### {name}\n\n`humor-jax sweep experiments/grids/{name}.yaml --out DIR`\n\n"
-        + markdown(headings[:columns], [row[:columns] for row in rows])
+    columns = len(headings) if any(row[-1] for row in rows) else headings.index("Difference")
+    return f"## {name}\n\n`humor-jax sweep experiments/grids/{name}.yaml --out DIR`\n\n" + markdown(
+        headings[:columns], [row[:columns] for row in rows]
     )
 
 

@@ -1,4 +1,4 @@
-"""Write docs/results.md and its plot from experiments/results. It needs the task's test labels."""
+"""Write the pages of results from experiments/results. It needs the task's test labels."""
 
 import csv
 import json
@@ -16,6 +16,7 @@ from humor_jax.data.sources import open_source
 from humor_jax.data.submissions import file_name, read_answers
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
+TABLES_PAGE = PAGE.with_name("paper-tables.md")
 PLOT = "rmse-against-compute.png"
 # Test RMSE and accuracy, as the papers give them.
 PUBLISHED = {
@@ -40,6 +41,9 @@ TEMPLATE = """\
 # Results
 
 Generated from `experiments/results` by `python -m experiments.publish`.
+
+Use `fast`, or `best` for the lowest error. [The papers' full tables](paper-tables.md) have a page
+of their own.
 
 Each row is one run of `humor-jax train RECIPE`, chosen on dev and scored once on test. Its
 subtask 1 model also answers subtask 2, whereas Duluth's tables trained one for each. Brackets
@@ -66,20 +70,24 @@ A two-epoch fine-tune of `all-MiniLM-L6-v2` on the edit view with FunLines and a
 and the same with one change (`python -m experiments.options`). Each is one run with one seed on two
 Zen 5 cores, so differences of 0.002 are weak evidence.
 
-{options}
+{options}"""
+
+TABLES_TEMPLATE = """\
+# The papers' tables
+
+Generated from `experiments/results` by `python -m experiments.publish`.
+
+On test, as the mean and standard deviation of three seeds. Duluth's rows start with the subtask
+that they train on. The test set's own noise is about ±0.013 RMSE and ±0.02 accuracy, so a smaller
+difference is within it. `--only` picks rows by name, and `--set` gives them the `encoder.name` or
+`train.precision` that they were run with.
+
+{grids}
 ## Agreement on test
 
 As in Duluth's Table 4: Pearson below the diagonal, Spearman above it.
 
-{agreement}
-## The papers' tables
-
-On test, as the mean and standard deviation of three seeds. Duluth's rows start with the subtask
-that they train on. The test set's own noise is about ±0.013 RMSE and ±0.02 accuracy, as the
-intervals above show, so a smaller difference is within it. `--only` picks rows by name, and `--set`
-gives them the `encoder.name` or `train.precision` that they were run with.
-
-{grids}"""
+{agreement}"""
 
 
 def summaries():
@@ -132,6 +140,7 @@ def options_table():
 
 
 def render(source):
+    """The text of each page."""
     tables, results = [source.read(subtask, "test") for subtask in (1, 2)], summaries()
     rows, grades, letters = [], {"judges": tables[0].grades[:, 0]}, machines(results)
     for name in dict.fromkeys([*PUBLISHED, *results]):
@@ -150,7 +159,7 @@ def render(source):
         rows.append([*cells, f"{minutes:.1f} on {machine}"])
     matrix = [["" if r is None else f"{r:.2f}" for r in row] for row in correlations(grades)]
     headings = ["Recipe", "Dev RMSE", "Test RMSE", "Published", "Accuracy", "Published", "Minutes"]
-    return TEMPLATE.format(
+    results_page = TEMPLATE.format(
         hardware="; ".join(f"{letter} is {name}" for name, letter in letters.items()),
         papers=PAPERS_BEST,
         record=RECORD,
@@ -159,11 +168,14 @@ def render(source):
         plot=PLOT,
         members=members_table(results["best"]),
         options=options_table(),
+    )
+    tables_page = TABLES_TEMPLATE.format(
         agreement=markdown(
             ["", *grades], [[n, *row] for n, row in zip(grades, matrix, strict=True)]
         ),
-        grids="\n".join(map(grid_tables.section, grid_tables.GRIDS)),
+        grids="\n".join(grid_tables.section(name, results) for name in grid_tables.GRIDS),
     )
+    return {PAGE: results_page, TABLES_PAGE: tables_page}
 
 
 def plot():
@@ -194,5 +206,6 @@ def plot():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(open_source(None)))
+    for page, text in render(open_source(None)).items():
+        page.write_text(text)
     plot()

@@ -20,7 +20,7 @@ from humor_jax.pretrained.tensors import save_tensors
 
 # Size, layers, heads and vocabulary. `thin` has as many arrays as roberta-base, and little else.
 SHAPES = {
-    "tiny": (8, 1, 1, 16_000),
+    "tiny": (32, 1, 1, 16_000),
     "thin": (8, 12, 1, 16_000),
     "all-MiniLM-L6-v2": (384, 6, 12, 30_522),
     "roberta-base": (768, 12, 12, 50_265),

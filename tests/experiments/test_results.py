@@ -17,12 +17,20 @@ def test_the_page_agrees_with_the_summary(name):
 
 @needs_data
 def test_the_page_is_what_the_predictions_give():
-    assert publish.PAGE.read_text() == publish.render(open_source(REAL_DATA))
+    for page, text in publish.render(open_source(REAL_DATA)).items():
+        assert page.read_text() == text
 
 
 @pytest.mark.parametrize("grid", grid_tables.GRIDS)
 def test_the_page_agrees_with_the_grid_table(grid):
-    assert grid_tables.section(grid) in publish.PAGE.read_text()
+    assert grid_tables.section(grid, publish.summaries()) in publish.TABLES_PAGE.read_text()
+
+
+def test_a_row_shows_the_named_result_with_its_settings_and_no_other():
+    results = {"lmml-bert": {"test": {"rmse": 0.5}, "note": ""}}
+    lines = grid_tables.section("lmml-table-3", results).splitlines()
+    (shown,) = [line for line in lines if "one seed" in line]
+    assert shown.startswith("| lmml-bert ") and "0.5000" in shown and "-0.0250" in shown
 
 
 def test_a_sweep_replaces_only_the_rows_that_it_concluded(tmp_path):
