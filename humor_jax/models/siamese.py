@@ -1,7 +1,7 @@
 """The one model: a shared encoder reads every view, and a head grades the edit."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import jax
@@ -59,8 +59,7 @@ class Siamese:
 
     @cached_property
     def encoder(self) -> ModuleDef[Encoder]:
-        build, config = self.encoder_part
-        return ModuleDef(lambda r: build(config, self.architecture, self.execution, r), "encoder.")
+        return _encoder(*self.encoder_part, self.architecture, self.execution)
 
     @cached_property
     def head(self) -> ModuleDef[Head]:
@@ -160,6 +159,12 @@ class Siamese:
         (words,) = self.names(TokenTable)
         hidden = self.encoder.bind(params).at_spans(batch, key)
         return self.masked_lm.bind(params)(hidden, params[words])
+
+
+@lru_cache(maxsize=32)
+def _encoder(build: Any, config: Any, shape: Architecture, how: Execution) -> ModuleDef[Encoder]:
+    """Opening a model and scoring with it both need this, and tracing it takes a while."""
+    return ModuleDef(lambda rngs: build(config, shape, how, rngs), "encoder.")
 
 
 def _standardising(train: NDArray) -> ModuleDef[Standardise]:
