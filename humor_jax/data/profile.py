@@ -101,5 +101,6 @@ def trigrams(text: str) -> set[str]:
 
 
 def _novelty(text: str, known: frozenset[str]) -> float:
+    """The share of its trigrams that are new. A number has none, and is familiar."""
     own = trigrams(text)
-    return len(own - known) / max(1, len(own))
+    return len(own - known) / len(own) if own else float(not re.search(r"\d", text))
