@@ -134,9 +134,7 @@ def _encoding(pipeline: Pipeline, splits: Splits, target: Target) -> Stage:
     model, devices = pipeline.model, target.devices
     views = pipeline.views([*splits.train.edits, *splits.dev.edits])
     packed = encoding.pack(views, np.arange(len(views.spans)), devices)
-    shapes = {n: np.broadcast_to(np.float32(0), model.shapes[n]) for n in model.pretrained}
-    arguments = devices.describe(model.as_read(shapes)), devices.describe(packed.batches[0], True)
-    lowered = encoding.compiled(Siamese.pool, model, devices).lower(*arguments)
+    lowered = pipeline.lower(Siamese.pool, {}, packed)
     stage = _compiled("encoding", len(packed.batches), lowered, target, model.execution.dtype)
     computed = sum(batch.tokens.size for batch in packed.batches)
     return replace(stage, real_tokens=float(views.lengths.sum() / computed))

@@ -21,7 +21,7 @@ from humor_jax.parallel import AXIS, Devices
 # Tokens in one device's call: enough to keep its matrix units busy.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16384
 # Any call of up to 500 edits uses one of two batch shapes and one size of result.
-_SMALL_SHARE, _SMALL_COST, _SLOTS_IN_A_ROW, FEWEST_RESULTS = 8, 1.25, 16, 1024
+_SMALL_SHARE, _SMALL_COST, _SLOTS_IN_A_ROW, FEWEST_RESULTS = 16, 1.5, 16, 1024
 
 Method = Callable[[Siamese, Params, Batch], Array]  # `Siamese.read` or `Siamese.pool`.
 
@@ -75,7 +75,8 @@ def encode(
 @lru_cache(maxsize=32)
 def compiled(method: Method, model: Siamese, devices: Devices) -> Any:
     def on_device(params: Params, batch: Batch) -> Array:
-        return jax.lax.all_gather(method(model, params, batch), AXIS)
+        values = method(model, params, batch)
+        return jax.lax.all_gather(values, AXIS) if len(devices) > 1 else values[None]
 
     return Devices(devices.members).map(on_device, sharded=(False, True))
 

@@ -32,6 +32,8 @@ class MaskedWords:
 
     def log_probabilities(self, places: Sequence[Edit]) -> NDArray:
         """[places, words], with each place's span masked."""
+        # A word is another token with no space before it, so a headline's first gets a lead-in.
+        places = [place._replace(before=place.before or "News: ") for place in places]
         views = make_views(places, self._config.views, self._tokenizer)
         masks, back = np.unique(views.examples[:, 1], return_inverse=True)
         packed, found = pack(views, masks, self._devices), np.empty((len(masks), len(self._ids)))

@@ -4,8 +4,9 @@ edits -> `views` -> `prepare` packs them -> `run` encodes them and applies the h
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from humor_jax.batching.batch import Params
 from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import Config
 from humor_jax.data.headlines import Edit
+from humor_jax.inference import encoding
 from humor_jax.inference.cached import cache_name, cached_vectors
 from humor_jax.inference.encoding import FEWEST_RESULTS, Packed, encode, pack
 from humor_jax.inference.progress import Report
@@ -26,7 +28,7 @@ from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
 
 LOWEST, HIGHEST = 0.0, 3.0
-_FEW_EDITS, _HEAD_EDITS = 64, 512  # In one call of the head.
+_FEW_EDITS, _HEAD_EDITS = 32, 512  # In one call of the head.
 
 Method = Callable[[Siamese, Params, Array, Array | None], Array]  # `Siamese.grade` or `embed`.
 
@@ -74,7 +76,9 @@ class Pipeline:
         """Queue the work and return at once. A frozen encoder need not be among `params`."""
         model, vectors = self.model, prepared.inputs
         if isinstance(vectors, Packed):
-            whole = params if model.shapes.keys() <= params.keys() else self.frozen | params
+            whole = params
+            if not model.shapes.keys() <= params.keys():
+                whole = self._frozen_while_compiling(params, vectors) | params
             vectors = encode(Siamese.read, model, whole, vectors, self.devices, report)
         head = {name: params[name] for name in model.shapes.keys() - model.encoder.shapes.keys()}
         calls = zip(prepared.spans, prepared.features, strict=True)
@@ -102,6 +106,24 @@ class Pipeline:
             weights, {n: self.model.shapes[n] for n in self.model.pretrained}, self.pretrained.name
         )
         return self.place(weights)
+
+    def lower(self, method: encoding.Method, params: Params, packed: Packed) -> Any:
+        """The encoder's program. It needs only the shapes of the pretrained weights."""
+        model, devices = self.model, self.devices
+        shapes = {
+            name: jax.ShapeDtypeStruct(model.shapes[name], model.dtype_of(name))
+            for name in model.pretrained
+        }
+        arguments = devices.describe(shapes | params), devices.describe(packed.batches[0], True)
+        return encoding.compiled(method, model, devices).lower(*arguments)
+
+    def _frozen_while_compiling(self, params: Params, packed: Packed) -> Params:
+        if "frozen" not in vars(self):
+            with ThreadPoolExecutor(1) as pool:
+                reading = pool.submit(lambda: self.frozen)
+                self.lower(Siamese.read, params, packed).compile()  # JAX keeps it for the call.
+                reading.result()
+        return self.frozen
 
     def release_frozen(self) -> None:
         """Free a frozen encoder's weights. They are read again if they are needed."""

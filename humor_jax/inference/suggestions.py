@@ -17,7 +17,7 @@ from humor_jax.inference.offensive import is_offensive
 MOST = 100
 # Every place is tried with a few words, and the best places then share the rest of the budget.
 _MOST_PLACES, _TRIAL_WORDS, _BEST_PLACES, _BUDGET = 12, 6, 4, 200
-_FITTING_SHARE = 0.15  # Of the training edits' words, those that a place is most likely to hold.
+_FITTING_SHARE = 0.04  # Of the training edits' words, those that a place is most likely to hold.
 _EVERY = 4  # The language model's own words are thinned, since its first guesses are plain.
 _WORD = re.compile(r"(?<![\w'\u2019])[^\W\d_]{3,}(?!\w|['\u2019]t\b)")
 _FUNCTION_WORDS = re.compile(

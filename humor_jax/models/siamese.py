@@ -100,10 +100,17 @@ class Siamese:
         whole = self.encoder.abstract.starts_from == "checkpoint"
         return list(self.encoder.shapes) if whole else self.names(SeenWords | WordShifts)
 
+    def dtype_of(self, name: str) -> Any:
+        """The precision that the model reads a variable in."""
+        variable = self.variables[name]
+        return jnp.dtype(self.execution.dtype if isinstance(variable, Weight) else variable.dtype)
+
     def as_read(self, params: Params) -> Params:
-        """Each parameter in the precision that the model reads it in."""
-        weights, dtype = set(self.names(Weight)), jnp.dtype(self.execution.dtype)
-        return {k: v.astype(dtype, copy=False) if k in weights else v for k, v in params.items()}
+        weights = set(self.names(Weight))
+        return {
+            name: array.astype(self.dtype_of(name), copy=False) if name in weights else array
+            for name, array in params.items()
+        }
 
     def feature_scales(self, train: NDArray) -> Params:
         """The variables that standardise features like the training rows'."""

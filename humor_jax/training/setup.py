@@ -115,9 +115,8 @@ def set_up(
 
     def lower_validation() -> Any:
         stored = like.trained | like.fixed | like.tables
-        params = model.as_read(like.frozen) | {n: stored[n] for n in stored if n in model.shapes}
-        arguments = devices.describe(params), devices.describe(packed.batches[0], sharded=True)
-        return encoding.compiled(Siamese.read, model, devices).lower(*arguments)
+        params = {name: stored[name] for name in stored if name in model.shapes}
+        return pipeline.lower(Siamese.read, params, packed)
 
     return replace(task, lower_validation=lower_validation, validation_calls=len(packed.batches))
 

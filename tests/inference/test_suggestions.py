@@ -70,14 +70,16 @@ def test_words_fit_as_transformers_says_and_training_words_lead(encoders):
     model = transformers.AutoModelForMaskedLM.from_pretrained(encoders["bert"])
     found = masked.log_probabilities(places)
     for place, ours in zip(places, found, strict=True):
-        ids = tokenizer(f"{place.before}[MASK]{place.after}", return_tensors="pt").input_ids
+        ids = tokenizer(
+            f"{place.before or 'News: '}[MASK]{place.after}", return_tensors="pt"
+        ).input_ids
         with torch.no_grad():
             theirs = model(ids).logits[ids == tokenizer.mask_token_id][0].log_softmax(0).numpy()
         np.testing.assert_allclose(
             ours, theirs[tokenizer.convert_tokens_to_ids(masked.words)], atol=1e-4
         )
-    funny = {word: float(number) for number, word in enumerate(masked.words[:20])}
-    fitting = sorted(np.argsort(-found[0, :20])[:3], reverse=True)
+    funny = {word: float(number) for number, word in enumerate(masked.words[:75])}
+    fitting = sorted(np.argsort(-found[0, :75])[:3], reverse=True)
     assert propose(places, funny, masked)[0][:3] == [masked.words[i] for i in fitting]
 
 

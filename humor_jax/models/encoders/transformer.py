@@ -131,7 +131,8 @@ class Transformer(Encoder):
         self.size, self.depth, self.execution = shape.size, shape.layers + 1, execution
         self.drops = config.dropout != 0 and not config.frozen
         self.embeddings = Embeddings(shape, execution.dtype, rngs)
-        self.layers = nnx.List([Block(shape, execution.dtype, rngs) for _ in range(shape.layers)])
+        block = Block(shape, execution.dtype, rngs)  # Its values give way to a checkpoint's.
+        self.layers = nnx.List([nnx.clone(block) for _ in range(shape.layers)])
 
     @classmethod
     def ignores(cls, config: Recipe) -> Iterable[str]:
