@@ -129,7 +129,8 @@ def test_a_wrong_type_says_what_is_wanted(model, call, wanted):
 def test_a_head_reads_numeric_columns_wherever_it_goes(recipe, encoders, runs, tmp_path, cli):
     dev = pd.read_csv(SAMPLE / "dev.csv")
     train, dev = (frame.assign(hint=1000 + 50 * frame.meanGrade, flat=7) for frame in (FRAME, dev))
-    longer = {} if recipe == "fast" else {"train__epochs": 8, "train__learning_rate": 0.03}
+    rate = 0.03 if recipe == "lmml-roberta" else 0.01
+    longer = {} if recipe == "fast" else {"train__epochs": 8, "train__learning_rate": rate}
     overrides = small(recipe, encoders, data__features=["hint", "flat"], **longer)
     model = humor_jax.train(
         recipe, data={"train": train, "dev": dev}, out=tmp_path / "run", overrides=overrides

@@ -145,7 +145,7 @@ class _Parameters(Scorer):
         return self._apply(Siamese.grade, chunk)
 
     def embed_chunk(self, chunk: Chunk) -> NDArray:
-        return self._apply(Siamese.embed, chunk)
+        return self._apply(Siamese.embed, chunk._replace(store=None))
 
     def _apply(self, method: Method, chunk: Chunk) -> NDArray:
         pipeline = self._pipeline
@@ -159,6 +159,10 @@ class _Program(_Parameters):
     def __init__(self, stored: StoredModel) -> None:
         super().__init__(stored, "float32")
         self._score = load_program(stored)
+
+    @property
+    def frozen_encoders(self) -> list[str]:  # type: ignore[override]
+        return []  # The program runs its own.
 
     def grade_chunk(self, chunk: Chunk) -> NDArray:
         edits, features, _, report = chunk

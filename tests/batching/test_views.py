@@ -74,10 +74,9 @@ def test_too_many_tokens_are_refused_and_never_cut(encoders):
 
 
 @needs_data
-@pytest.mark.parametrize(
-    "name", ["roberta-base", "bert-base-uncased", "distilbert-base-uncased", "all-MiniLM-L6-v2"]
-)
+@pytest.mark.parametrize("name", ["roberta-base", "all-MiniLM-L6-v2"])
 def test_every_real_row_gets_the_right_span(name):
+    """MiniLM's tokenizer is also BERT's and DistilBERT's."""
     from transformers import AutoTokenizer
 
     source, pretrained = open_source(REAL_DATA), HuggingFaceFolder.find(name)

@@ -24,9 +24,9 @@ def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path)
     assert cut.returncode == 1 and "The same command takes them up" in cut.stderr
     assert cut.stdout.count("not run") == 11
 
-    # Rows that are there stay, which spares this test two of the peer's three forms.
+    # Rows that are there stay, which spares this test all but one of the stage's four.
     results, kept = json.loads(out.read_text()), {"step_seconds": 1.0, "rows_per_second": 32.0}
-    results["stages"]["train"]["float32"] |= {"eager": kept, "compiled": kept}
+    results["stages"]["train"]["float32"] |= dict.fromkeys(["humor-jax", "eager", "compiled"], kept)
     out.write_text(json.dumps(results))
     again = speed(out, "--stages", "precision", "train", "recipe")
     assert again.returncode == 0, again.stderr
