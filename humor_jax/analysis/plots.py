@@ -54,7 +54,7 @@ def calibration(gold: NDArray, predicted: NDArray) -> str:
     axes.vlines(x, low, high, color="C0", alpha=0.35, linewidth=4, label="80% of edits")
     axes.plot(x, y, "o", label="mean")
     axes.axline((x[0], x[0]), slope=1, color="0.5", linewidth=1)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper left")
     return _embed(axes)
 
 
