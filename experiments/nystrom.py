@@ -33,8 +33,7 @@ def write_rows(path, edits, grades):
         writer = csv.writer(file)
         writer.writerow(["id", "original", "edit", "meanGrade"])
         for number, (edit, grade) in enumerate(zip(edits, grades, strict=True)):
-            headline = f"{edit.before}<{edit.word}/>{edit.after}"
-            writer.writerow([number, headline, edit.replacement, grade])
+            writer.writerow([number, edit.marked, edit.replacement, grade])
 
 
 def prepare(folder):

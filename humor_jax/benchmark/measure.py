@@ -35,7 +35,6 @@ from humor_jax.training.step import control
 
 # An accelerator's calls are timed in runs, so that dispatch overlaps them as it does in training.
 _ACCELERATOR_RUN = 32
-_STEPS_SURVEYED = 2000
 
 
 def open_case(case: Case) -> tuple[Start, Splits, Devices]:
@@ -50,7 +49,7 @@ def time_training(case: Case) -> dict[str, Any]:
     feed, step, each = task.feed, task.step, task.calendar.steps_per_call
     run = -(-_ACCELERATOR_RUN // each) if case.compiled and not devices.is_cpu else 1
     timed = list(islice(replace(task.calendar, total=2**31).calls(), case.steps * run))
-    whole = list(islice(task.calendar.calls(), -(-_STEPS_SURVEYED // each)))
+    whole = list(task.calendar.surveyed())
     shapes = [feed.shape(call) for call in timed]
     examples = dict(zip(shapes, timed, strict=True))
     result: dict[str, Any] = {"shapes": len({feed.shape(call) for call in whole})}

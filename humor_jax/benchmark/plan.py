@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from typing import Any
 
 import jax
@@ -26,8 +25,6 @@ from humor_jax.training.setup import set_up
 from humor_jax.training.solvers import solving_cost
 from humor_jax.training.start import open_start
 from humor_jax.training.task import Task
-
-_STEPS_SURVEYED = 2000
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +102,7 @@ def _stages(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
 
 def _training(name: str, task: Task, target: Target, precision: str) -> Stage:
     feed, calendar = task.feed, task.calendar
-    calls = list(islice(calendar.calls(), -(-_STEPS_SURVEYED // calendar.steps_per_call)))
+    calls = list(calendar.surveyed())
     shapes: list[Any] = [feed.shape(call) for call in calls]
     usual = Counter(shapes).most_common(1)[0][0]
     lowered = task.lower(calls[shapes.index(usual)])

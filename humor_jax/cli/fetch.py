@@ -23,11 +23,12 @@ def fetch(
     """Download what a recipe needs, so that training it needs no network."""
     from humor_jax import runtime
     from humor_jax.config.recipes import load_recipe, parse_overrides
+    from humor_jax.config.schema import models_of
     from humor_jax.data.splits import evaluation_rows
     from humor_jax.inference.masked_words import DEFAULT_PROPOSER
     from humor_jax.pretrained.huggingface import HuggingFaceFolder
     from humor_jax.pretrained.opening import open_pretrained
-    from humor_jax.training.recipe import models_of, source_of
+    from humor_jax.training.recipe import source_of
 
     runtime.prepare()
     config = load_recipe(recipe, parse_overrides(overrides or []))

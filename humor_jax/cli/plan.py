@@ -34,8 +34,9 @@ def plan(
     from humor_jax.benchmark import display, targets
     from humor_jax.benchmark.plan import plan as make_plan
     from humor_jax.config.recipes import load_recipe, parse_overrides
+    from humor_jax.config.schema import models_of
     from humor_jax.files import write_text
-    from humor_jax.training.recipe import models_of, source_of
+    from humor_jax.training.recipe import source_of
 
     if hlo:
         guard_output(hlo, force, _is_hlo)

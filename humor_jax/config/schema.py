@@ -234,6 +234,10 @@ class EnsembleConfig(Section):
 Recipe = Config | EnsembleConfig
 
 
+def models_of(recipe: Recipe) -> list[Config]:
+    return [recipe] if isinstance(recipe, Config) else list(recipe.members.values())
+
+
 def known_keys() -> dict[str, Any]:
     """Every dotted key of one model, those of all registered parts included, with its default."""
     sections = [(name, field.annotation) for name, field in Config.model_fields.items()][1:]

@@ -145,7 +145,7 @@ class _Parameters(Scorer):
         return self._apply(Siamese.grade, chunk)
 
     def embed_chunk(self, chunk: Chunk) -> NDArray:
-        return self._apply(Siamese.embed, chunk._replace(store=None))
+        return self._apply(Siamese.embed, chunk)
 
     def _apply(self, method: Method, chunk: Chunk) -> NDArray:
         pipeline = self._pipeline

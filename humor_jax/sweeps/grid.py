@@ -15,7 +15,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from humor_jax.config.recipes import explain, flatten, names, resolve
-from humor_jax.config.schema import Config, Recipe, Section
+from humor_jax.config.schema import Recipe, Section, models_of
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.errors import HumorJaxError
 
@@ -48,18 +48,13 @@ class Cell:
 
     @property
     def needs_several_devices(self) -> bool:
-        return any((model.train.devices or 1) > 1 for model in self._models)
+        return any((model.train.devices or 1) > 1 for model in models_of(self.recipe))
 
     @cached_property
     def frozen_features(self) -> str | None:
         """Equal for cells that pass the same rows through the same frozen encoders."""
-        inputs = [(m.data, m.views, m.encoder) for m in self._models if m.cacheable]
+        inputs = [(m.data, m.views, m.encoder) for m in models_of(self.recipe) if m.cacheable]
         return repr(inputs) if inputs else None
-
-    @property
-    def _models(self) -> list[Config]:
-        recipe = self.recipe
-        return [recipe] if isinstance(recipe, Config) else list(recipe.members.values())
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from humor_jax.batching.batch import TrainBatch
 from humor_jax.training.task import Task
 
 _CALLS_AHEAD = 2
-_STEPS_SURVEYED = 2000  # A shape that first comes later is compiled when it comes.
 
 
 class Ahead:
@@ -66,11 +65,9 @@ class Ahead:
             return self._programs[shape]
 
     def _survey(self) -> None:
+        """A shape that first comes later is compiled when it comes."""
         task, seen = self._task, set()
-        last = self._start + _STEPS_SURVEYED
-        calls = takewhile(
-            lambda c: c.start < last and not self._closing, task.calendar.calls(self._start)
-        )
+        calls = takewhile(lambda _: not self._closing, task.calendar.surveyed(self._start))
         with suppress(RuntimeError):  # The run has ended, and the pool takes no more.
             for call in calls:
                 if (shape := task.feed.shape(call)) not in seen:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Self
 
 from humor_jax.config.schema import TrainConfig
+
+_STEPS_SURVEYED = 2000
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Calendar:
             first = call.stop
             if first > start:
                 yield call
+
+    def surveyed(self, start: int = 0) -> Iterator[range]:
+        """The next calls: enough to show which shapes a run has, however long it is."""
+        return takewhile(lambda call: call.start < start + _STEPS_SURVEYED, self.calls(start))
 
     def _next_validation(self, step: int) -> int:
         epoch, parts = self.per_epoch, self.validations_per_epoch

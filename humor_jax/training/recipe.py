@@ -10,7 +10,7 @@ import jax
 
 from humor_jax import runtime
 from humor_jax.config.recipes import RecipeLike
-from humor_jax.config.schema import Config, EnsembleConfig, Recipe
+from humor_jax.config.schema import Config, EnsembleConfig, Recipe, models_of
 from humor_jax.data.sources import Data, Source, open_source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
@@ -28,10 +28,6 @@ def default_out(recipe: RecipeLike) -> Path:
     """A dictionary is named after what it extends."""
     name = recipe.get("extends", "recipe") if isinstance(recipe, Mapping) else recipe
     return Path("runs", Path(name).stem)
-
-
-def models_of(recipe: Recipe) -> list[Config]:
-    return [recipe] if isinstance(recipe, Config) else list(recipe.members.values())
 
 
 def source_of(recipe: Recipe, data: "Data | None") -> Source:
