@@ -18,7 +18,7 @@ import numpy as np
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.inference.cached import cache_name
+from humor_jax.inference.cached import cache_names
 from humor_jax.inference.pipeline import Pipeline
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
@@ -52,7 +52,7 @@ def prepare(folder):
     pretrained = open_pretrained(config.encoder)
     model = Siamese.of(config, pretrained.architecture)
     pipeline = Pipeline(config, pretrained, model, Devices.choose())
-    name = cache_name(pretrained.fingerprint, model)
+    name = cache_names(pretrained.fingerprint, model)[0]
     store, views = DiskStore(), pipeline.views(real)
     pipeline.cached(views, store)
     shards = [pooled for _, pooled in store.shards(name, set(views.keys()))]

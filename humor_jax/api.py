@@ -22,6 +22,7 @@ from humor_jax.inference import suggestions
 from humor_jax.inference.details import Details, repeated
 from humor_jax.inference.masked_words import DEFAULT_PROPOSER, MaskedWords
 from humor_jax.inference.scorers import open_scorer
+from humor_jax.runs.held_out import require_held_out
 from humor_jax.runs.stored import Stored, open_stored
 
 if TYPE_CHECKING:
@@ -129,8 +130,11 @@ class Model:
     def evaluate(self, frame: "pd.DataFrame | PathLike") -> Metrics:
         """The task's metrics on a graded frame or file, as `evaluate --json` prints them."""
         if isinstance(frame, str | os.PathLike):
-            return self._scorer.evaluate([read_rows(frame, graded=True)], None)
-        return self._scorer.evaluate([rows_from_frame(frame, "The frame", graded=True)], None)
+            rows = read_rows(frame, graded=True)
+        else:
+            rows = rows_from_frame(frame, "The frame", graded=True)
+        require_held_out(self._stored, [rows])
+        return self._scorer.evaluate([rows], None)
 
     def export(
         self,
@@ -209,7 +213,8 @@ def train(
 
     `data` is a path, one frame, or a dictionary of frames such as `{"train": a, "dev": b}`.
     `overrides` sets dotted keys. Each callback gets each new line of `metrics.jsonl` as a
-    dictionary; for an ensemble, with the name of the `member`.
+    dictionary; for an ensemble, with the name of the `member`; and for a fold, or the run before
+    a refit, with that `stage`.
 
     The same call again resumes an unfinished run. `out` defaults to `runs/RECIPE`.
     """

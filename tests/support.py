@@ -24,6 +24,7 @@ from humor_jax.training.state import gather, initial_state
 from humor_jax.training.step import control
 
 ROOT = Path(__file__).parents[1]
+GOLDEN = ROOT / "tests/fixtures/golden"  # A tiny model of each family, saved by transformers.
 TRAIN, DEV = (read_rows(SAMPLE / f"{split}.csv", graded=True) for split in ("train", "dev"))
 # Read on import, before conftest.py removes it from the environment.
 REAL_DATA = os.environ.get("HUMOR_JAX_DATA")

@@ -60,13 +60,17 @@ class Tokenizer(ABC):
 class SubwordTokenizer(Tokenizer):
     """A transformer's own tokenizer, from the text of its tokenizer.json."""
 
-    def __init__(self, definition: str, max_length: int, has_types: bool) -> None:
+    def __init__(self, definition: str, max_length: int, has_types: bool, causal: bool) -> None:
         self.max_length, self.has_types = max_length, has_types
         self._backend = backend = tokenizers.Tokenizer.from_str(definition)
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True  # A typed `<mask>` or `[SEP]` stays text.
         self.size = backend.get_vocab_size()
+        if causal:  # Its first token soaks up attention and has no probability, so it is no word.
+            self.unknown = self._special("<|endoftext|>", "<|begin_of_text|>", "<s>")
+            self.opening = self.between = (self.unknown,)
+            return
         self.mask = self._special("<mask>", "[MASK]")
         self.unknown = self._special("<unk>", "[UNK]")
         first, last = self._special("<s>", "[CLS]"), self._special("</s>", "[SEP]")
@@ -88,9 +92,10 @@ class SubwordTokenizer(Tokenizer):
         return {word: ids[0] for word, (ids, _) in pieces if len(ids) == 1}
 
     def _special(self, *spellings: str) -> int:
-        for number, token in self._backend.get_added_tokens_decoder().items():
-            if token.content in spellings:
-                return number
+        added = {t.content: n for n, t in self._backend.get_added_tokens_decoder().items()}
+        for spelling in spellings:
+            if spelling in added:
+                return added[spelling]
         raise ValueError(f"it has no {' or '.join(spellings)} token")
 
     def split(self, texts: list[str]) -> list[Pieces]:

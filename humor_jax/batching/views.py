@@ -1,6 +1,7 @@
 """Edits to the token sequences that an encoder reads."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.tokenization import Spanned, Tokenizer
-from humor_jax.config.schema import View, ViewsConfig
+from humor_jax.config.schema import HEADLINE, ORIGINAL, View, ViewsConfig
 from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
 
@@ -46,7 +47,7 @@ class Views:
 
 
 def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer) -> Views:
-    per_view = [_tokenize(edits, view, config.marked, tokenizer) for view in config.names]
+    per_view = [_tokenize(edits, view, config, tokenizer) for view in config.names]
     sequences: dict[tuple[tuple[int, ...], int], int] = {}
     spans: dict[tuple[int, ...], int] = {}
     examples = []
@@ -70,18 +71,30 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
 
 
 def _tokenize(
-    edits: Sequence[Edit], view: View, marked: bool, tokenizer: Tokenizer
+    edits: Sequence[Edit], view: View, config: ViewsConfig, tokenizer: Tokenizer
 ) -> list[Spanned]:
-    if view == "context":
-        return tokenizer.masked([(edit.before, edit.after) for edit in edits])
     parts = [(e.before, e.replacement if view == "edit" else e.word, e.after) for e in edits]
-    if marked:
+    if config.marked and view != "context":
         mark = _MARKERS[view]
         parts = [
             (f"{before.rstrip()} {mark} ".lstrip(), span, f" {mark} {after.lstrip()}".rstrip())
             for before, span, after in parts
         ]
+    if config.template != HEADLINE:
+        parts = [_framed(config.template, *pair) for pair in zip(parts, edits, strict=True)]
+    if view == "context":
+        return tokenizer.masked([(before, after) for before, _, after in parts])
     return tokenizer.around(parts)
+
+
+def _framed(template: str, part: tuple[str, str, str], edit: Edit) -> tuple[str, str, str]:
+    """The span is that of the last copy of the headline, which has seen any others."""
+    values = {HEADLINE: "".join(part), ORIGINAL: edit.original}
+    lead, tail = (
+        re.sub(r"\{\w+\}", lambda field: values[field[0]], side)
+        for side in template.rsplit(HEADLINE, 1)
+    )
+    return lead + part[0], part[1], part[2] + tail
 
 
 # Token ids, where token type 1 starts, and the span's begin, end, start and stop.

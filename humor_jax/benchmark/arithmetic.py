@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.architecture import Architecture
 from humor_jax.models.ops import matmul
 
 _SECONDS_PER_SHAPE = 0.7
@@ -23,8 +23,8 @@ def forward_flops(shape: Architecture, lengths: NDArray, span_tokens: int | None
     that is skipped is not credited.
     """
     tokens = float(lengths.sum())
-    attention = 2 * (3 * shape.size**2 * tokens + 2 * shape.size * float(np.square(lengths).sum()))
-    after = 2 * (shape.size**2 + 2 * shape.size * shape.inner)
+    before, after = (2 * count for count in shape.layer_weights)
+    attention = before * tokens + 4 * shape.size * float(np.square(lengths).sum())
     top = tokens if span_tokens is None else span_tokens
     return shape.layers * attention + after * ((shape.layers - 1) * tokens + top)
 

@@ -24,7 +24,7 @@ from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference import encoding
 from humor_jax.inference.pipeline import Pipeline
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.architecture import Architecture
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.training.parameters import initial_params
@@ -103,6 +103,8 @@ def time_scoring(case: Case) -> dict[str, Any]:
     features = splits.dev.features(config.features)[: case.rows]
     model = Siamese.of(config, pretrained.architecture, case.precision)
     pipeline = Pipeline(config, pretrained, model, devices)
+    model, whole = pipeline.model, pretrained.architecture
+    shape = replace(whole, layers=model.execution.layers or whole.layers)
     params = pipeline.place(initial_params(config, model, pretrained, features))
     params |= pipeline.frozen if config.cacheable else {}
     views = pipeline.views(edits)
@@ -129,7 +131,7 @@ def time_scoring(case: Case) -> dict[str, Any]:
     passes = int(config.encoder_type.starts_from == "checkpoint")
     return result | {
         **_spread(seconds),
-        **_rates(pretrained.architecture, views.lengths, tokens, each, passes),
+        **_rates(shape, views.lengths, tokens, each, passes),
         "rows_per_second": len(edits) / each,
         "packing_efficiency": float(
             views.lengths.sum() / sum(b.tokens.size for b in packed.batches)

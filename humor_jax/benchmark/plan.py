@@ -54,7 +54,7 @@ def plan(recipe: Recipe, source: Source, target: Target) -> tuple[dict[str, Any]
     stages = [
         replace(stage, name=f"{member}: {stage.name}" if member else stage.name)
         for member, config in models.items()
-        for stage in _stages(config, load_splits(source, config.data), target)
+        for stage in _runs(config, load_splits(source, config.data), target)
     ]
     main = max(
         stages, key=lambda s: (s.name.endswith("training"), bool(s.hlo), s.estimated_seconds)
@@ -79,6 +79,27 @@ def plan(recipe: Recipe, source: Source, target: Target) -> tuple[dict[str, Any]
     return {"format": 1, **figures[stages.index(main)], **totals}, main.hlo
 
 
+def _runs(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
+    """Folds and a refit repeat the programs, for as many steps as they have rows."""
+    stages, data = list(_stages(config, splits, target)), config.data
+    yield from stages
+    again = {"folds": data.folds - 1} if data.folds and not config.head_type.solved else {}
+    more = {"refit": 1 + len(splits.dev) / len(splits.train)} if data.refit else {}
+    for name, times in (again | more).items():
+        for stage in stages:
+            if stage.name not in ("encoding", "solving"):
+                seconds, steps = stage.estimated_seconds * times, round(stage.steps * times)
+                label = f"{stage.name} ({name})"
+                yield replace(
+                    stage,
+                    name=label,
+                    steps=steps,
+                    estimated_seconds=seconds,
+                    compile_seconds=0,
+                    hlo="",
+                )
+
+
 def _stages(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
     config, pretrained, params, _ = open_start(config)
     devices, precision = target.devices, target.devices.precision(config.train.precision)
@@ -92,6 +113,9 @@ def _stages(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
     if config.head_type.solved:
         flops, memory = solving_cost(pipeline, splits)
         yield _stage("solving", 1, [Kernel(flops)], memory, target, "float32")
+        if config.data.refit:
+            flops, memory = solving_cost(pipeline, splits.for_refitting())
+            yield _stage("solving (refit)", 1, [Kernel(flops)], memory, target, "float32")
         return
     task = set_up(config, splits, pretrained, devices, params)
     yield _training("training", task, target, "float32" if config.cacheable else precision)

@@ -15,7 +15,6 @@ from humor_jax.errors import HumorJaxError, suggestion
 from humor_jax.files import cache_folder, locate, staged, write_json
 from humor_jax.pretrained.description import Description, memo_of
 from humor_jax.pretrained.families import FAMILIES
-from humor_jax.pretrained.families.base import encoder_shapes
 from humor_jax.pretrained.tensors import save_tensors
 
 # Size, layers, heads and vocabulary. `thin` has as many arrays as roberta-base, and little else.
@@ -82,7 +81,7 @@ def random_weights(config: dict[str, Any], spread: float = 0.02) -> Params:
     family, random = FAMILIES[config["model_type"]], np.random.default_rng(0)
     return {
         name: spread * random.standard_normal(size, np.float32) + ours.endswith("scale")
-        for ours, shape in encoder_shapes(family.architecture(config, "a random encoder")).items()
+        for ours, shape in family.shapes(family.architecture(config, "a random encoder")).items()
         for name, size in family.tensors(ours, shape).items()
     }
 

@@ -22,7 +22,7 @@ def ensemble(
     data: Data = None,
     precision: Precision = "float32",
 ) -> None:
-    """Combine models into one, and print its cross-validated dev metrics."""
+    """Combine models into one, and print its held-out dev metrics."""
     from humor_jax.data.splits import evaluation_rows
     from humor_jax.export.folder import export
     from humor_jax.files import require_vacant
@@ -36,4 +36,6 @@ def ensemble(
     export(stored, out)
     for name, weight in stored.summary["weights"].items():
         print(f"{name}: weight {weight:.3f}", file=sys.stderr)
+    if stored.summary.get("refit"):
+        print("On dev, before its members were refitted:", file=sys.stderr)
     print_metrics(stored.summary["dev"])

@@ -49,11 +49,13 @@ def evaluate(
     elif model:
         from humor_jax.inference.scorers import open_scorer
         from humor_jax.runs.feature_cache import DiskStore
+        from humor_jax.runs.held_out import require_held_out
 
         if data:
             tables = evaluation_rows(open_source(data), split)
         stored = open_model(model)
         tables = tables or evaluation_rows(source_for(stored, None), split)
+        require_held_out(stored, tables)
         print(f"Evaluating on {' and '.join(rows.name for rows in tables)}", file=sys.stderr)
         metrics = open_scorer(stored, precision).evaluate(tables, None if file else DiskStore())
     else:

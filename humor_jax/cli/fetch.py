@@ -27,7 +27,7 @@ def fetch(
     from humor_jax.data.splits import evaluation_rows
     from humor_jax.inference.masked_words import DEFAULT_PROPOSER
     from humor_jax.pretrained.huggingface import HuggingFaceFolder
-    from humor_jax.pretrained.opening import open_pretrained
+    from humor_jax.pretrained.opening import open_pretrained, require_fit
     from humor_jax.training.recipe import source_of
 
     runtime.prepare()
@@ -38,6 +38,7 @@ def fetch(
     for model in models_of(config):
         pretrained = open_pretrained(model.encoder)
         pretrained.prepare()
+        require_fit(model, pretrained)
         print(pretrained.name)
         if model.train.init_from:
             open_model(model.train.init_from)

@@ -38,6 +38,7 @@ def report(
     from humor_jax.data.splits import evaluation_rows, load_splits
     from humor_jax.errors import HumorJaxError
     from humor_jax.files import write_text
+    from humor_jax.runs.held_out import require_held_out
     from humor_jax.runs.stored import distinct_names
 
     guard_output(out, force, is_report)
@@ -45,6 +46,8 @@ def report(
     stored = {name: open_model(path) for name, path in paths.items() if not Path(path).is_file()}
     source = source_for(next(iter(stored.values())), data) if stored else open_source(data)
     tables = evaluation_rows(source, split)
+    for model in stored.values():
+        require_held_out(model, tables)
     # Files come first, so that a fault in one does not wait for the models.
     entries = {n: Entry.of_file(path, tables) for n, path in paths.items() if n not in stored}
     entries |= {name: Entry.of_model(model, tables, precision) for name, model in stored.items()}

@@ -53,5 +53,12 @@ def train(
     out = out or str(default_out(recipe))
     summary = train_recipe(config, data, out)
     if cluster.is_leader():
-        print(f"The model is in {out}. On dev:", file=sys.stderr)
+        if folds := summary.get("folds"):
+            shown = [name for name in ("rmse", "accuracy") if name in folds["mean"]]
+            figures = (
+                f"{n} {folds['mean'][n]:.4f} (spread {folds['spread'][n]:.4f})" for n in shown
+            )
+            print(f"Over {folds['count']} folds: {', '.join(figures)}.", file=sys.stderr)
+        when = ", before it was refitted" if summary.get("refit") else ""
+        print(f"The model is in {out}. On dev{when}:", file=sys.stderr)
         print_metrics(summary["dev"], as_json)

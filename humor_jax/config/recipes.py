@@ -104,7 +104,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise HumorJaxError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        is_text = key.endswith((".name", ".revision", ".init_from", "description"))
+        is_text = key.endswith((".name", ".revision", ".init_from", ".template", "description"))
         overrides[key] = text if is_text and text != "null" else parse_yaml(text, f"--set {key}")
     return overrides
 

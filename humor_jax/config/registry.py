@@ -27,6 +27,11 @@ class Part:
         return ()
 
     @classmethod
+    def misfits(cls, config: "Recipe", shape: Any) -> Iterable[str]:
+        """The same for the `Architecture` that `encoder.name` turns out to have."""
+        return ()
+
+    @classmethod
     def ignores(cls, config: "Recipe") -> Iterable[str]:
         """The keys and sections that have no effect on the part, as `config` sets it up."""
         return ()

@@ -1,5 +1,6 @@
 """What a recipe can say. docs/configuration.md describes every key."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 View = Literal["edit", "original", "context"]
+HEADLINE, ORIGINAL = "{headline}", "{original}"  # What `views.template` has filled in.
 
 
 class Section(BaseModel):
@@ -33,12 +35,24 @@ class DataConfig(Section):
     sample: bool = False
     limit: Count | None = None
     features: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    refit: bool = False
 
 
 class ViewsConfig(Section):
     feature: View = "context"
     marked: bool = False
     joint: bool = False
+    template: Annotated[str, Field(max_length=1000)] = HEADLINE
+
+    @field_validator("template")
+    @classmethod
+    def _holds_the_headline(cls, template: str) -> str:
+        if HEADLINE not in template:
+            raise ValueError(f"it must hold {HEADLINE}")
+        if others := set(re.findall(r"\{\w*\}", template)) - {HEADLINE, ORIGINAL}:
+            raise ValueError(f"{min(others)} is neither {HEADLINE} nor {ORIGINAL}")
+        return template
 
     @property
     def names(self) -> tuple[View, ...]:
@@ -205,6 +219,10 @@ class Config(Section):
         conflicts = {
             "views.joint needs a transformer and views.feature=original": self.views.joint
             and not (checkpoint and self.views.feature == "original"),
+            "views.feature=context hides the span, which views.template would show again": (
+                self.views.feature == "context"
+                and (self.views.template.count(HEADLINE) > 1 or ORIGINAL in self.views.template)
+            ),
             "adapt.epochs needs a transformer": self.adapt.epochs > 0 and not checkpoint,
             "train.top_layers and train.layer_decay need a transformer that is not frozen": (
                 (train.top_layers or train.layer_decay < 1) and not self.finetunes

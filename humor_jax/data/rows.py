@@ -79,10 +79,10 @@ class Rows(Table):
     def without(self, skipped: Skipped) -> Self:
         return self.take(np.flatnonzero(~self.frame.index.isin(skipped))) if skipped else self
 
-    def with_funlines(self, extra: Self) -> Self:
+    def joined(self, extra: Self, source: int = 0) -> Self:
         import pandas as pd
 
-        return type(self)(self.name, pd.concat([self.frame, extra.frame.assign(_source=1)]))
+        return type(self)(self.name, pd.concat([self.frame, extra.frame.assign(_source=source)]))
 
     def features(self, names: Sequence[str], skipped: Skipped | None = None) -> NDArray:
         """[edits, names] from numeric columns. Pairs have NAME1 and NAME2, or NAME for both."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,15 @@ class Splits:
     train: Rows
     dev: Rows
     dev_is_held_out: bool  # From the training file, for want of a dev file.
+    validates: bool = True  # Not once dev has joined train.
+
+    def for_refitting(self) -> "Splits":
+        if self.train.subtask != self.dev.subtask:
+            raise HumorJaxError(
+                f"data.refit joins {self.train.name} and {self.dev.name}, which are of different "
+                "subtasks."
+            )
+        return replace(self, train=self.train.joined(self.dev), validates=False)
 
     def fingerprint(self) -> str:
         both = self.train.fingerprint() + self.dev.fingerprint()
@@ -59,7 +68,7 @@ def load_splits(source: Source, config: DataConfig) -> Splits:
             taken = {edit.headline for edit in dev.edits} if held_out else set()
             firsts = extra.edits[:: extra.subtask]
             fresh = [i for i, edit in enumerate(firsts) if edit.headline not in taken]
-            train = train.with_funlines(extra.take(fresh))
+            train = train.joined(extra.take(fresh), source=1)
     seen = set(_contents(train))
     if shared := sum(row in seen for row in _contents(dev)):
         log.warning(

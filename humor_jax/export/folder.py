@@ -58,14 +58,15 @@ def _write(stored: Stored, folder: Path, kind: str, headlines: bool) -> None:
             _write(member, folder / "members" / name, kind, headlines)
     else:
         facts |= {"jax": jax.__version__, "config": stored.config.model_dump(mode="json")}
-        params, pretrained = stored.all_params(), stored.pretrained
+        pretrained = stored.pretrained
         pretrained.save_inputs(folder)
         if kind == "stablehlo":
+            params = stored.all_params()
             program = stablehlo.serialize(stored.model, params, pretrained.vectors is not None)
             (folder / PROGRAM_FILE).write_bytes(program)
             save_tensors(folder / PARAMS_FILE, params)
         else:
-            save_tensors(folder / HEAD_FILE, pretrained.save_weights(folder, params))
+            save_tensors(folder / HEAD_FILE, pretrained.save_weights(folder, stored.params))
     # A model card may be replaced or removed. A member's manifest vouches for its own files.
     files = [name for name in _files(folder) if Path(name).name != _CARD]
     own = [n for n in files if not n.startswith("members/") or Path(n).name == manifest.NAME]

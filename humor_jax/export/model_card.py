@@ -65,12 +65,15 @@ def model_card(stored: Stored) -> str:
             f"| Member | Weight |\n|---|---|\n{weights}"
         )
         data = "Each member's own card names its data and gives its credit."
-        caveat = ", cross-validated over the weights"
+        if summary.get("fitted_on") != "folds":
+            caveat = ", cross-validated over the weights"
     else:
         settings = to_yaml(stored.config)
         fence = _fence(settings, 3)
         recipe = f"Encoder: {_code(encoder_used(stored))}\n\n{fence}yaml\n{settings}{fence}"
         data = data_used(stored) + (f" {_CREDIT}" if "humicroedit" in stored.data_kinds else "")
+    if summary.get("refit"):
+        caveat += ". They are from before a refit that trained on those rows too"
     metrics = [f"| {_cell(k)} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
     return _CARD.format(
         recipe=recipe, data=data, caveat=caveat, metrics="\n".join(metrics), limit=MAX_HEADLINE

@@ -19,6 +19,7 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, fit_interval
 from humor_jax.inference.scorers import Scorer, open_scorer
 from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runs.held_out import require_held_out
 from humor_jax.runs.stored import Stored, read_attached
 
 UNCALIBRATED = (
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 def calibrated(stored: Stored, splits: Splits) -> Stored:
     """The same model, with what training stores beside it."""
+    require_held_out(stored, [splits.dev])
     (grades,) = open_scorer(stored).grade_rows([splits.dev], DiskStore())
     interval = fit_interval(grades, splits.dev.grades.ravel())
     if interval is None:

@@ -18,13 +18,12 @@ from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import Config
 from humor_jax.data.headlines import Edit
 from humor_jax.inference import encoding
-from humor_jax.inference.cached import cache_name, cached_vectors
+from humor_jax.inference.cached import cache_names, cached_vectors
 from humor_jax.inference.encoding import FEWEST_RESULTS, Packed, encode, pack
 from humor_jax.inference.progress import Report
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
-from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
 
 LOWEST, HIGHEST = 0.0, 3.0
@@ -46,7 +45,8 @@ class Pipeline:
     def __init__(
         self, config: Config, pretrained: Pretrained, model: Siamese, devices: Devices
     ) -> None:
-        self.config, self.pretrained, self.model, self.devices = config, pretrained, model, devices
+        self.config, self.pretrained, self.devices = config, pretrained, devices
+        self.model = model.as_far_as_read()
 
     def views(self, edits: Sequence[Edit]) -> Views:
         return make_views(edits, self.config.views, self.pretrained.tokenizer)
@@ -91,9 +91,9 @@ class Pipeline:
 
     def cached(self, views: Views, store: FeatureStore) -> NDArray:
         """Every process fills its own cache, since they need not share one."""
-        name, local = cache_name(self.pretrained.fingerprint, self.model), self.devices.local
+        names, local = cache_names(self.pretrained.fingerprint, self.model), self.devices.local
         return cached_vectors(
-            self.model, views, store, name, lambda: self.devices.localize(self.frozen), local
+            self.model, views, store, names, lambda: self.devices.localize(self.frozen), local
         )
 
     def place(self, params: Params) -> Params:
@@ -101,11 +101,10 @@ class Pipeline:
 
     @cached_property
     def frozen(self) -> Params:
-        weights = self.pretrained.weights()
-        check_shapes(
-            weights, {n: self.model.shapes[n] for n in self.model.pretrained}, self.pretrained.name
-        )
-        return self.place(weights)
+        names = self.model.pretrained
+        weights = self.pretrained.weights({name: self.model.dtype_of(name) for name in names})
+        # One at a time, or a CPU would hold them all twice.
+        return {n: jax.block_until_ready(self.devices.replicate(weights.pop(n))) for n in names}
 
     def lower(self, method: encoding.Method, params: Params, packed: Packed) -> Any:
         """The encoder's program. It needs only the shapes of the pretrained weights."""

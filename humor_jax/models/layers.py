@@ -65,14 +65,17 @@ def masked_softmax(scores: Array, allowed: Bool[Array, "..."]) -> Array:
 class Dense(nnx.Module):
     """A linear layer that multiplies in `dtype` and gives float32, initialised as PyTorch's is."""
 
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, dtype: str = "float32") -> None:
+    def __init__(
+        self, inputs: int, outputs: int, rngs: nnx.Rngs, dtype: str = "float32", bias: bool = True
+    ) -> None:
         kind = nnx.Param if dtype == "float32" else Weight
         self.kernel = kind(uniform(rngs, (inputs, outputs), inputs))
-        self.bias = nnx.Param(uniform(rngs, (outputs,), inputs))
+        self.bias: Any = nnx.Param(uniform(rngs, (outputs,), inputs)) if bias else None
         self.dtype = dtype
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        y = add_bias(self.product(x.reshape(-1, x.shape[-1])), self.bias[...])
+        y = self.product(x.reshape(-1, x.shape[-1]))
+        y = y.astype(jnp.float32) if self.bias is None else add_bias(y, self.bias[...])
         return y.reshape(*x.shape[:-1], y.shape[-1])
 
     def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
@@ -83,5 +86,9 @@ def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> Array:
     return jax.random.uniform(rngs.params(), shape, jnp.float32, -1, 1) * fan_in**-0.5
 
 
-def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> Any:
-    return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, rngs=rngs)
+def table(rngs: nnx.Rngs, rows: int, size: int) -> Array:
+    return 0.02 * jax.random.normal(rngs.params(), (rows, size), jnp.float32)
+
+
+def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs, bias: bool = True) -> Any:
+    return nnx.LayerNorm(width, epsilon=epsilon, use_bias=bias, use_fast_variance=False, rngs=rngs)

@@ -1,19 +1,19 @@
-"""The masked-language-model head that BERT, RoBERTa and DistilBERT were pretrained with."""
+"""The masked-language-model head that BERT and its kin were pretrained with."""
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from humor_jax.models.encoders.base import Architecture
 from humor_jax.models.layers import Dense, gelu, layer_norm
 from humor_jax.models.ops import matmul
+from humor_jax.models.transformers.base import TransformerArchitecture
 
 
 class MaskedLM(nnx.Module):
-    def __init__(self, shape: Architecture, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: TransformerArchitecture, dtype: str, rngs: nnx.Rngs) -> None:
         self.dtype = dtype
-        self.transform = Dense(shape.size, shape.size, rngs, dtype)
-        self.norm = layer_norm(shape.size, shape.epsilon, rngs)
+        self.transform = Dense(shape.size, shape.size, rngs, dtype, shape.biased_guesses)
+        self.norm = layer_norm(shape.size, shape.epsilon, rngs, shape.biased_guesses)
         self.bias = nnx.Param(jnp.zeros(shape.vocabulary, jnp.float32))
 
     def __call__(

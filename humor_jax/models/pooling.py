@@ -8,6 +8,7 @@ from humor_jax.models.ops import EXACT, segment_sum, take
 
 Hidden = Float[Array, "rows width size"]
 Pooled = Float[Array, "spans size"]
+LayerPools = Float[Array, "spans pools layers size"]
 
 
 def span_tokens(hidden: Hidden, batch: Batch) -> Float[Array, "span_tokens size"]:
@@ -44,11 +45,18 @@ def outside_span(batch: Batch) -> Bool[Array, "spans width"]:
     return (begin <= column) & (column < end) & ((column < start) | (stop <= column))
 
 
-def pool_layers(layers: list[Hidden], batch: Batch) -> Float[Array, "spans 2 layers size"]:
-    """The span's mean and the headline's at every layer: what the feature cache holds."""
-    spans = [span_mean(hidden, batch) for hidden in layers]
-    headlines = [headline_mean(hidden, batch) for hidden in layers]
-    return jnp.stack([jnp.stack(spans, axis=1), jnp.stack(headlines, axis=1)], axis=1)
+def last_token(hidden: Hidden, batch: Batch) -> Pooled:
+    """The last token of each span's view: in a causal model, the only one that has seen it all."""
+    return _at(hidden, batch.spans[:, 0], batch.spans[:, 2] - 1)
+
+
+POOLS = {"span": span_mean, "headline": headline_mean, "last": last_token}
+
+
+def pool_layers(layers: list[Hidden], batch: Batch, pools: int) -> LayerPools:
+    """The first of `POOLS`, at every layer."""
+    chosen = list(POOLS.values())[:pools]
+    return jnp.stack([jnp.stack([pool(x, batch) for x in layers], 1) for pool in chosen], 1)
 
 
 def _at(hidden: Hidden, row: Int[Array, "spans"], column: Int[Array, "spans"]) -> Pooled:

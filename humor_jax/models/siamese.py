@@ -1,6 +1,6 @@
 """The one model: a shared encoder reads every view, and a head grades the edit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -14,15 +14,18 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Batch, Params
 from humor_jax.config.schema import Config
 from humor_jax.errors import HumorJaxError
-from humor_jax.models.encoders.base import Architecture, Encoder, Execution
+from humor_jax.models.architecture import Architecture
+from humor_jax.models.encoders.base import Encoder, Execution
+from humor_jax.models.encoders.transformer import Transformer
 from humor_jax.models.encoders.words import SeenWords, WordShifts
 from humor_jax.models.features import Features, Standardise
 from humor_jax.models.heads.base import EditVectors, Embedded, Head, Inputs, Outputs, SpanVectors
-from humor_jax.models.layers import Key, TokenTable, Weight, split_key
+from humor_jax.models.layers import Key, Weight, split_key
 from humor_jax.models.losses import Loss, SquaredError
 from humor_jax.models.masked_lm import MaskedLM
 from humor_jax.models.module_def import ModuleDef
-from humor_jax.models.pooling import pool_layers
+from humor_jax.models.pooling import LayerPools
+from humor_jax.models.transformers.base import TransformerArchitecture
 
 Chosen = tuple[Any, Any]  # A part's class and its config.
 
@@ -57,6 +60,13 @@ class Siamese:
             Execution(dtype, config.train.remat, scan if setting == "auto" else setting),
         )
 
+    def as_far_as_read(self) -> Self:
+        """The same model, without the encoder's layers above the highest that the head reads."""
+        top = self.head.abstract.highest_layer()
+        if top is None or max(top, 1) >= self.encoder.abstract.depth - 1:
+            return self
+        return replace(self, execution=replace(self.execution, layers=max(top, 1)))
+
     @cached_property
     def encoder(self) -> ModuleDef[Encoder]:
         return _encoder(*self.encoder_part, self.architecture, self.execution)
@@ -75,7 +85,9 @@ class Siamese:
 
     @cached_property
     def masked_lm(self) -> ModuleDef[MaskedLM]:
-        return ModuleDef(lambda r: MaskedLM(self.architecture, self.execution.dtype, r), "mlm.")
+        shape = self.architecture
+        assert isinstance(shape, TransformerArchitecture)
+        return ModuleDef(lambda rngs: MaskedLM(shape, self.execution.dtype, rngs), "mlm.")
 
     @cached_property
     def _standardise(self) -> ModuleDef[Standardise]:
@@ -121,9 +133,9 @@ class Siamese:
         with jax.named_scope("encoder"):
             return self.head.bind(params).read(encoder, batch, key if encoder.drops else None)
 
-    def pool(self, params: Params, batch: Batch) -> Float[Array, "spans 2 layers size"]:
+    def pool(self, params: Params, batch: Batch) -> LayerPools:
         with jax.named_scope("encoder"):
-            return pool_layers(self.encoder.bind(params)(batch), batch)
+            return self.encoder.bind(params).pool(batch)
 
     def embed(self, params: Params, vectors: EditVectors, features: Features | None) -> Embedded:
         x = self.head.bind(params).embed(vectors)
@@ -163,9 +175,10 @@ class Siamese:
         self, params: Params, batch: Batch, key: Key = None
     ) -> Float[Array, "span_tokens vocabulary"]:
         """The masked language model's guesses at `batch.span_tokens`."""
-        (words,) = self.names(TokenTable)
-        hidden = self.encoder.bind(params).at_spans(batch, key)
-        return self.masked_lm.bind(params)(hidden, params[words])
+        encoder = self.encoder.bind(params)
+        assert isinstance(encoder, Transformer)
+        hidden = encoder.hidden_states(batch, key, batch.span_tokens)[-1].astype(jnp.float32)
+        return self.masked_lm.bind(params)(hidden, encoder.embeddings.words[...])
 
 
 @lru_cache(maxsize=32)

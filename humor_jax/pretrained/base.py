@@ -1,14 +1,15 @@
 """What a model starts from: a tokenizer, an architecture and pretrained arrays."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import BlindTokenizer, Tokenizer
 from humor_jax.files import PathLike
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.architecture import Architecture
 
 
 class Pretrained:
@@ -38,7 +39,8 @@ class Pretrained:
         """
         return self
 
-    def weights(self) -> Params:
+    def weights(self, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
+        """Given `dtypes`, only the arrays that it names, each in its precision."""
         return {}
 
     def description_files(self) -> dict[str, bytes]:
@@ -51,5 +53,8 @@ class Pretrained:
             (folder / name).write_bytes(content)
 
     def save_weights(self, folder: Path, params: Params) -> Params:
-        """Write what belongs in the encoder's own format, and return the rest of `params`."""
-        return params
+        """Write what belongs in the encoder's own format, and return the rest of `params`.
+
+        What `params` lacks of the pretrained arrays counts as being among them.
+        """
+        return self.weights() | params

@@ -20,12 +20,10 @@ WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _FLOATS = {"F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32, "F64": np.float64}
 # PyTorch puts these around any module that it compiles, shards or recomputes.
 _WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-# Every encoder has this tensor and shares it with no head, so what precedes it is the prefix.
-_ANCHOR = "embeddings.position_embeddings.weight"
 # Buffers and task heads: in a checkpoint, but no part of its encoder.
 _NOT_ENCODER = re.compile(
     r"embeddings\.(position|token_type)_ids|(pooler|cls|lm_head|vocab_\w+|(pre_)?classifier|"
-    r"qa_outputs)\..*"
+    r"qa_outputs|score|head|decoder)\..*|h\.\d+\.attn\.(masked_)?bias|.*rotary_emb\.inv_freq"
 )
 
 
@@ -89,9 +87,10 @@ class Checkpoint:
                     f"{tensor.shape}, not {shape}."
                 )
 
-    def refuse_others(self, encoder: Iterable[str]) -> None:
+    def refuse_others(self, encoder: Shapes) -> None:
         """An unknown tensor inside the encoder means that it computes something we do not."""
-        prefix = _modern(self._find(_ANCHOR).name).removesuffix(_ANCHOR)
+        *_, last = encoder  # It is shared with no head, so what precedes its name is the prefix.
+        prefix = _modern(self._find(last).name).removesuffix(last)
         used = {self._find(name) for name in encoder}
         unused = [name for name, tensor in self._tensors.items() if tensor not in used]
         inside = [name.removeprefix(prefix) for name in unused if name.startswith(prefix)]

@@ -21,6 +21,12 @@ _FULL_NAMES = {
     "bert-large-cased": "google-bert",
     "distilbert-base-uncased": "distilbert",
     "distilroberta-base": "distilbert",
+    "xlm-roberta-base": "FacebookAI",
+    "ModernBERT-large": "answerdotai",
+    "distilgpt2": "distilbert",
+    "gpt2": "openai-community",
+    "gpt2-large": "openai-community",
+    **{f"SmolLM2-{size}-Instruct": "HuggingFaceTB" for size in ("135M", "360M", "1.7B")},
     "all-MiniLM-L6-v2": "sentence-transformers",
 }
 # Seconds to wait for the hub to say where a branch is: with a copy to fall back on, and without.

@@ -5,24 +5,25 @@ import json
 import logging
 import os
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import SubwordTokenizer
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, local_path, locate, read_json
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.transformers.base import TransformerArchitecture
 from humor_jax.pretrained import description, hub
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.checkpoint import INDEX, Checkpoint, weight_files
 from humor_jax.pretrained.families import family_of
-from humor_jax.pretrained.families.base import Shapes, encoder_shapes, masked_lm_shapes
+from humor_jax.pretrained.families.base import Shapes, masked_lm_shapes
 from humor_jax.pretrained.memo import Memo
 from humor_jax.pretrained.tensors import save_tensors
 
@@ -74,7 +75,7 @@ class HuggingFaceFolder(Pretrained):
         self.tokenizer, self.fingerprint  # noqa: B018
 
     @cached_property
-    def architecture(self) -> Architecture:  # type: ignore[override]
+    def architecture(self) -> TransformerArchitecture:  # type: ignore[override]
         return self._family.architecture(self._description.config, self.name)
 
     @cached_property
@@ -82,7 +83,7 @@ class HuggingFaceFolder(Pretrained):
         shape, definition = self.architecture, self._description.tokenizer
         try:
             tokenizer = SubwordTokenizer(
-                definition, shape.positions - shape.first_position, shape.types > 1
+                definition, shape.positions - shape.first_position, shape.types > 1, shape.causal
             )
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise HumorJaxError(f"The tokenizer of {self.name} is unusable: {error}") from error
@@ -108,6 +109,7 @@ class HuggingFaceFolder(Pretrained):
         sizes = (
             f"({shape.size}, {shape.layers}, {shape.heads}, {shape.inner}, {shape.vocabulary}, "
             f"{shape.positions}, {shape.first_position}, {shape.types}, {shape.epsilon}, 0, 0)"
+            f"{shape.variant}"
         ).encode()
         # Any write moves a file's ctime, which no program can set back.
         stamps = [(f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for f in files]
@@ -116,18 +118,20 @@ class HuggingFaceFolder(Pretrained):
             return known
         settled = all(time.time() - file.st_ctime > CLOCK_TICK for file in files)
         digest = hashlib.sha256(sizes)
-        for parts in self._parts(encoder_shapes(shape)).values():
+        for parts in self._parts(self._shapes).values():
             for part in parts:
                 digest.update(part.astype("<f4", copy=False).data)
         if settled:
             memo.write(digest.hexdigest())
         return digest.hexdigest()
 
-    def weights(self) -> Params:
-        return self._read(encoder_shapes(self.architecture))
+    def weights(self, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
+        return self._read({name: self._shapes[name] for name in dtypes or self._shapes}, dtypes)
 
     def masked_lm_weights(self) -> Params:
-        if not self._ties:
+        if self.architecture.causal:
+            raise HumorJaxError(f"{self.name} is a causal model, and cannot guess a masked word.")
+        if not self.architecture.tied:
             raise HumorJaxError(f"{self.name} has an untied output layer, which is not supported.")
         return self._read(masked_lm_shapes(self.architecture))
 
@@ -139,15 +143,19 @@ class HuggingFaceFolder(Pretrained):
         }
 
     def save_weights(self, folder: Path, params: Params) -> Params:
+        family, tensors = self._family, Params()
         head = masked_lm_shapes(self.architecture) if "mlm.bias" in params else {}
-        shapes = encoder_shapes(self.architecture) | head
-        tensors: Params = {}
+        shapes = self._shapes | head
+        # What was not trained is copied from file to file, in the precision that it has there.
+        untrained = {name: shape for name, shape in shapes.items() if name not in params}
+        parts = self._parts(untrained) if untrained else {}
         for ours, shape in shapes.items():
-            prefix = f"{self._family.name}." if head and ours not in head else ""
-            names = [prefix + name for name in self._family.tensors(ours, shape)]
-            array = np.asarray(params[ours])
-            parts = np.split(array.T if ours.endswith("kernel") else array, len(names))
-            tensors.update(zip(names, parts, strict=True))
+            prefix = f"{family.prefix}." if head and ours not in head else ""
+            names = [prefix + name for name in family.tensors(ours, shape)]
+            if ours in params:
+                array = np.asarray(params[ours])
+                parts[ours] = np.split(array.T if family.transposes(ours) else array, len(names))
+            tensors.update(zip(names, parts[ours], strict=True))
         save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
         return {name: array for name, array in params.items() if name not in shapes}
 
@@ -158,24 +166,29 @@ class HuggingFaceFolder(Pretrained):
         return description.read_pretrained(self._described_in, self.name)
 
     @property
-    def _ties(self) -> bool:
-        return self._description.config.get("tie_word_embeddings", True)
+    def _shapes(self) -> Shapes:
+        return self._family.shapes(self.architecture)
 
     def _weight_files(self) -> list[Path]:
         folder = local_path(self.folder)
         present = [path.name for path in folder.iterdir() if path.exists()]
         return [folder / name for name in weight_files(folder, present, self.name)]
 
-    def _read(self, shapes: Shapes) -> Params:
+    def _read(self, shapes: Shapes, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
         parts = self._parts(shapes)
+
+        def join(name: str) -> NDArray:
+            dtype = dtypes[name] if dtypes else np.float32
+            return _joined(parts[name], self._family.transposes(name), dtype)
+
         with ThreadPoolExecutor(8) as pool:  # NumPy copies without the GIL.
-            return dict(zip(parts, pool.map(_joined, parts, parts.values()), strict=True))
+            return dict(zip(parts, pool.map(join, parts), strict=True))
 
     def _parts(self, shapes: Shapes) -> dict[str, list[NDArray]]:
         """For each of these parameters, views of the tensors that make it."""
-        tied = self._family.tied if self._ties else {}
+        tied = self._family.tied if self.architecture.tied else {}
         checkpoint = Checkpoint(self._weight_files(), tied, self.name)
-        encoder = self._tensors(encoder_shapes(self.architecture))
+        encoder = self._tensors(self._shapes)
         checkpoint.require(encoder | self._tensors(shapes))
         checkpoint.refuse_others(encoder)
         return {
@@ -196,11 +209,11 @@ def _usable_weight_files(folder: Path, listed: list[str], origin: str) -> list[s
     return weight_files(folder, listed, origin)
 
 
-def _joined(name: str, parts: list[NDArray]) -> NDArray:
-    """A float32 copy, which later changes to the file cannot reach."""
-    if not name.endswith("kernel"):
-        return np.concatenate(parts, dtype=np.float32)
+def _joined(parts: list[NDArray], transposed: bool, dtype: DTypeLike) -> NDArray:
+    """A copy, which later changes to the file cannot reach."""
+    if not transposed:
+        return np.concatenate(parts, dtype=dtype, casting="unsafe")
     # NumPy transposes a few rows at a time faster than a matrix that overflows the cache.
     strips = [part[row : row + 8].T for part in parts for row in range(0, len(part), 8)]
-    kernel = np.empty((parts[0].shape[1], sum(map(len, parts))), np.float32)
-    return np.concatenate(strips, axis=1, out=kernel)
+    kernel = np.empty((parts[0].shape[1], sum(map(len, parts))), dtype)
+    return np.concatenate(strips, axis=1, out=kernel, casting="unsafe")

@@ -5,7 +5,8 @@ from typing import Self
 
 from humor_jax.batching.tokenization import Tokenizer
 from humor_jax.config.registry import ENCODERS
-from humor_jax.config.schema import EncoderConfig
+from humor_jax.config.schema import Config, EncoderConfig
+from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
@@ -43,3 +44,9 @@ def open_pretrained(config: EncoderConfig) -> Pretrained:
         case "vectors":
             return WordVectors.find(config.name)
     return Pretrained()
+
+
+def require_fit(config: Config, pretrained: Pretrained) -> None:
+    for part in config.encoder_type, config.head_type:
+        for reason in part.misfits(config, pretrained.architecture):
+            raise HumorJaxError(f"{pretrained.name} does not suit this recipe: {reason}.")

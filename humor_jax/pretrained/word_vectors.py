@@ -6,7 +6,7 @@ import logging
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Self
 
 import numpy as np
 from filelock import FileLock
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import WordTokenizer
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import cache_folder, read_json, staged, write_json
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.architecture import Architecture
 from humor_jax.pretrained import hub
 from humor_jax.pretrained.base import Pretrained
 
@@ -96,7 +96,7 @@ class WordVectors(Pretrained):
     def fingerprint(self) -> str:
         return self._facts.sha256
 
-    def weights(self) -> Params:
+    def weights(self, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
         return {
             "encoder.embedding.seen": np.zeros(0, np.int32),
             "encoder.embedding.shifts": np.zeros((0, self.architecture.size), np.float32),

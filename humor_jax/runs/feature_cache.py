@@ -18,7 +18,7 @@ FORMAT = 1
 
 log = logging.getLogger(__name__)
 
-Shard = tuple[Sequence[bytes], NDArray]  # Keys, and pooled vectors [keys, 2, layers, size].
+Shard = tuple[Sequence[bytes], NDArray]  # Keys, and pooled vectors [keys, pools, layers, size].
 
 
 class FeatureStore(Protocol):

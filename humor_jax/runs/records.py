@@ -54,10 +54,23 @@ class Interval(Record):
     above: float
 
 
+class Refit(Record):
+    dev_fingerprints: Annotated[list[str], Field(fail_fast=True)]
+
+
+class Folds(Record):
+    count: int
+    mean: Metrics
+    spread: Metrics
+    fingerprint: str
+
+
 class Summary(Record):
     dev: Metrics
     interval: Interval | None = None
     best_step: Step | None = None
+    folds: Folds | None = None
+    refit: Refit | None = None
     data: Data = Data(kind="")
     encoder: EncoderOrigin | None = None
 
@@ -75,6 +88,7 @@ class Manifest(Record):
     summary: Summary | None = None
     data: Origin | None = None
     encoder: EncoderOrigin | None = None
+    refit: Refit | None = None
     jax: str = ""
 
 

@@ -198,7 +198,7 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     elif newest := run.checkpoints.newest_intact("best"):
         best = newest
         summary = {"best_step": best.step, "dev": best.record["dev"], "unfinished": True}
-        summary |= _known_data(source)
+        summary |= _known_data(source) | ({"refit": facts["refit"]} if "refit" in facts else {})
     else:
         raise HumorJaxError(f"{folder} has no checkpoint yet. Run its train command again.")
     config = _one_model(read_yaml(folder / "config.yaml"), folder / "config.yaml")

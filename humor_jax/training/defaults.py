@@ -2,7 +2,7 @@
 
 from humor_jax.batching.feeds import Shards
 from humor_jax.config.schema import TrainConfig
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.architecture import Architecture
 from humor_jax.parallel import Devices
 
 # A CPU has seconds of arithmetic in a step to save, and an accelerator only milliseconds.
@@ -36,6 +36,6 @@ def scan_pays(config: TrainConfig, shape: Architecture, steps: int, devices: Dev
     if config.top_layers:  # A scan would take gradients through the layers that are not trained.
         return False
     per_layer, per_parameter = _CPU_COSTS if devices.is_cpu else _ACCELERATOR_COSTS
-    parameters = shape.layers * (4 * shape.size**2 + 2 * shape.size * shape.inner)
+    parameters = shape.layers * sum(shape.layer_weights)
     # A scan still compiles two layers: its body, and the top one.
     return steps * config.accumulation * parameters * per_parameter < (shape.layers - 2) * per_layer

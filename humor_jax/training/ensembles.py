@@ -1,4 +1,4 @@
-"""Combining models' grades, with weights fitted on dev."""
+"""Combining models' grades, with weights fitted on out-of-fold grades or on dev."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,9 +10,10 @@ from scipy.optimize import nnls
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.splits import headline_folds
 from humor_jax.inference.intervals import fit_interval
-from humor_jax.inference.pipeline import HIGHEST, LOWEST
+from humor_jax.inference.pipeline import clip
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runs.held_out import before_refit, out_of_fold, require_held_out
 from humor_jax.runs.stored import Stored, StoredEnsemble
 
 _FOLDS = 10
@@ -28,18 +29,35 @@ def fit_weights(grades: NDArray, gold: NDArray, method: str) -> tuple[NDArray, f
 
 
 def combine(
-    member_grades: Mapping[str, Sequence[NDArray]], dev: Sequence[Rows], method: str
+    member_grades: Mapping[str, Sequence[NDArray]],
+    dev: Sequence[Rows],
+    method: str,
+    unseen: tuple[NDArray, Sequence[NDArray]] | None = None,
 ) -> dict[str, Any]:
-    """The summary of an ensemble, from each member's grades for each table of `dev`."""
+    """The summary of an ensemble, from each member's grades for each table of `dev`.
+
+    `unseen` are the training rows' gold grades and the members' out-of-fold ones, if they have any.
+    """
     tables = [np.stack(g, axis=1).astype(float) for g in zip(*member_grades.values(), strict=True)]
-    weights, bias = fit_weights(tables[0], dev[0].grades.ravel(), method)
+    gold, fitted = dev[0].grades.ravel(), tables[0]
+    if unseen:
+        gold, fitted = unseen[0], np.stack(unseen[1], axis=1)
+
+    def on_dev(columns: NDArray) -> list[NDArray]:
+        own = [grades[:, columns] for grades in tables]
+        if not unseen:
+            return _cross_validate(own, dev, method)
+        weights, bias = fit_weights(fitted[:, columns], gold, method)
+        return [clip(grades @ weights + bias) for grades in own]
+
+    everyone = np.arange(len(member_grades))
     members = {name: {"alone": evaluate_tables(dev, g)} for name, g in member_grades.items()}
     for column, member in enumerate(members.values() if len(members) > 1 else []):
-        others = [np.delete(grades, column, axis=1) for grades in tables]
-        member["without"] = evaluate_tables(dev, _cross_validate(others, dev, method))
-    held_out = _cross_validate(tables, dev, method)
+        member["without"] = evaluate_tables(dev, on_dev(np.delete(everyone, column)))
+    held_out, (weights, bias) = on_dev(everyone), fit_weights(fitted, gold, method)
     return {
         "method": method,
+        "fitted_on": "folds" if unseen else "dev",
         "weights": dict(zip(member_grades, weights.tolist(), strict=True)),
         "bias": bias,
         "dev": evaluate_tables(dev, held_out),
@@ -58,7 +76,7 @@ def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str)
     held_out = []
     for rows, grades in zip(dev, tables, strict=True):
         own = [fold_of.get(edit.headline, 0) for edit in rows.edits]
-        held_out.append(np.clip((grades * weights[own]).sum(1) + biases[own], LOWEST, HIGHEST))
+        held_out.append(clip((grades * weights[own]).sum(1) + biases[own]))
     return held_out
 
 
@@ -66,10 +84,12 @@ def fit_ensemble(
     members: Mapping[str, Stored], dev: Sequence[Rows], method: str, precision: str | None = None
 ) -> StoredEnsemble:
     """Without a `precision`, each member is scored in that of its training, which is cached."""
-    grades = {
-        name: open_scorer(member, precision or member.summary["precision"]).grade_rows(
-            dev, DiskStore()
-        )
-        for name, member in members.items()
-    }
-    return StoredEnsemble.of(combine(grades, dev, method), members.__getitem__)
+    chosen, grades = {name: before_refit(member) for name, member in members.items()}, {}
+    for name, member in chosen.items():
+        require_held_out(member, dev)
+        scorer = open_scorer(member, precision or member.summary["precision"])
+        grades[name] = scorer.grade_rows(dev, DiskStore())
+    summary = combine(grades, dev, method, out_of_fold(list(chosen.values())))
+    if any(member.summary.get("refit") for member in members.values()):
+        summary["refit"] = {"dev_fingerprints": [rows.fingerprint() for rows in dev]}
+    return StoredEnsemble.of(summary, members.__getitem__)

@@ -27,6 +27,10 @@ _TIMED_CALLS = 50
 log = logging.getLogger(__name__)
 
 
+def labelled(callback: Callback, **labels: str) -> Callback:
+    return lambda line: callback(labels | line)
+
+
 def dev_line(metrics: Metrics) -> dict[str, Any]:
     return {f"dev_{name}": value for name, value in metrics.items()}
 

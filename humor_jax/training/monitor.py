@@ -95,7 +95,7 @@ class Monitor:
         (metrics, interval), progress = validation.wait(), self.progress
         if not np.isfinite([value for value in metrics.values() if value is not None]).all():
             raise self._diverged(self.step)
-        better = progress.lowest is None or badness(metrics) < progress.lowest
+        better = bool(metrics) and (progress.lowest is None or badness(metrics) < progress.lowest)
         progress.stale = 0 if better else progress.stale + 1
         if better:
             progress.lowest = badness(metrics)
@@ -105,7 +105,8 @@ class Monitor:
             logger, writer = self._outputs
             if kept:
                 writer.save_best(Checkpoint(self.step, validation.snapshot, {"dev": metrics}))
-            logger.validation(self.step, metrics, kept)
+            if metrics:
+                logger.validation(self.step, metrics, kept)
 
     def _record_steps(self, queued: Queued) -> None:
         losses = np.asarray(queued.report.losses)[queued.skipped : len(queued.steps)]

@@ -18,7 +18,7 @@ from humor_jax.files import PathLike
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.training.ensembles import fit_ensemble
-from humor_jax.training.logger import Callback
+from humor_jax.training.logger import Callback, labelled
 from humor_jax.training.run import train_model
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def _train_ensemble(
         members = {}
         for name, member in config.members.items():
             log.info("Member %s", name)
-            named = [_naming(name, callback) for callback in callbacks]
+            named = [labelled(callback, member=name) for callback in callbacks]
             members[name] = train_model(member, source, run.path / "members" / name, named)
         if run.summary is None:
             started = time.monotonic()
@@ -78,7 +78,3 @@ def _train_ensemble(
                 }
             )
         return run.summary or {}
-
-
-def _naming(member: str, callback: Callback) -> Callback:
-    return lambda line: callback(line | {"member": member})

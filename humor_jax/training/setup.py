@@ -41,7 +41,7 @@ def set_up(
 ) -> Task:
     """No weights are read until `Task.load`. `start` are those of `train.init_from`."""
     settings, train, dev = config.train, splits.train, splits.dev
-    order = Order(_rows(train, config.loss_type), settings.batch_size, settings.seed)
+    order = order_of(config, train)
     usual = defaults.steps_per_call(settings, devices, config.cacheable)
     calendar = Calendar.of(settings, order.steps_per_epoch, usual)
     scan = defaults.scan_pays(settings, pretrained.architecture, calendar.total, devices)
@@ -101,6 +101,8 @@ def set_up(
             return fixed | {name: x for name, x in trained.items() if name in model.shapes} | whole
 
         def validate(params: Params) -> Callable[[], Validated]:
+            if not splits.validates:
+                return lambda: Validated({})
             queued = pipeline.run(frozen | params, prepared)
             return lambda: Validated.of(dev, clip(pipeline.finish(prepared, queued)))
 
@@ -110,7 +112,8 @@ def set_up(
         )
 
     task = Task(settings, step, feed, calendar, constants, load)
-    if dev_tokens is None or not isinstance(packed := dev_tokens.inputs, encoding.Packed):
+    packed = dev_tokens.inputs if dev_tokens and splits.validates else None
+    if not isinstance(packed, encoding.Packed):
         return task
 
     def lower_validation() -> Any:
@@ -121,10 +124,11 @@ def set_up(
     return replace(task, lower_validation=lower_validation, validation_calls=len(packed.batches))
 
 
-def _rows(train: Rows, loss: type[Loss]) -> NDArray:
-    if loss.needs_pairs and train.subtask == 1:
-        return headline_pairs(train.headlines())
-    return np.arange(len(train.edits)).reshape(-1, train.subtask)
+def order_of(config: Config, train: Rows) -> Order:
+    rows = np.arange(len(train.edits)).reshape(-1, train.subtask)
+    if config.loss_type.needs_pairs and train.subtask == 1:
+        rows = headline_pairs(train.headlines())
+    return Order(rows, config.train.batch_size, config.train.seed)
 
 
 def _labels(train: Rows, loss: Loss) -> Labels:

@@ -7,9 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import Config
+from humor_jax.data.folds import Folds
 from humor_jax.data.splits import Splits
 from humor_jax.files import write_text
 from humor_jax.inference.cached import vectors_shape
@@ -22,11 +24,9 @@ from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
-from humor_jax.training.kernel import fit_kernel, kernel_cost
+from humor_jax.training.kernel import Fitted, fit_kernel, kernel_cost
 from humor_jax.training.logger import Callback, dev_line
 from humor_jax.training.task import Validated
-
-Solved = tuple[Params, Validated, dict[str, Any]]  # With facts for the summary.
 
 
 def solve(
@@ -36,18 +36,19 @@ def solve(
     devices: Devices,
     run: RunFolder,
     callbacks: Sequence[Callback],
-) -> dict[str, Any]:
-    """Fit the head, store it as step 0, and return the facts for the summary."""
+    folds: Folds | None,
+) -> tuple[dict[str, Any], NDArray | None]:
+    """Fit the head and store it as step 0. Returns the summary's facts, and out-of-fold grades."""
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
-    solver = _SOLVERS[config.head_type]
-    params, (dev, interval), facts = solver(Pipeline(config, pretrained, model, devices), splits)
+    pipeline = Pipeline(config, pretrained, model, devices)
+    params, (dev, interval), trials, unseen = _SOLVERS[config.head_type](pipeline, splits, folds)
     run.checkpoints.write("best", Checkpoint(0, params, {"dev": dev}))
     line = {"step": 0, "epoch": 0, **dev_line(dev)}
     write_text(run.path / "metrics.jsonl", json.dumps(line) + "\n")
     for callback in callbacks:
         callback(dict(line))
-    facts = {"dev": dev, "interval": interval, **facts}
-    return {"best_step": 0, "resumed_from": None, "steps": 0, **facts}
+    facts = {"dev": dev, "interval": interval} | ({"trials": trials} if trials else {})
+    return {"best_step": 0, "resumed_from": None, "steps": 0, **facts}, unseen
 
 
 def solving_cost(pipeline: Pipeline, splits: Splits) -> tuple[float, float]:
@@ -56,21 +57,31 @@ def solving_cost(pipeline: Pipeline, splits: Splits) -> tuple[float, float]:
         return 0, 0
     rows, views = len(set(splits.train.edits)), pipeline.views(splits.dev.edits[:1])
     width = len(views.examples[0]) * prod(vectors_shape(pipeline.model, views)[1:])
-    return kernel_cost(pipeline.config.kernel, rows, len(splits.dev.edits), width)
+    config = pipeline.config
+    if not splits.validates:  # A refit solves for one setting.
+        settings = config.kernel.model_copy(update={"widths": (1.0,), "ridges": (1.0,)})
+        return kernel_cost(settings, rows, 0, width, 0)
+    return kernel_cost(config.kernel, rows, len(splits.dev.edits), width, config.data.folds or 0)
 
 
-def _mean(pipeline: Pipeline, splits: Splits) -> Solved:
+def _mean(pipeline: Pipeline, splits: Splits, folds: Folds | None) -> Fitted:
     grade = np.array([splits.train.grades.mean()], np.float32)
-    dev = Validated.of(splits.dev, np.repeat(grade, len(splits.dev.edits)))
-    return dict.fromkeys(pipeline.model.head.shapes, grade), dev, {}
+    dev, unseen = Validated({}), None
+    if splits.validates:
+        dev = Validated.of(splits.dev, np.repeat(grade, len(splits.dev.edits)))
+    if folds:
+        means = [folds.training_rows(fold).grades.mean() for fold in range(1, folds.count + 1)]
+        unseen = np.array([np.nan, *means])[folds.of_edits]
+    return Fitted(dict.fromkeys(pipeline.model.head.shapes, grade), dev, [], unseen)
 
 
-def _kernel(pipeline: Pipeline, splits: Splits) -> Solved:
+def _kernel(pipeline: Pipeline, splits: Splits, folds: Folds | None) -> Fitted:
     config, train, dev, store = pipeline.config, splits.train, splits.dev, DiskStore()
     grades, sources = train.grades.ravel(), np.repeat(train.sources, train.subtask)
     # An edit appears in several pairs, but is one observation.
     keys = train.edits if train.subtask == 2 else range(len(grades))
-    rows = list({key: place for place, key in enumerate(keys)}.values())
+    places = {key: place for place, key in enumerate(keys)}
+    rows = list(places.values())
     features = train.features(config.features)[rows]
     views = pipeline.views([train.edits[i] for i in rows])
     prepared = pipeline.prepare(pipeline.views(dev.edits), dev.features(config.features), store)
@@ -81,6 +92,8 @@ def _kernel(pipeline: Pipeline, splits: Splits) -> Solved:
         x = np.hstack([x, pipeline.model.standardised(scales, features)])
 
     def validate(params: Params) -> Validated:
+        if not splits.validates:
+            return Validated({})
         queued = pipeline.run(pipeline.place(params | scales), prepared)
         return Validated.of(dev, clip(pipeline.finish(prepared, queued)))
 
@@ -88,8 +101,12 @@ def _kernel(pipeline: Pipeline, splits: Splits) -> Solved:
     assert isinstance(head, Kernel)
     weights, lengths = zip(*head.shares, strict=True)
     shares = np.repeat(weights, lengths)
-    params, best, trials = fit_kernel(config, x, shares, grades[rows], sources[rows], validate)
-    return params | scales, best, {"trials": trials}
+    numbers = folds.of_edits[rows] if folds else None
+    fitted = fit_kernel(config, x, shares, grades[rows], sources[rows], validate, numbers)
+    if fitted.out_of_fold is not None:
+        by_key = dict(zip(places, clip(fitted.out_of_fold), strict=True))
+        fitted = fitted._replace(out_of_fold=np.array([by_key[key] for key in keys]))
+    return fitted._replace(params=fitted.params | scales)
 
 
 _SOLVERS = {Mean: _mean, Kernel: _kernel}

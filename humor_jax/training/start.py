@@ -11,7 +11,7 @@ from humor_jax.config.schema import Config
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.base import Pretrained
-from humor_jax.pretrained.opening import open_pretrained
+from humor_jax.pretrained.opening import open_pretrained, require_fit
 from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.manifest import read_manifest
@@ -41,7 +41,9 @@ def open_start(config: Config, run: RunFolder | None = None) -> Start:
         if run and recorded and isinstance(begun, Config) and begun.encoder == config.encoder:
             pinned = config.encoder.model_copy(update={"revision": recorded["revision"]})
             return open_pretrained(pinned).as_described_in(run.path / "encoder")
-        return open_pretrained(config.encoder)
+        pretrained = open_pretrained(config.encoder)
+        require_fit(config, pretrained)
+        return pretrained
 
     name = config.train.init_from
     if not name:
@@ -62,6 +64,7 @@ def open_start(config: Config, run: RunFolder | None = None) -> Start:
     ):
         start = Start(config, open_named(config))
     else:
+        require_fit(inherited, source.pretrained)
         unknown = {"name": inherited.encoder.name, "revision": None, "fingerprint": ""}
         origin = recorded or source.summary.get("encoder") or unknown
         start = Start(inherited, source.pretrained, origin=origin if inherited.finetunes else None)

@@ -19,7 +19,7 @@ from humor_jax.training.step import Constants, TrainStep
 
 
 class Validated(NamedTuple):
-    metrics: Metrics
+    metrics: Metrics  # Empty in a refit, which has no rows left to validate on.
     interval: Interval | None = None
 
     @classmethod

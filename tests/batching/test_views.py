@@ -103,3 +103,16 @@ def test_every_real_row_gets_the_right_span(name):
                 assert span == [theirs.mask_token_id]
             else:
                 assert "".join(backend.decode(span).split()) == plain(middle)
+
+
+def test_a_template_frames_each_view_and_its_last_copy_has_the_span(encoders):
+    tokenizer = HuggingFaceFolder(encoders["roberta"]).tokenizer
+    config = ViewsConfig(feature="original", template="{original} | {headline} | {headline}!")
+    views = make_views([parse_edit("a <b/> {original}", "c")], config, tokenizer)
+    for span, word in zip(views.spans, "cb", strict=True):
+        by_hand = parse_edit(
+            f"a b {{original}} | a {word} {{original}} | a <x/> {{original}}!", word
+        )
+        expected = make_views([by_hand], ViewsConfig(feature="edit"), tokenizer)
+        assert views.sequence(span[0]).tolist() == expected.tokens.tolist()
+        assert span[1:].tolist() == expected.spans[0, 1:].tolist()

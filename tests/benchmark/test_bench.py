@@ -13,7 +13,7 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import ViewsConfig
 from humor_jax.data.rows import read_rows
 from humor_jax.data.sources import SAMPLE
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.architecture import Architecture
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import small
 

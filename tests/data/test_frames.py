@@ -36,7 +36,7 @@ def test_features_lie_beside_their_edits():
 
 @pytest.mark.parametrize("cell", [None, "x", np.inf, 1e39])
 def test_a_feature_must_be_a_finite_number(cell):
-    rows = graded(SINGLES.assign(a=1)).with_funlines(graded(SINGLES.assign(a=[1, cell]), "extra"))
+    rows = graded(SINGLES.assign(a=1)).joined(graded(SINGLES.assign(a=[1, cell]), "extra"))
     with pytest.raises(HumorJaxError, match=r"extra, row 2: a is .*not a finite number"):
         rows.take([0, 3]).features(["a"])
 
@@ -48,7 +48,7 @@ def test_a_comma_that_may_mark_thousands_is_not_guessed_at():
 
 
 def test_a_missing_column_is_named_with_its_file():
-    rows = graded(SINGLES.assign(a=1)).with_funlines(graded(SINGLES, "extra"))
+    rows = graded(SINGLES.assign(a=1)).joined(graded(SINGLES, "extra"))
     with pytest.raises(HumorJaxError, match="extra, row 1: there is no column a"):
         rows.features(["a"])
     with pytest.raises(HumorJaxError, match="mine has no column grades"):

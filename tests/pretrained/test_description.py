@@ -9,7 +9,6 @@ import tokenizers
 
 from humor_jax import HumorJaxError
 from humor_jax.benchmark import synthetic
-from humor_jax.pretrained.families import FAMILIES
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import ROOT
 
@@ -72,7 +71,7 @@ def test_byte_pairs_come_from_their_two_files_and_their_settings(encoders, tmp_p
         ours(HuggingFaceFolder(folder))
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "synthetic"])
+@pytest.mark.parametrize("name", ["roberta", "bert", "distilbert", "synthetic"])
 def test_our_stand_ins_cache_what_transformers_reads(name, encoders, monkeypatch, tmp_path, caplog):
     folder = encoders.get(name) or synthetic.random_encoder("tiny")
     cached = HuggingFaceFolder(folder)
@@ -142,7 +141,7 @@ def test_what_a_config_leaves_out_is_transformers_default(encoders, tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        *({"model_type": "gpt2"}, {"model_type": ["bert"]}, {"hidden_act": "relu"}),
+        *({"model_type": "t5"}, {"model_type": ["bert"]}, {"hidden_act": "relu"}),
         *({"is_decoder": True}, {"position_embedding_type": "relative_key"}),
         *({"hidden_size": "16"}, {"num_attention_heads": 0}, {"num_hidden_layers": 10**9}),
         *({"layer_norm_eps": None}, {"type_vocab_size": True}, {"hidden_dropout_prob": [0.1]}),

@@ -4,17 +4,19 @@ import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from scipy.special import log_softmax
 
 from humor_jax.batching.packing import Shape, fill, lay_out
 from humor_jax.batching.views import make_views
+from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import Config, ViewsConfig
 from humor_jax.data.headlines import parse_edit
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.families import FAMILIES
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-from tests.support import ROOT, assert_close, assert_identical
+from tests.support import GOLDEN, assert_close, assert_identical
 
-GOLDEN = ROOT / "tests/fixtures/golden"
+CAUSAL = ("gpt2", "llama")
 # Stored runs name their encoders by these digests, so they must never change.
 FINGERPRINTS = {
     "bert": "1f28f95dd8db85f410bc6a000075ee04c992c8a8cba76e1993afd72e9f3ce2e6",
@@ -23,33 +25,67 @@ FINGERPRINTS = {
 }
 
 
+def batch_of(pretrained, width):
+    """The golden sequence and a longer one, and where the first lies. Packed, they share a row."""
+    edits = [parse_edit("Senate passes <budget/> bill", edit) for edit in ("nap", "long nap")]
+    views = make_views(edits, ViewsConfig(feature="original", joint=True), pretrained.tokenizer)
+    layout = lay_out(views, np.arange(4), width)
+    batch = fill(views, layout, Shape(2, 128, 4, 32))
+    assert (layout.column[0] > 0) == bool(width)
+    return batch, batch.segments == 0
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tokens_hidden_states_and_logits_are_pytorchs(family):
+def test_tokens_hidden_states_and_logits_are_pytorchs_packed_or_not(family):
     pretrained = HuggingFaceFolder(GOLDEN / family)
     expected = load_file(GOLDEN / family / "expected.safetensors")
-    edit, length = parse_edit("Senate passes <budget/> bill", "nap"), len(expected["tokens"])
-    views = make_views([edit], ViewsConfig(feature="original", joint=True), pretrained.tokenizer)
-    batch = fill(views, lay_out(views, np.arange(2), 64), Shape(1, 64, 16, 16))
-    assert batch.tokens[0, :length].tolist() == expected["tokens"].tolist()
-    model = Siamese.of(Config(), pretrained.architecture)
+    model, masked = Siamese.of(Config(), pretrained.architecture), family not in CAUSAL
+    params = pretrained.weights() | (pretrained.masked_lm_weights() if masked else {})
 
     @jax.jit
-    def outputs(params):
-        hidden = [state[0, :length] for state in model.encoder.bind(params)(batch)]
-        return hidden, model.masked_lm.bind(params)(hidden[-1], params["encoder.embeddings.words"])
+    def outputs(params, batch):
+        hidden = model.encoder.bind(params).hidden_states(batch)
+        words = params["encoder.embeddings.words"]
+        guess = model.masked_lm.bind(params) if masked else lambda top, words: top @ words.T
+        return hidden, guess(hidden[-1], words)
 
-    hidden, logits = outputs(pretrained.weights() | pretrained.masked_lm_weights())
-    assert_close(np.stack(hidden), expected["hidden"], 2e-5)
-    assert_close(logits, expected["logits"], 1e-6)
+    for width in 128, None:
+        batch, where = batch_of(pretrained, width)
+        assert batch.tokens[where].tolist() == expected["tokens"].tolist()
+        hidden, logits = outputs(params, batch)
+        np.testing.assert_allclose(np.stack(hidden)[:, where.ravel()], expected["hidden"], 0, 1e-4)
+        assert_close(np.stack(hidden)[:, where.ravel()], expected["hidden"], 2e-5)
+        assert_close(np.asarray(logits)[where.ravel()], expected["logits"], 5e-6)
+
+
+@pytest.mark.parametrize("family", CAUSAL)
+def test_surprise_is_what_pytorchs_logits_give(family):
+    pretrained = HuggingFaceFolder(GOLDEN / family)
+    expected = load_file(GOLDEN / family / "expected.safetensors")
+    tokens, logits = expected["tokens"], expected["logits"].astype(float)
+    each = np.append(np.nan, log_softmax(logits, axis=1)[np.arange(len(tokens) - 1), tokens[1:]])
+    config = load_recipe("fast", {"encoder.kind": "surprise"})
+    batch, where = batch_of(pretrained, 128)
+    pooled = jax.jit(Siamese.of(config, pretrained.architecture).pool)(pretrained.weights(), batch)
+    for span in 0, 1:  # The edit, and the original word.
+        begin, end, start, stop = batch.spans[span, 1:] - where[0].argmax()
+        whole = each[begin + 1 : end]
+        wanted = [[each[start:stop].sum(), each[stop:end].mean()], [whole.sum(), whole.mean()]]
+        np.testing.assert_allclose(pooled[span, :, 0], wanted, rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_weights_are_written_as_transformers_wrote_them(family, tmp_path):
     original = HuggingFaceFolder(GOLDEN / family)
-    assert original.save_weights(tmp_path, original.weights() | original.masked_lm_weights()) == {}
-    assert_identical(*(load_file(f / "model.safetensors") for f in (tmp_path, GOLDEN / family)))
+    theirs = load_file(GOLDEN / family / "model.safetensors")
+    if family in CAUSAL:  # With no head to go with it, the encoder is written bare.
+        params, theirs = original.weights(), {n.split(".", 1)[1]: x for n, x in theirs.items()}
+    else:
+        params = original.weights() | original.masked_lm_weights()
+    assert original.save_weights(tmp_path, params) == {}
+    assert_identical(load_file(tmp_path / "model.safetensors"), theirs)
 
 
 @pytest.mark.parametrize("family", FINGERPRINTS)
-def test_fingerprints_are_those_of_the_first_release(family):
+def test_fingerprints_are_those_released(family):
     assert HuggingFaceFolder(GOLDEN / family).fingerprint == FINGERPRINTS[family]

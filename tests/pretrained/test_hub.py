@@ -123,7 +123,7 @@ def test_only_the_weights_that_are_read_are_downloaded(server):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"config.json": b'{"model_type": "llama"}'}, "its model_type is 'llama'"),
+        ({"config.json": b'{"model_type": "t5"}'}, "its model_type is 't5'"),
         ({"config.json": None}, "no config.json"),
         ({"tokenizer.json": None}, "no tokenizer"),
         ({"model.safetensors": None, "pytorch_model.bin": b"pickle"}, "Pickled"),

@@ -1,5 +1,5 @@
 """The encoders, which `encoder.kind` names."""
 
-from humor_jax.models.encoders import bilstm, transformer, words
+from humor_jax.models.encoders import bilstm, surprise, transformer, words
 
-__all__ = ["bilstm", "transformer", "words"]
+__all__ = ["bilstm", "surprise", "transformer", "words"]

@@ -11,27 +11,11 @@ from humor_jax.batching.batch import Batch
 from humor_jax.config.registry import ENCODERS, Part
 from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import EncoderConfig
+from humor_jax.models.architecture import Architecture
 from humor_jax.models.layers import Key
-from humor_jax.models.pooling import Hidden, span_tokens
+from humor_jax.models.pooling import Hidden, LayerPools, pool_layers, span_tokens
 
 T = TypeVar("T", bound=type)
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """The sizes that come with pretrained weights. Word vectors have only a `size`."""
-
-    size: int
-    layers: int = 0
-    heads: int = 0
-    inner: int = 0
-    vocabulary: int = 0
-    positions: int = 0
-    first_position: int = 0
-    types: int = 0
-    epsilon: float = 1e-12
-    hidden_dropout: float = 0.1
-    attention_dropout: float = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,6 +25,7 @@ class Execution:
     dtype: str = "float32"
     remat: bool = False
     scan_layers: bool = False
+    layers: int | None = None  # How many to hold and run, where none above them is read.
 
 
 class Encoder(nnx.Module, Part):
@@ -53,9 +38,11 @@ class Encoder(nnx.Module, Part):
     Config: ClassVar[Any] = EncoderConfig
     starts_from: ClassVar[Literal["checkpoint", "tokenizer", "vectors", "nothing"]] = "tokenizer"
     """What it takes from `encoder.name`. With a tokenizer alone, its own weights start random."""
+    gives_tokens: ClassVar[bool] = True  # Otherwise it offers only `pool`.
 
     size: int  # Of a token's vector.
     depth: int = 1  # How many hidden states `__call__` returns.
+    pools: int = 2  # How many of `pooling.POOLS` are taken from each.
     drops: bool = True  # Without dropout, equal sequences of a batch are encoded once.
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
@@ -69,12 +56,23 @@ class Encoder(nnx.Module, Part):
     def at_spans(self, batch: Batch, key: Key = None) -> Float[Array, "span_tokens size"]:
         return span_tokens(self(batch, key)[-1], batch)
 
+    def pool(self, batch: Batch) -> LayerPools:
+        """What the feature cache holds."""
+        return pool_layers(self(batch), batch, self.pools)
+
     def stages(self) -> Sequence[nnx.Module]:
         return [self]  # From the lowest up, for `train.top_layers` and `train.layer_decay`.
 
     @classmethod
     def ignores(cls, config: Recipe) -> Iterable[str]:
         return ["encoder.frozen"] if cls.starts_from == "tokenizer" else []
+
+    @classmethod
+    def misfits(cls, config: Recipe, shape: Architecture) -> Iterable[str]:
+        if shape.causal and config.views.feature == "context":
+            yield "it has no mask token for views.feature=context. Use edit or original"
+        if shape.causal and config.adapt.epochs:
+            yield "it has no mask token for adapt.epochs to train with"
 
 
 def register_encoder(name: str) -> Callable[[T], T]:

@@ -12,7 +12,8 @@ from pydantic import Field
 from humor_jax.batching.batch import Batch
 from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import EncoderConfig, Rate
-from humor_jax.models.encoders.base import Architecture, Encoder, Execution, register_encoder
+from humor_jax.models.architecture import Architecture
+from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
 from humor_jax.models.encoders.words import WordEmbedding
 from humor_jax.models.layers import Dense, Key, dropout, masked_softmax, split_key, uniform
 from humor_jax.models.ops import EXACT, matmul

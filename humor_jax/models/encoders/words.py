@@ -9,7 +9,8 @@ from flax import nnx
 from humor_jax.batching.batch import Batch
 from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import EncoderConfig
-from humor_jax.models.encoders.base import Architecture, Encoder, Execution, register_encoder
+from humor_jax.models.architecture import Architecture
+from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
 from humor_jax.models.layers import Key
 from humor_jax.models.ops import take
 from humor_jax.models.pooling import Hidden

@@ -65,9 +65,13 @@ class Head(nnx.Module, Part):
         """A few vectors for each span. By default one: the span's mean in the top layer."""
         return mean_by_span(encoder.at_spans(batch, key), batch)[:, None]
 
-    def select(self, pooled: Float[Tensor, "spans 2 layers size"]) -> SpanVectors:
+    def select(self, pooled: Float[Tensor, "spans pools layers size"]) -> SpanVectors:
         """The same from the cache, which holds every layer's span mean and headline mean."""
         return pooled[:, 0, -1:]
+
+    def highest_layer(self) -> int | None:
+        """That which `read` and `select` need, if they need none above it. The embeddings are 0."""
+        return None
 
     def embed(self, vectors: EditVectors) -> Embedded:
         """One vector for each edit, which `Model.embed` gives. By default, all side by side."""

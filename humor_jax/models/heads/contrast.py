@@ -52,7 +52,7 @@ class Contrast(Head):
             return super().read(encoder, batch, key)
         return jnp.stack([span_mean(hidden, batch) for hidden in encoder(batch, key)], axis=1)
 
-    def select(self, pooled: Float[Tensor, "spans 2 layers size"]) -> SpanVectors:
+    def select(self, pooled: Float[Tensor, "spans pools layers size"]) -> SpanVectors:
         return pooled[:, 0]
 
     def layer_weights(self) -> Float[Array, "depth"] | None:

@@ -1,7 +1,7 @@
 """Kernel ridge regression on bands of a frozen encoder's layers."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import jax.numpy as jnp
 from flax import nnx
@@ -11,11 +11,12 @@ from pydantic import Field, model_validator
 from humor_jax.batching.batch import Batch, Tensor
 from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import HeadConfig, Positive, Section
+from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.heads.base import Embedded, Head, Inputs, Outputs, SpanVectors, register_head
 from humor_jax.models.layers import Key
 from humor_jax.models.ops import EXACT
-from humor_jax.models.pooling import pool_layers
+from humor_jax.models.pooling import POOLS
 
 Depth = Annotated[float, Field(ge=0, le=1)]
 
@@ -23,7 +24,7 @@ Depth = Annotated[float, Field(ge=0, le=1)]
 class Band(Section):
     """The mean over some layers of a pooled vector. Depth runs from 0 (embeddings) to 1."""
 
-    pool: Literal["span", "headline"]
+    pool: Literal["span", "headline", "last"]
     depth: tuple[Depth, Depth]
     weight: Positive = 1.0
 
@@ -59,7 +60,7 @@ class Kernel(Head):
     def __init__(self, config: Config, inputs: Inputs, rngs: nnx.Rngs) -> None:
         top = inputs.depth - 1
         self.bands = tuple(
-            (int(band.pool == "headline"), round(band.depth[0] * top), round(band.depth[1] * top))
+            (list(POOLS).index(band.pool), round(band.depth[0] * top), round(band.depth[1] * top))
             for band in config.bands
         )
         size = inputs.views * len(self.bands) * inputs.size + inputs.features
@@ -82,13 +83,23 @@ class Kernel(Head):
             yield "head.kind=kernel needs a transformer, encoder.frozen=true and views.joint=false"
 
     @classmethod
+    def misfits(cls, config: Any, shape: Architecture) -> Iterable[str]:
+        if any(band.pool == "last" for band in config.head.bands) and not (
+            shape.causal and config.encoder_type.gives_tokens
+        ):
+            yield "a band with pool=last needs the token vectors of a causal model"
+
+    @classmethod
     def ignores(cls, config: Recipe) -> Iterable[str]:
         return [] if config.data.features else ["head.features_weight"]
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
-        return self.select(pool_layers(encoder(batch, key), batch))
+        return self.select(encoder.pool(batch))
 
-    def select(self, pooled: Float[Tensor, "spans 2 layers size"]) -> SpanVectors:
+    def highest_layer(self) -> int:
+        return max(high for _, _, high in self.bands)
+
+    def select(self, pooled: Float[Tensor, "spans pools layers size"]) -> SpanVectors:
         means = [pooled[:, pool, low : high + 1].mean(axis=1) for pool, low, high in self.bands]
         return pooled.__array_namespace__().stack(means, axis=1)  # NumPy's compiles nothing.
 

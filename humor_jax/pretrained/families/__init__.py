@@ -3,10 +3,11 @@
 from typing import Any
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.pretrained.families import bert, distilbert, roberta
+from humor_jax.pretrained.families import bert, distilbert, gpt2, llama, modernbert, roberta
 from humor_jax.pretrained.families.base import Family
 
-FAMILIES = {family.name: family for family in (bert.FAMILY, roberta.FAMILY, distilbert.FAMILY)}
+_MASKED = bert.FAMILY, roberta.FAMILY, distilbert.FAMILY, roberta.XLM, modernbert.FAMILY
+FAMILIES = {family.name: family for family in (*_MASKED, gpt2.FAMILY, llama.FAMILY)}
 
 
 def family_of(config: Any, origin: str) -> Family:

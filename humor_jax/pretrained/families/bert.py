@@ -4,11 +4,21 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat
 
-from humor_jax.models.encoders.base import Architecture
-from humor_jax.pretrained.families.base import Family, FamilyConfig, Index, Layers, Rate, Size
+from humor_jax.models.architecture import Architecture
+from humor_jax.models.transformers.bert import Bert
+from humor_jax.pretrained.families.base import (
+    Family,
+    FamilyConfig,
+    Index,
+    Layers,
+    Rate,
+    Shapes,
+    Size,
+)
 
 
 class BertConfig(FamilyConfig):
+    max_position_embeddings: Size
     hidden_size: Size
     num_hidden_layers: Layers
     num_attention_heads: Size
@@ -19,8 +29,8 @@ class BertConfig(FamilyConfig):
     hidden_dropout_prob: Rate = 0.1
     attention_probs_dropout_prob: Rate = 0.1
 
-    def architecture(self) -> Architecture:
-        return Architecture(
+    def architecture(self) -> Bert:
+        return Bert(
             size=self.hidden_size,
             layers=self.num_hidden_layers,
             heads=self.num_attention_heads,
@@ -32,6 +42,35 @@ class BertConfig(FamilyConfig):
             hidden_dropout=self.hidden_dropout_prob,
             attention_dropout=self.attention_probs_dropout_prob,
         )
+
+
+def shapes(shape: Architecture) -> Shapes:
+    """Our parameters, in the order in which stored fingerprints hash them."""
+    size = shape.size
+    found = {
+        "encoder.embeddings.words": (shape.vocabulary, size),
+        "encoder.embeddings.positions": (shape.positions, size),
+        **_norm("encoder.embeddings.norm", size),
+    }
+    if shape.types:
+        found["encoder.embeddings.types"] = (shape.types, size)
+    for layer in range(shape.layers):
+        block = f"encoder.layers.{layer}"
+        found |= _dense(f"{block}.qkv", size, 3 * size)
+        found |= _dense(f"{block}.output", size, size)
+        found |= _norm(f"{block}.attention_norm", size)
+        found |= _dense(f"{block}.expand", size, shape.inner)
+        found |= _dense(f"{block}.contract", shape.inner, size)
+        found |= _norm(f"{block}.final_norm", size)
+    return found
+
+
+def _dense(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}.kernel": (inputs, outputs), f"{name}.bias": (outputs,)}
+
+
+def _norm(name: str, size: int) -> Shapes:
+    return {f"{name}.scale": (size,), f"{name}.bias": (size,)}
 
 
 ENCODER = {
@@ -53,6 +92,7 @@ ENCODER = {
 
 FAMILY = Family(
     name="bert",
+    prefix="bert",
     config=BertConfig,
     table={
         **ENCODER,
@@ -64,4 +104,5 @@ FAMILY = Family(
         "embeddings.word_embeddings.weight": "cls.predictions.decoder.weight",
         "cls.predictions.bias": "cls.predictions.decoder.bias",
     },
+    shapes=shapes,
 )

@@ -2,11 +2,13 @@
 
 from typing import Literal
 
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.transformers.bert import Bert
+from humor_jax.pretrained.families import bert
 from humor_jax.pretrained.families.base import Family, FamilyConfig, Layers, Rate, Size
 
 
 class DistilBertConfig(FamilyConfig):
+    max_position_embeddings: Size
     dim: Size
     n_layers: Layers
     n_heads: Size
@@ -15,8 +17,8 @@ class DistilBertConfig(FamilyConfig):
     dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
 
-    def architecture(self) -> Architecture:
-        return Architecture(
+    def architecture(self) -> Bert:
+        return Bert(
             size=self.dim,
             layers=self.n_layers,
             heads=self.n_heads,
@@ -31,6 +33,7 @@ class DistilBertConfig(FamilyConfig):
 
 FAMILY = Family(
     name="distilbert",
+    prefix="distilbert",
     config=DistilBertConfig,
     table={
         "encoder.embeddings.words": ["embeddings.word_embeddings.weight"],
@@ -51,4 +54,5 @@ FAMILY = Family(
         "mlm.bias": ["vocab_projector.bias"],
     },
     tied={"embeddings.word_embeddings.weight": "vocab_projector.weight"},
+    shapes=bert.shapes,
 )

@@ -1,8 +1,8 @@
-"""RoBERTa: BERT's encoder, with positions that start after the padding token's id."""
+"""RoBERTa and XLM-RoBERTa: BERT's encoder, with positions that start after the padding's id."""
 
 from dataclasses import replace
 
-from humor_jax.models.encoders.base import Architecture
+from humor_jax.models.transformers.bert import Bert
 from humor_jax.pretrained.families import bert
 from humor_jax.pretrained.families.base import Family, Index
 
@@ -10,13 +10,14 @@ from humor_jax.pretrained.families.base import Family, Index
 class RobertaConfig(bert.BertConfig):
     pad_token_id: Index | None = None
 
-    def architecture(self) -> Architecture:
+    def architecture(self) -> Bert:
         padding = 1 if self.pad_token_id is None else self.pad_token_id
         return replace(super().architecture(), first_position=padding + 1)
 
 
 FAMILY = Family(
     name="roberta",
+    prefix="roberta",
     config=RobertaConfig,
     table={
         **bert.ENCODER,
@@ -28,4 +29,6 @@ FAMILY = Family(
         "embeddings.word_embeddings.weight": "lm_head.decoder.weight",
         "lm_head.bias": "lm_head.decoder.bias",
     },
+    shapes=bert.shapes,
 )
+XLM = replace(FAMILY, name="xlm-roberta")

@@ -1,0 +1,89 @@
+"""The layers of GPT-2: causal, with learned positions and a norm before each part."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from humor_jax.batching.batch import Batch
+from humor_jax.models.layers import (
+    Dense,
+    Seed,
+    TokenTable,
+    Weight,
+    layer_norm,
+    seeded_dropout,
+    table,
+)
+from humor_jax.models.ops import add_bias
+from humor_jax.models.transformers.base import (
+    Context,
+    Keep,
+    Tokens,
+    TransformerArchitecture,
+    copies,
+    kept,
+    look_up,
+    three,
+)
+
+
+@dataclass(frozen=True)
+class Gpt2(TransformerArchitecture):
+    causal: ClassVar[bool] = True
+
+    def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
+        return Embeddings(self, dtype, rngs)
+
+    def blocks(self, dtype: str, rngs: nnx.Rngs) -> list[Any]:
+        return copies(Block(self, dtype, rngs), self.layers)
+
+    def final_norm(self, rngs: nnx.Rngs) -> Any:
+        return layer_norm(self.size, self.epsilon, rngs)
+
+    @property
+    def variant(self) -> str:
+        return "gpt2"
+
+
+class Embeddings(nnx.Module):
+    def __init__(self, shape: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
+        self.positions = Weight(table(rngs, shape.positions, shape.size))
+
+    def __call__(self, batch: Batch, seed: Seed) -> Tokens:
+        x = look_up(self.words, batch.tokens, self.dtype)
+        x += look_up(self.positions, batch.positions, self.dtype)
+        return seeded_dropout(x, self.shape.hidden_dropout, seed)
+
+
+class Block(nnx.Module):
+    def __init__(self, shape: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.attention_norm = layer_norm(shape.size, shape.epsilon, rngs)
+        self.qkv = Dense(shape.size, 3 * shape.size, rngs, dtype)
+        self.output = Dense(shape.size, shape.size, rngs, dtype)
+        self.feed_forward_norm = layer_norm(shape.size, shape.epsilon, rngs)
+        self.expand = Dense(shape.size, shape.inner, rngs, dtype)
+        self.contract = Dense(shape.inner, shape.size, rngs, dtype)
+
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
+        shape, (first, second, third) = self.shape, three(seeds)
+        with jax.named_scope("attention"):
+            parts = jnp.split(self.qkv(self.attention_norm(x)).astype(self.dtype), 3, axis=-1)
+            q, k, v = (context.heads(part, shape.heads) for part in parts)
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
+            x, mixed = kept(keep, x, mixed)
+            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, second)
+        with jax.named_scope("feed_forward"):
+            inner = _activate(self.expand.product(self.feed_forward_norm(x)), self.expand.bias[...])
+            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, third)
+
+
+@jax.checkpoint
+def _activate(x: Tokens, bias: Array) -> Tokens:
+    return jax.nn.gelu(add_bias(x, bias), approximate=True).astype(x.dtype)

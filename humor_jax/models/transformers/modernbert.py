@@ -1,0 +1,101 @@
+"""The layers of ModernBERT: rotary positions, a gated GELU, and attention that is mostly local."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from humor_jax.batching.batch import Batch
+from humor_jax.models.layers import (
+    Dense,
+    Seed,
+    TokenTable,
+    gelu,
+    layer_norm,
+    seeded_dropout,
+    table,
+)
+from humor_jax.models.transformers.base import (
+    Context,
+    Keep,
+    Tokens,
+    TransformerArchitecture,
+    kept,
+    look_up,
+    three,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModernBert(TransformerArchitecture):
+    biased_guesses: ClassVar[bool] = False
+
+    local: tuple[bool, ...]  # For each layer, whether it sees only `reach` tokens either way.
+    reach: int
+    rotary_bases: tuple[float, float]  # Of the global layers and of the local ones.
+
+    def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
+        return Embeddings(self, dtype, rngs)
+
+    def blocks(self, dtype: str, rngs: nnx.Rngs) -> list[Any]:
+        return [Block(self, layer, dtype, rngs) for layer in range(self.layers)]
+
+    def final_norm(self, rngs: nnx.Rngs) -> Any:
+        return _norm(self, rngs)
+
+    @property
+    def variant(self) -> str:
+        bases = " ".join(f"{base:.1f}" for base in self.rotary_bases)
+        return f"modernbert {self.local} {self.reach} {bases}"
+
+    @property
+    def layer_weights(self) -> tuple[int, int]:
+        return 3 * self.size**2, self.size**2 + 3 * self.size * self.inner
+
+
+class Embeddings(nnx.Module):
+    def __init__(self, shape: ModernBert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
+        self.norm = _norm(shape, rngs)
+
+    def __call__(self, batch: Batch, seed: Seed) -> Tokens:
+        x = self.norm(look_up(self.words, batch.tokens, self.dtype))
+        return seeded_dropout(x, self.shape.hidden_dropout, seed)
+
+
+class Block(nnx.Module):
+    def __init__(self, shape: ModernBert, layer: int, dtype: str, rngs: nnx.Rngs) -> None:
+        self.shape, self.dtype, self.local = shape, dtype, shape.local[layer]
+        self.attention_norm = _norm(shape, rngs) if layer else None  # The embeddings end with one.
+        self.qkv = Dense(shape.size, 3 * shape.size, rngs, dtype, bias=False)
+        self.output = Dense(shape.size, shape.size, rngs, dtype, bias=False)
+        self.feed_forward_norm = _norm(shape, rngs)
+        self.expand = Dense(shape.size, 2 * shape.inner, rngs, dtype, bias=False)
+        self.contract = Dense(shape.inner, shape.size, rngs, dtype, bias=False)
+
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
+        shape, (first, second, third) = self.shape, three(seeds)
+        with jax.named_scope("attention"):
+            context = context.within(shape.reach) if self.local else context
+            y = x if self.attention_norm is None else self.attention_norm(x)
+            q, k, v = (context.heads(part, shape.heads) for part in jnp.split(self.qkv(y), 3, -1))
+            q, k = (context.rotate(part, shape.rotary_bases[self.local]) for part in (q, k))
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
+            x, mixed = kept(keep, x, mixed)
+            x += seeded_dropout(self.output(mixed), shape.attention_dropout, second)
+        with jax.named_scope("feed_forward"):
+            inner = _activate(self.expand.product(self.feed_forward_norm(x)))
+            return x + self.contract(seeded_dropout(inner, shape.hidden_dropout, third))
+
+
+@jax.checkpoint
+def _activate(both: Tokens) -> Tokens:
+    x, gate = jnp.split(both.astype(jnp.float32), 2, axis=-1)
+    return (gelu(x) * gate).astype(both.dtype)
+
+
+def _norm(shape: ModernBert, rngs: nnx.Rngs) -> Any:
+    return layer_norm(shape.size, shape.epsilon, rngs, bias=False)
