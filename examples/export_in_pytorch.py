@@ -26,6 +26,10 @@ if views["marked"] or views["joint"] or config["data"].get("features"):
 tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
 encoder = AutoModel.from_pretrained(folder).requires_grad_(False)
 head = load_file(folder / "head.safetensors")
+if encoder.config.model_type not in ("bert", "distilbert", "roberta", "xlm-roberta"):
+    sys.exit("This script reads BERT, DistilBERT, RoBERTa and XLM-RoBERTa.")
+if views.get("template", "{headline}") != "{headline}":
+    sys.exit("This script does not read views.template.")
 
 
 def pool(before, span, after):

@@ -92,10 +92,9 @@ class SubwordTokenizer(Tokenizer):
         return {word: ids[0] for word, (ids, _) in pieces if len(ids) == 1}
 
     def _special(self, *spellings: str) -> int:
-        added = {t.content: n for n, t in self._backend.get_added_tokens_decoder().items()}
-        for spelling in spellings:
-            if spelling in added:
-                return added[spelling]
+        for number, token in self._backend.get_added_tokens_decoder().items():
+            if token.content in spellings:
+                return number
         raise ValueError(f"it has no {' or '.join(spellings)} token")
 
     def split(self, texts: list[str]) -> list[Pieces]:

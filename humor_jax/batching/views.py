@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.tokenization import Spanned, Tokenizer
-from humor_jax.config.schema import HEADLINE, ORIGINAL, View, ViewsConfig
+from humor_jax.config.schema import FIELDS, HEADLINE, View, ViewsConfig
 from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
 
@@ -89,7 +89,9 @@ def _tokenize(
 
 def _framed(template: str, part: tuple[str, str, str], edit: Edit) -> tuple[str, str, str]:
     """The span is that of the last copy of the headline, which has seen any others."""
-    values = {HEADLINE: "".join(part), ORIGINAL: edit.original}
+    values = dict(
+        zip(FIELDS, ("".join(part), edit.original, edit.word, edit.replacement), strict=True)
+    )
     lead, tail = (
         re.sub(r"\{\w+\}", lambda field: values[field[0]], side)
         for side in template.rsplit(HEADLINE, 1)

@@ -22,7 +22,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 View = Literal["edit", "original", "context"]
-HEADLINE, ORIGINAL = "{headline}", "{original}"  # What `views.template` has filled in.
+HEADLINE = "{headline}"
+FIELDS = (HEADLINE, "{original}", "{span}", "{edit}")  # What `views.template` has filled in.
 
 
 class Section(BaseModel):
@@ -50,8 +51,8 @@ class ViewsConfig(Section):
     def _holds_the_headline(cls, template: str) -> str:
         if HEADLINE not in template:
             raise ValueError(f"it must hold {HEADLINE}")
-        if others := set(re.findall(r"\{\w*\}", template)) - {HEADLINE, ORIGINAL}:
-            raise ValueError(f"{min(others)} is neither {HEADLINE} nor {ORIGINAL}")
+        if others := set(re.findall(r"\{\w*\}", template)) - set(FIELDS):
+            raise ValueError(f"{min(others)} is none of {', '.join(FIELDS)}")
         return template
 
     @property
@@ -220,8 +221,7 @@ class Config(Section):
             "views.joint needs a transformer and views.feature=original": self.views.joint
             and not (checkpoint and self.views.feature == "original"),
             "views.feature=context hides the span, which views.template would show again": (
-                self.views.feature == "context"
-                and (self.views.template.count(HEADLINE) > 1 or ORIGINAL in self.views.template)
+                self.views.feature == "context" and sum(map(self.views.template.count, FIELDS)) > 1
             ),
             "adapt.epochs needs a transformer": self.adapt.epochs > 0 and not checkpoint,
             "train.top_layers and train.layer_decay need a transformer that is not frozen": (

@@ -24,6 +24,7 @@ from humor_jax.inference.progress import Report
 from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
+from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
 
 LOWEST, HIGHEST = 0.0, 3.0
@@ -103,6 +104,7 @@ class Pipeline:
     def frozen(self) -> Params:
         names = self.model.pretrained
         weights = self.pretrained.weights({name: self.model.dtype_of(name) for name in names})
+        check_shapes(weights, {n: self.model.shapes[n] for n in names}, self.pretrained.name)
         # One at a time, or a CPU would hold them all twice.
         return {n: jax.block_until_ready(self.devices.replicate(weights.pop(n))) for n in names}
 

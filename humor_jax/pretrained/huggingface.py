@@ -126,7 +126,8 @@ class HuggingFaceFolder(Pretrained):
         return digest.hexdigest()
 
     def weights(self, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
-        return self._read({name: self._shapes[name] for name in dtypes or self._shapes}, dtypes)
+        shapes = {name: s for name, s in self._shapes.items() if dtypes is None or name in dtypes}
+        return self._read(shapes, dtypes)
 
     def masked_lm_weights(self) -> Params:
         if self.architecture.causal:
@@ -137,8 +138,10 @@ class HuggingFaceFolder(Pretrained):
 
     def description_files(self) -> dict[str, bytes]:
         settings = [self._described_in / name for name in description.TOKENIZER_SETTINGS]
+        # Or transformers would compute in whatever precision the weights are stored in.
+        config = self._description.config | {"dtype": "float32"}
         return {path.name: path.read_bytes() for path in settings if path.exists()} | {
-            "config.json": json.dumps(self._description.config, indent=2).encode(),
+            "config.json": json.dumps(config, indent=2).encode(),
             "tokenizer.json": self._description.tokenizer.encode(),
         }
 

@@ -1,10 +1,9 @@
 """One model's run, from its config to its summary."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from humor_jax.config.schema import Config
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
 from humor_jax.data.profile import describe
 from humor_jax.data.sources import Source, data_kind
-from humor_jax.data.splits import Splits, load_splits
+from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, is_remote, staged
 from humor_jax.inference.scorers import open_scorer
@@ -29,9 +28,9 @@ from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.held_out import SELECTION
-from humor_jax.runs.manifest import read_manifest
 from humor_jax.runs.stored import open_stored
 from humor_jax.training.adaptation import adaptation_config, set_up_adaptation
+from humor_jax.training.inputs import data_fingerprint, splits_for
 from humor_jax.training.logger import Callback, labelled
 from humor_jax.training.loop import train_loop
 from humor_jax.training.refit import as_chosen, held_out_figures, refit_facts, until_chosen
@@ -56,7 +55,7 @@ def train_model(
     started = time.monotonic()
     with together():  # All that can be refused is, before a folder is made.
         run, recipe = RunFolder(out), config
-        splits = splits or _splits_for(run, config, source)
+        splits = splits or splits_for(run, config, source)
         devices = Devices.choose(config.train.devices, config.train.parallel)
         if config.head_type.solved and jax.process_count() > 1:
             raise HumorJaxError(f"head.kind={config.head.kind} is fitted in a single process.")
@@ -69,7 +68,7 @@ def train_model(
         if not start.origin:
             pretrained.prepare()
         facts: dict[str, Any] = {
-            "data": {"name": source.name, "fingerprint": _fingerprint(config, splits)},
+            "data": {"name": source.name, "fingerprint": data_fingerprint(config, splits)},
             "encoder": start.facts,
             "versions": runtime.versions(),
         }
@@ -155,32 +154,6 @@ class _InnerRuns:
             (unseen,) = scorer.grade_rows([folds.left_out(fold)], DiskStore())
             grades[folds.of_edits == fold] = unseen
         return grades
-
-
-def _splits_for(run: RunFolder, config: Config, source: Source) -> Splits:
-    """A run that began when a folder's `validation.csv` was passed over goes on without it."""
-    splits = load_splits(source, config.data)
-    facts = read_manifest(run.path) if run.has_progress else {}
-    recorded = (facts.get("data") or {}).get("fingerprint")
-    if recorded not in (None, _fingerprint(config, splits)):
-        with suppress(HumorJaxError):
-            earlier = load_splits(source.as_in_format_1(), config.data)
-            return earlier if earlier.fingerprint() == recorded else splits
-    return splits
-
-
-def _fingerprint(config: Config, splits: Splits) -> str:
-    """Of the rows, and of any other columns that the run reads."""
-    columns = [rows.features(config.features) for rows in (splits.train, splits.dev)]
-    if config.loss_type.needs_judges and not config.head_type.solved:
-        columns.append(splits.train.judges())
-        columns += [splits.dev.judges()] if config.data.refit else []
-    extra = b"".join(array.tobytes() for array in columns)
-    return (
-        hashlib.sha256(splits.fingerprint().encode() + extra).hexdigest()
-        if extra
-        else splits.fingerprint()
-    )
 
 
 def _adapt(

@@ -107,11 +107,13 @@ def test_every_real_row_gets_the_right_span(name):
 
 def test_a_template_frames_each_view_and_its_last_copy_has_the_span(encoders):
     tokenizer = HuggingFaceFolder(encoders["roberta"]).tokenizer
-    config = ViewsConfig(feature="original", template="{original} | {headline} | {headline}!")
+    config = ViewsConfig(
+        feature="original", template="{original} | {headline} | {headline} {span}>{edit}"
+    )
     views = make_views([parse_edit("a <b/> {original}", "c")], config, tokenizer)
     for span, word in zip(views.spans, "cb", strict=True):
         by_hand = parse_edit(
-            f"a b {{original}} | a {word} {{original}} | a <x/> {{original}}!", word
+            f"a b {{original}} | a {word} {{original}} | a <x/> {{original}} b>c", word
         )
         expected = make_views([by_hand], ViewsConfig(feature="edit"), tokenizer)
         assert views.sequence(span[0]).tolist() == expected.tokens.tolist()

@@ -19,7 +19,7 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.parallel import Devices
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import MemoryStore
-from tests.support import DEV, GOLDEN, assert_close, small
+from tests.support import DEV, GOLDEN, as_arguments, assert_close, small
 
 FRAME = pd.read_csv(SAMPLE / "dev.csv")
 LLAMA = {"encoder.name": str(GOLDEN / "llama"), "data.sample": True, "train.devices": 1}
@@ -117,7 +117,7 @@ def test_a_causal_kernel_grades_alike_cached_and_in_both_exports(changes, tmp_pa
         ("fast", "bert", {"encoder.kind": "surprise"}, "needs a causal model"),
         ("duluth-roberta-edit", "gpt2", {"encoder.kind": "surprise"}, "needs head.kind=kernel"),
         ("fast", "gpt2", {"views.template": "News"}, "must hold {headline}"),
-        ("fast", "gpt2", {"views.template": "{headline} {edit}"}, "{edit} is neither"),
+        ("fast", "gpt2", {"views.template": "{headline} {word}"}, "{word} is none of"),
         ("duluth-roberta-frozen", "bert", {"views.template": "{original} {headline}"}, "hides"),
     ],
 )
@@ -149,3 +149,24 @@ def test_variants_that_we_do_not_compute_are_refused(family, changes, message, t
     config.write_text(json.dumps(json.loads(config.read_text()) | changes))
     with pytest.raises(HumorJaxError, match=message):
         HuggingFaceFolder(config.parent).prepare()
+
+
+def test_a_frozen_bfloat16_checkpoint_is_exported_as_it_is_and_opens_in_float32(tmp_path):
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    source, out = shutil.copytree(GOLDEN / "llama", tmp_path / "source"), tmp_path / "out"
+    theirs = transformers.AutoModel.from_pretrained(source, dtype=torch.bfloat16)
+    theirs.save_pretrained(source)
+    out.mkdir()
+    HuggingFaceFolder(source).save_inputs(out)
+    HuggingFaceFolder(source).save_weights(out, {})
+    assert b'"BF16"' in (out / "model.safetensors").read_bytes()
+    again = transformers.AutoModel.from_pretrained(out)
+    torch.testing.assert_close(again.state_dict(), theirs.float().state_dict(), rtol=0, atol=0)
+
+
+def test_a_plan_counts_the_folds_and_the_refit(cli):
+    overrides = LLAMA | {"train.epochs": 2, "train.shapes": 1, "data.folds": 3, "data.refit": True}
+    printed = cli("plan", "duluth-roberta-edit", "--json", *as_arguments(overrides))
+    steps = {stage["name"]: stage["steps"] for stage in json.loads(printed.out)["stages"]}
+    assert steps["training (folds)"] == 2 * steps["training"]
+    assert steps["training"] < steps["training (refit)"] < 1.5 * steps["training"]
