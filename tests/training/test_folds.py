@@ -11,7 +11,16 @@ from humor_jax import HumorJaxError
 from humor_jax.data.folds import Folds
 from humor_jax.data.sources import SAMPLE
 from humor_jax.runs.stored import open_stored
-from tests.support import DEV, TRAIN, assert_close, assert_identical, history, small, stop_after
+from tests.support import (
+    DEV,
+    GOLDEN,
+    TRAIN,
+    assert_close,
+    assert_identical,
+    history,
+    small,
+    stop_after,
+)
 
 FRAMES = {s: pd.read_csv(SAMPLE / f"{s}.csv", dtype={"id": str}) for s in ("train", "dev")}
 BOTH = {"train": pd.concat(FRAMES.values()), "dev": FRAMES["dev"]}
@@ -87,22 +96,20 @@ def test_a_refit_stops_as_far_along_as_dev_chose_and_logs_no_dev_figure(encoders
 @pytest.fixture(scope="module")
 def stack(encoders, tmp_path_factory):
     out = tmp_path_factory.mktemp("stack")
-    members = {
-        name: {"extends": "fast", "encoder": {"name": encoders[name]}}
-        for name in ("roberta", "bert")
-    }
-    overrides = {"data.folds": 4, "data.refit": True, "data.sample": True, "train.devices": 1}
-    humor_jax.train({"members": members}, out=out, overrides=overrides)
+    overrides = {"data.folds": 4, "data.sample": True, "train.devices": 1}
+    overrides["train.precision"] = "float32"
+    overrides["members.large.encoder.name"] = encoders["roberta"]
+    overrides["members.causal.encoder.name"] = GOLDEN / "llama"
+    humor_jax.train("best-xl", out=out, overrides=overrides)
     return out
 
 
-def test_a_refitted_kernel_is_the_chosen_one_on_both_splits(stack, encoders, tmp_path):
-    refitted = open_stored(stack / "members/roberta")
+def test_a_refitted_kernel_is_the_chosen_one_on_both_splits(stack, tmp_path):
+    refitted = open_stored(stack / "members/causal")
     best = min(refitted.summary["trials"], key=lambda trial: trial["rmse"])
-    overrides = small(
-        "fast", encoders, kernel__widths=[best["width"]], kernel__ridges=[best["ridge"]]
-    )
-    humor_jax.train("fast", data=BOTH, out=tmp_path, overrides=overrides)
+    overrides = {"data.refit": False, "data.folds": None, "kernel.ridges": [best["ridge"]]}
+    recipe = stack / "members/causal/config.yaml"
+    humor_jax.train(recipe, data=BOTH, out=tmp_path, overrides=overrides)
     assert_close(refitted.params, open_stored(tmp_path).params)
 
 
@@ -121,7 +128,7 @@ def test_a_stack_weighs_out_of_fold_grades_and_reports_dev_from_before_the_refit
 
 
 def test_a_refitted_model_is_never_measured_on_dev(stack, tmp_path, cli):
-    cli("export", stack / "members/bert", tmp_path / "export")
+    cli("export", stack / "members/large", tmp_path / "export")
     assert "before a refit" in (tmp_path / "export/README.md").read_text()
     for command in (
         ("evaluate", stack),
