@@ -1,13 +1,12 @@
-"""Write the pages of results from experiments/results. It needs the task's test labels."""
+"""Write the pages of results from experiments/results. It needs the task's data."""
 
-import csv
 import json
 from pathlib import Path
 from string import ascii_uppercase
 
 from matplotlib.figure import Figure
 
-from experiments import grid_tables
+from experiments import grid_tables, screen
 from experiments.record import RESULTS
 from humor_jax.analysis.published import PAPERS_BEST, RECORD
 from humor_jax.analysis.statistics import bootstrap, correlations
@@ -42,8 +41,15 @@ TEMPLATE = """\
 
 Generated from `experiments/results` by `python -m experiments.publish`.
 
-Use `fast`, or `best` for the lowest error. [The papers' full tables](paper-tables.md) have a page
-of their own.
+Use `fast`, or `best` for the lowest error. Of the {papers_run} systems from the papers that have
+been run, {papers_held} reach their published RMSE to within the noise of the test set, or beat it.
+
+{recipes}
+![Test RMSE against training time]({plot})
+
+The papers' best are RMSE {papers[0]} and accuracy {papers[1]}. The competition's record is
+{record[0]} and {record[1]}, from a stack of 700 fine-tuned models.
+[The papers' full tables](paper-tables.md) have a page of their own.
 
 Each row is one run of `humor-jax train RECIPE`, chosen on dev and scored once on test. Its
 subtask 1 model also answers subtask 2, whereas Duluth's tables trained one for each. Brackets
@@ -52,12 +58,25 @@ interval, so the difference is within the noise of the test set. Times are from 
 cache unless a note says otherwise, and compare only on one machine:
 {hardware}.
 
-The papers' best are RMSE {papers[0]} and accuracy {papers[1]}. The competition's record is
-{record[0]} and {record[1]}, from a stack of 700 fine-tuned models.
-
-{recipes}
 {notes}
-![Test RMSE against training time]({plot})
+## Which encoder
+
+A kernel head on each frozen encoder in bfloat16, with one untuned setting, trained without FunLines
+(`python -m experiments.screen`). Folds is the mean RMSE over 20 folds of train. A stack is fitted
+and measured on those folds' grades, as RMSE / accuracy over all pairs of one headline's edits; it
+needs each member's grades in `experiments/results/screen`. Test was not scored. GFLOP is a count
+for one row, not a timing.
+
+{screen}
+Rows named by a size are SmolLM2-Instruct's. A causal model reads `Headline: ` and the edited
+headline, through three quarters of its layers, and its last token is pooled too. Then:
+
+- `echo`, `1.7B`, `360M` and `gpt2` go on with "SPAN became EDIT", and `asked` with "This is so".
+- `twice` reads the headline again, and `original` reads the unedited one first.
+- `twice` and `no-last` leave out the last token. `surprise` has only
+  [four numbers](encoders.md#surprise).
+
+ModernBERT-large and the larger GPT-2s have not been screened.
 
 ## What each member of `best` adds
 
@@ -131,8 +150,7 @@ def members_table(summary):
 
 
 def options_table():
-    with (RESULTS / "options.csv").open() as file:
-        lines = list(csv.DictReader(file))
+    lines = grid_tables.read(RESULTS / "options.csv")
     rows = [
         [line["change"], f"{float(line['dev_rmse']):.4f}", line["wall_seconds"]] for line in lines
     ]
@@ -143,7 +161,9 @@ def render(source):
     """The text of each page."""
     tables, results = [source.read(subtask, "test") for subtask in (1, 2)], summaries()
     rows, grades, letters = [], {"judges": tables[0].grades[:, 0]}, machines(results)
-    for name in dict.fromkeys([*PUBLISHED, *results]):
+    ours = sorted(results.keys() - PUBLISHED.keys(), key=lambda n: results[n]["test"]["rmse"])
+    held = {}
+    for name in dict.fromkeys([*ours, "best-xl", *PUBLISHED]):
         published = PUBLISHED.get(name, (None, None))
         if name not in results:
             papers = ["" if figure is None else f"{figure:.3f}" for figure in published]
@@ -152,7 +172,10 @@ def render(source):
         cells = [f"`{name}`", f"{results[name]['dev']['rmse']:.4f}"]
         for gold, metric, figure in zip(tables, ("rmse", "accuracy"), published, strict=True):
             ((_, answers),) = read_answers(RESULTS / name / file_name(gold.subtask), [gold])
-            cells += beside(bootstrap(gold, answers).interval(metric), figure)
+            interval = bootstrap(gold, answers).interval(metric)
+            cells += beside(interval, figure)
+            if metric == "rmse" and figure and name != "baseline":
+                held[name] = interval.low <= figure
             if gold.subtask == 1 and answers.min() < answers.max():
                 grades[name] = answers
         minutes, machine = results[name]["wall_seconds"] / 60, letters[results[name]["hardware"]]
@@ -163,6 +186,9 @@ def render(source):
         hardware="; ".join(f"{letter} is {name}" for name, letter in letters.items()),
         papers=PAPERS_BEST,
         record=RECORD,
+        papers_run=len(held),
+        papers_held=sum(held.values()),
+        screen=screen.table(source.read(1, "train")),
         recipes=markdown(headings, rows),
         notes="".join(f"- `{name}`: {s['note']}\n" for name, s in results.items() if s["note"]),
         plot=PLOT,
