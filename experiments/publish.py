@@ -17,6 +17,7 @@ from humor_jax.data.submissions import file_name, read_answers
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 TABLES_PAGE = PAGE.with_name("paper-tables.md")
 PLOT = "rmse-against-compute.png"
+METRICS = {"rmse": "RMSE", "accuracy": "accuracy"}  # Of subtasks 1 and 2.
 # Test RMSE and accuracy, as the papers give them.
 PUBLISHED = {
     "baseline": (0.575, 0.490),
@@ -41,8 +42,9 @@ TEMPLATE = """\
 
 Generated from `experiments/results` by `python -m experiments.publish`.
 
-Use `fast`, or `best` for the lowest error. Of the {papers_run} systems from the papers that have
-been run, {papers_held} reach their published RMSE to within the noise of the test set, or beat it.
+Use `fast`, `fast-large` on a CPU with bfloat16, or `best-xl` for the lowest error. Of the {papers_run}
+systems from the papers that have been run, {papers_held} reach their published RMSE to within the noise
+of the test set, or beat it.
 
 {recipes}
 ![Test RMSE against training time]({plot})
@@ -50,6 +52,9 @@ been run, {papers_held} reach their published RMSE to within the noise of the te
 The papers' best are RMSE {papers[0]} and accuracy {papers[1]}. The competition's record is
 {record[0]} and {record[1]}, from a stack of 700 fine-tuned models.
 [The papers' full tables](paper-tables.md) have a page of their own.
+
+`best-xl` less `best`, on the same resamples of test:
+{paired}.
 
 Each row is one run of `humor-jax train RECIPE`, chosen on dev and scored once on test. Its
 subtask 1 model also answers subtask 2, whereas Duluth's tables trained one for each. Brackets
@@ -78,11 +83,14 @@ headline, through three quarters of its layers, and its last token is pooled too
 
 ModernBERT-large and the larger GPT-2s have not been screened.
 
-## What each member of `best` adds
+## What each member adds
 
-On dev, as RMSE / accuracy. A stack's figures are cross-validated over its weights.
+On dev, as RMSE / accuracy. `best` fits its weights on dev, so its stack is cross-validated there.
 
-{members}
+{best}
+`best-xl` fits them on out-of-fold grades. These are its members before they were refitted with dev.
+
+{best_xl}
 ## Training options
 
 A two-epoch fine-tune of `all-MiniLM-L6-v2` on the edit view with FunLines and a source offset,
@@ -114,6 +122,11 @@ def summaries():
     return {path.parent.name: json.loads(path.read_text()) for path in paths}
 
 
+def answers_of(name, gold):
+    ((_, answers),) = read_answers(RESULTS / name / file_name(gold.subtask), [gold])
+    return answers
+
+
 def machines(results):
     """A letter for each machine."""
     return dict(
@@ -126,6 +139,12 @@ def beside(interval, published):
     if published is None:
         return [ours, ""]
     return [ours, f"{published:.3f}" + (" ~" if interval.low <= published <= interval.high else "")]
+
+
+def paired(gold, metric, name, other):
+    ours, theirs = (bootstrap(gold, answers_of(each, gold)) for each in (name, other))
+    (value, low, high), p = ours.compare(theirs, metric)
+    return f"{METRICS[metric]} {value:+.4f} [{low:+.4f}, {high:+.4f}], p = {p:.3f}"
 
 
 def members_table(summary):
@@ -163,15 +182,15 @@ def render(source):
     rows, grades, letters = [], {"judges": tables[0].grades[:, 0]}, machines(results)
     ours = sorted(results.keys() - PUBLISHED.keys(), key=lambda n: results[n]["test"]["rmse"])
     held = {}
-    for name in dict.fromkeys([*ours, "best-xl", *PUBLISHED]):
+    for name in [*ours, *PUBLISHED]:
         published = PUBLISHED.get(name, (None, None))
         if name not in results:
             papers = ["" if figure is None else f"{figure:.3f}" for figure in published]
             rows.append([f"`{name}`", "", "not run", papers[0], "not run", papers[1], ""])
             continue
         cells = [f"`{name}`", f"{results[name]['dev']['rmse']:.4f}"]
-        for gold, metric, figure in zip(tables, ("rmse", "accuracy"), published, strict=True):
-            ((_, answers),) = read_answers(RESULTS / name / file_name(gold.subtask), [gold])
+        for gold, metric, figure in zip(tables, METRICS, published, strict=True):
+            answers = answers_of(name, gold)
             interval = bootstrap(gold, answers).interval(metric)
             cells += beside(interval, figure)
             if metric == "rmse" and figure and name != "baseline":
@@ -192,7 +211,11 @@ def render(source):
         recipes=markdown(headings, rows),
         notes="".join(f"- `{name}`: {s['note']}\n" for name, s in results.items() if s["note"]),
         plot=PLOT,
-        members=members_table(results["best"]),
+        paired="; ".join(
+            paired(*task, "best-xl", "best") for task in zip(tables, METRICS, strict=True)
+        ),
+        best=members_table(results["best"]),
+        best_xl=members_table(results["best-xl"]),
         options=options_table(),
     )
     tables_page = TABLES_TEMPLATE.format(
@@ -226,7 +249,7 @@ def plot():
     axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
     axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")
     axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.35)
-    axes.set_ylim(bottom=0.49)
+    axes.set_ylim(bottom=0.485)
     figure.legend(frameon=False, fontsize=8, loc="outside lower center", ncols=2)
     figure.savefig(PAGE.with_name(PLOT), dpi=110)
 

@@ -30,9 +30,13 @@ def test_a_stack_recovers_grades_that_its_members_add_up_to(rows):
     assert not screen.stacked(rows, members[:1]).startswith("0.0000")
 
 
-def test_best_xl_has_the_members_that_were_screened():
+def test_the_recipes_have_the_models_that_were_screened():
     members = load_recipe("best-xl").members
-    for member, name in ("large", "roberta-large"), ("causal", "1.7B"):
+    for config, name in [
+        (members["large"], "roberta-large"),
+        (members["causal"], "1.7B"),
+        (load_recipe("fast-large"), "roberta-large"),
+    ]:
         screened = load_recipe("fast", screen.SHARED | screen.CANDIDATES[name])
         for section in "encoder", "views", "head":
-            assert getattr(members[member], section) == getattr(screened, section)
+            assert getattr(config, section) == getattr(screened, section)

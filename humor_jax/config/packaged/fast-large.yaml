@@ -1,4 +1,4 @@
-description: A kernel head on frozen large RoBERTa, in the time of fast on a CPU with bfloat16.
+description: A kernel head on frozen large RoBERTa, in about the time of fast on a CPU with bfloat16.
 extends: fast
 data: {funlines: false}
 encoder: {name: roberta-large}
