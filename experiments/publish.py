@@ -42,9 +42,9 @@ TEMPLATE = """\
 
 Generated from `experiments/results` by `python -m experiments.publish`.
 
-Use `fast`, `fast-large` on a CPU with bfloat16, or `best-xl` for the lowest error. Of the {papers_run}
-systems from the papers that have been run, {papers_held} reach their published RMSE to within the noise
-of the test set, or beat it.
+Use `fast`, `fast-large` on a CPU with bfloat16, or `best-xl` for the lowest error.
+Of the {papers_run} systems from the papers that have been run, {papers_held} reach their published
+RMSE to within the noise of the test set, or beat it.
 
 {recipes}
 ![Test RMSE against training time]({plot})
