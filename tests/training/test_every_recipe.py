@@ -26,8 +26,10 @@ def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monk
     model = humor_jax.train(recipe, out=run, overrides=overrides)
     assert_identical(open_stored(run).params, open_stored(unbroken).params)
 
+    as_trained = humor_jax.load(run, precision=model.summary["precision"])
+    rmse = DEV.evaluate(as_trained.predict(FRAME).pred.to_numpy())["rmse"]
+    assert rmse == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
     grades = model.predict(FRAME).pred.to_numpy()
-    assert DEV.evaluate(grades)["rmse"] == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
     cli("export", run, tmp_path / "export")
     assert_close(humor_jax.load(tmp_path / "export").predict(FRAME).pred.to_numpy(), grades)
 
