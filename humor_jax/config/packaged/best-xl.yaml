@@ -1,19 +1,10 @@
 description: Kernel heads on frozen SmolLM2-1.7B and large RoBERTa, refitted on train and dev.
 members:
   large: &large
-    extends: fast
-    data: {folds: 20, refit: true}
-    encoder: {name: roberta-large}
-    head:
-      bands:
-        - {pool: span, depth: [0, 0.17], weight: 0.13}
-        - {pool: span, depth: [0.21, 0.38], weight: 0.17}
-        - {pool: span, depth: [0.42, 0.58], weight: 0.3}
-        - {pool: span, depth: [0.62, 0.88], weight: 0.25}
-        - {pool: headline, depth: [0.46, 0.88], weight: 0.2}
+    extends: fast-large
+    data: {funlines: true, folds: 20, refit: true}
     # Train, dev and FunLines come to 20,319 rows.
-    kernel: {widths: [0.9], ridges: [0.7, 1.1], same_source: 1.13, exact_rows: 25000}
-    train: {precision: bfloat16}
+    kernel: {ridges: [0.7, 1.1], same_source: 1.13, exact_rows: 25000}
   causal:
     <<: *large
     encoder: {name: SmolLM2-1.7B-Instruct}
