@@ -1,8 +1,8 @@
 """Text to token ids, with the span found by its character offsets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import tokenizers
 
@@ -30,31 +30,36 @@ class Tokenizer(ABC):
     has_types = False
 
     @abstractmethod
-    def split(self, texts: list[str]) -> list[Pieces]: ...
+    def split(self, texts: list[str]) -> Iterator[Pieces]:
+        """One at a time, since holding every offset at once keeps the garbage collector busy."""
+
+    def ids(self, texts: list[str]) -> list[list[int]]:
+        return [ids for ids, _ in self.split(texts)]
 
     def around(self, parts: Sequence[tuple[str, str, str]]) -> list[Spanned]:
         """Tokenize each `before + span + after` whole."""
-        spanned = []
-        pieces = self.split(["".join(part) for part in parts])
-        for (before, span, _), (ids, offsets) in zip(parts, pieces, strict=True):
-            left, right = len(before), len(before) + len(span)
+        spanned, distinct = {}, list(dict.fromkeys(parts))
+        pieces = self.split(["".join(part) for part in distinct])
+        for part, (ids, offsets) in zip(distinct, pieces, strict=True):
+            left, right = len(part[0]), len(part[0]) + len(part[1])
             inside = [i for i, (a, b) in enumerate(offsets) if a < right and b > left]
             if inside:
-                spanned.append(Spanned(ids, inside[0], inside[-1] + 1))
+                spanned[part] = Spanned(ids, inside[0], inside[-1] + 1)
             else:  # The normaliser dropped the whole span, as BERT's does control characters.
                 at = sum(b <= left for _, b in offsets)
-                spanned.append(Spanned([*ids[:at], self.unknown, *ids[at:]], at, at + 1))
-        return spanned
+                spanned[part] = Spanned([*ids[:at], self.unknown, *ids[at:]], at, at + 1)
+        return [spanned[part] for part in parts]
 
     def masked(self, parts: Sequence[tuple[str, str]]) -> list[Spanned]:
         """Put one mask token between each `before` and `after`."""
+        distinct = list(dict.fromkeys(parts))
         # The mask stands for a word with its leading space, as in RoBERTa's pretraining.
-        befores = self.split([before.rstrip() for before, _ in parts])
-        afters = self.split([after for _, after in parts])
-        return [
-            Spanned([*left, self.mask, *right], len(left), len(left) + 1)
-            for (left, _), (right, _) in zip(befores, afters, strict=True)
-        ]
+        sides = self.ids([side for before, after in distinct for side in (before.rstrip(), after)])
+        spanned = {
+            part: Spanned([*left, self.mask, *right], len(left), len(left) + 1)
+            for part, left, right in zip(distinct, sides[::2], sides[1::2], strict=True)
+        }
+        return [spanned[part] for part in parts]
 
 
 class SubwordTokenizer(Tokenizer):
@@ -88,8 +93,8 @@ class SubwordTokenizer(Tokenizer):
         """The id of each word that is a single token in the middle of a sentence."""
         tokens = (token.lstrip("\u0120\u2581") for token in self._backend.get_vocab(False))
         words = sorted({token for token in tokens if token.isalpha() and token.isascii()})
-        pieces = zip(words, self.split([f" {word}" for word in words]), strict=True)
-        return {word: ids[0] for word, (ids, _) in pieces if len(ids) == 1}
+        pieces = zip(words, self.ids([f" {word}" for word in words]), strict=True)
+        return {word: ids[0] for word, ids in pieces if len(ids) == 1}
 
     def _special(self, *spellings: str) -> int:
         for number, token in self._backend.get_added_tokens_decoder().items():
@@ -97,12 +102,18 @@ class SubwordTokenizer(Tokenizer):
                 return number
         raise ValueError(f"it has no {' or '.join(spellings)} token")
 
-    def split(self, texts: list[str]) -> list[Pieces]:
-        try:
-            encodings = self._backend.encode_batch(texts, add_special_tokens=False)
-        except Exception as error:  # A plain one, if the vocabulary lacks its own unknown token.
-            raise HumorJaxError(f"The encoder's tokenizer failed: {error}") from error
-        return [(encoding.ids, encoding.offsets) for encoding in encodings]
+    def split(self, texts: list[str]) -> Iterator[Pieces]:
+        return ((each.ids, each.offsets) for each in _encode(self._backend.encode_batch, texts))
+
+    def ids(self, texts: list[str]) -> list[list[int]]:
+        return [each.ids for each in _encode(self._backend.encode_batch_fast, texts)]
+
+
+def _encode(method: Callable[..., Any], texts: list[str]) -> list[tokenizers.Encoding]:
+    try:
+        return method(texts, add_special_tokens=False)
+    except Exception as error:  # A plain one, if the vocabulary lacks its own unknown token.
+        raise HumorJaxError(f"The encoder's tokenizer failed: {error}") from error
 
 
 class WordTokenizer(Tokenizer):
@@ -120,13 +131,11 @@ class WordTokenizer(Tokenizer):
         self._words = spacy.blank("en").tokenizer
         self._row_of = row_of
 
-    def split(self, texts: list[str]) -> list[Pieces]:
-        pieces = []
+    def split(self, texts: list[str]) -> Iterator[Pieces]:
         for document in self._words.pipe(texts):
             words = [word for word in document if not word.is_space]
             ids = [self._row_of(w.text) or self._row_of(w.lower_) or self.unknown for w in words]
-            pieces.append((ids, [(word.idx, word.idx + len(word)) for word in words]))
-        return pieces
+            yield ids, [(word.idx, word.idx + len(word)) for word in words]
 
 
 class BlindTokenizer(Tokenizer):
@@ -134,5 +143,5 @@ class BlindTokenizer(Tokenizer):
 
     unknown, mask, max_length = 0, 0, 1
 
-    def split(self, texts: list[str]) -> list[Pieces]:
-        return [([], []) for _ in texts]
+    def split(self, texts: list[str]) -> Iterator[Pieces]:
+        return (([], []) for _ in texts)

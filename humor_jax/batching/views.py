@@ -60,11 +60,13 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
                 )
             sequence = sequences.setdefault((ids, second), len(sequences))
             examples.append(spans.setdefault((sequence, *bounds), len(spans)))
-    types = (chain([0] * second, [1] * (len(ids) - second)) for ids, second in sequences)
+    lengths = np.array([len(ids) for ids, _ in sequences], int)
+    seconds = np.array([second for _, second in sequences], int)
+    runs = np.column_stack([seconds, lengths - seconds]).ravel()
     return Views(
         tokens=np.fromiter(chain.from_iterable(ids for ids, _ in sequences), np.int32),
-        types=np.fromiter(chain.from_iterable(types), np.int32),
-        offsets=np.cumsum([0, *(len(ids) for ids, _ in sequences)]),
+        types=np.repeat(np.arange(len(runs), dtype=np.int32) % 2, runs),
+        offsets=np.cumsum([0, *lengths]),
         spans=np.array(list(spans), np.int32).reshape(-1, 5),
         examples=np.array(examples, np.int32).reshape(-1, len(per_view)),
     )

@@ -17,7 +17,7 @@ TEXT = "Mayor's new Café plan: 12 345 NAPS"
 
 def ours(pretrained):
     tokenizer = pretrained.tokenizer
-    return [*tokenizer.opening, *tokenizer.split([TEXT])[0][0], *tokenizer.closing]
+    return [*tokenizer.opening, *tokenizer.ids([TEXT])[0], *tokenizer.closing]
 
 
 def theirs(folder):
