@@ -4,8 +4,9 @@ Three forms share the model, the dropout, the clipping and the optimiser:
 
 eager     As people ordinarily write it well: a call for each view, padded to the batch's longest,
           with SDPA and fused Adam. On a GPU, bfloat16 autocast.
-compiled  torch.compile and both views in one call; on a GPU also CUDA graphs. Scoring sorts by
-          length and encodes each distinct sequence once.
+compiled  torch.compile and both views in one call. On a GPU, the whole step is one CUDA graph.
+          Scoring sorts by length, encodes each distinct sequence once, and on a GPU holds the
+          weights in the precision that it reads them in.
 packed    `compiled`, fed humor-jax's packed rows through a block-diagonal mask. Training only.
 """
 
@@ -22,6 +23,7 @@ from humor_jax.batching.feeds import Examples, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.views import make_views
 from humor_jax.benchmark.cases import Case
+from humor_jax.benchmark.turns import await_turn
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
@@ -39,6 +41,7 @@ class Duluth(torch.nn.Module):
         self.output = torch.nn.Linear(4 * self.encoder.config.hidden_size, 1)
 
     def spans(self, tokens, mask, weights):
+        mask = mask[:, None, None, :]  # Given two axes, transformers waits to see if any is masked.
         hidden = self.encoder(tokens, attention_mask=mask).last_hidden_state
         return (hidden.float() * weights[..., None]).sum(1)
 
@@ -69,13 +72,35 @@ def padded(views, spans, multiple=1):
 
 
 def compile_in_place(model):
-    if GPU:
-        for method in "spans", "packed_spans":
-            compiled = torch.compile(getattr(model, method), mode="reduce-overhead", dynamic=False)
-            setattr(model, method, compiled)
-    else:  # Layer by layer, so that one compilation serves all twelve and every length.
-        for layer in model.encoder.encoder.layer:
-            layer.compile(dynamic=True)
+    """Layer by layer, so that one compilation serves all twelve. On a GPU, for each shape."""
+    torch._dynamo.config.recompile_limit = 64
+    for part in model.encoder.embeddings, *model.encoder.encoder.layer:
+        part.compile(dynamic=not GPU)
+
+
+def graphed(function):
+    """A function of tensors, recorded as one CUDA graph for each set of their shapes."""
+    graphs, pool, side = {}, torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    def record(tensors):
+        graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):  # Compiling and first allocations cannot be recorded.
+            for _ in range(2):
+                function(*inputs)
+        with torch.cuda.graph(graph, pool, side):
+            function(*inputs)
+        return graph, inputs
+
+    def replay(*tensors):
+        if (shapes := tuple(tensor.shape for tensor in tensors)) not in graphs:
+            graphs[shapes] = record(tensors)
+        graph, inputs = graphs[shapes]
+        for place, tensor in zip(inputs, tensors, strict=True):
+            place.copy_(tensor)
+        graph.replay()
+
+    return replay
 
 
 def wait():
@@ -91,43 +116,47 @@ def time_training(case, form, model, pretrained, splits):
     feed = TokenFeed(
         Examples(views, Labels(grades, rows.sources)), order, Shards(), 2 if GPU else 5
     )
-    optimizer = torch.optim.Adam(model.parameters(), config.train.learning_rate, fused=True)
+    records, low = GPU and form != "eager", case.precision == "bfloat16"
+    optimizer = torch.optim.Adam(
+        model.parameters(), config.train.learning_rate, fused=True, capturable=records
+    )
     model.train()
 
-    def spans(step):
+    def inputs(step):
         spans = views.examples[order.batch(step).ravel()]
         if form == "eager":
-            return [model.spans(*padded(views, view)) for view in spans.T]
+            return [tensor for view in spans.T for tensor in padded(views, view)]
         if form == "compiled":  # CUDA graphs need a few fixed lengths.
-            both = model.spans(*padded(views, spans.ravel(), 8 if GPU else 1))
-        else:
-            batch = feed(range(step, step + 1)).inputs
-            positions = batch.positions + pretrained.architecture.first_position
-            sizes = np.maximum(batch.spans[..., 4] - batch.spans[..., 3], 1)
-            arrays = (
-                batch.tokens,
-                positions,
-                batch.segments,
-                batch.span_tokens,
-                batch.span_ids,
-                sizes,
-            )
-            both = model.packed_spans(*(to_device(a[0, 0, 0].astype(np.int64)) for a in arrays))
-        return both[: spans.size].unflatten(0, (-1, 2)).unbind(1)
+            return padded(views, spans.ravel(), 8 if GPU else 1)
+        batch = feed(range(step, step + 1)).inputs
+        positions = batch.positions + pretrained.architecture.first_position
+        sizes = np.maximum(batch.spans[..., 4] - batch.spans[..., 3], 1)
+        arrays = batch.tokens, positions, batch.segments, batch.span_tokens, batch.span_ids, sizes
+        return [to_device(array[0, 0, 0].astype(np.int64)) for array in arrays]
 
-    def take(step):
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=case.precision == "bfloat16"):
-            x, y = spans(step)
-        loss = (model.grade(x, y) - to_device(grades[order.batch(step).ravel()])).square().mean()
-        loss.backward()
+    def update(wanted, *tensors):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=low, cache_enabled=not records):
+            if form == "eager":
+                x, y = model.spans(*tensors[:3]), model.spans(*tensors[3:])
+            else:
+                both = (model.spans if form == "compiled" else model.packed_spans)(*tensors)
+                x, y = both[: 2 * len(wanted)].unflatten(0, (-1, 2)).unbind(1)
+        (model.grade(x, y) - wanted).square().mean().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
 
+    update = graphed(update) if records else update
+
+    def take(step):
+        update(to_device(grades[order.batch(step).ravel()]), *inputs(step))
+
     run = 32 if GPU else 1
-    # CUDA graphs are recorded for a shape only once it has been seen a few times.
-    for step in [*range(case.steps * run)] * 3 if GPU else range(2):
+    for step in range(case.steps * run if records else 2 * run):  # Every shape is recorded.
         take(step)
+    wait()
+    if case.in_turn:
+        await_turn()
     seconds = []
     for first in range(0, case.steps * run, run):
         wait()
@@ -143,11 +172,12 @@ def time_training(case, form, model, pretrained, splits):
 def time_scoring(case, form, model, pretrained, splits):
     config, edits = case.config(), splits.dev.edits[: case.rows]
     size = 512 if GPU else 32
-    model.eval()
+    held, low = GPU and form != "eager", case.precision == "bfloat16"
+    model.eval().encoder.to(getattr(torch, case.precision) if held else torch.float32)
 
     def encode(views, spans, multiple=1):
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=case.precision == "bfloat16"):
-            return model.spans(*padded(views, spans, multiple)).clone()
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=low and not held):
+            return model.spans(*padded(views, spans, multiple))
 
     def score(edits):
         views = make_views(edits, config.views, pretrained.tokenizer)
@@ -163,6 +193,8 @@ def time_scoring(case, form, model, pretrained, splits):
 
     for _ in range(3 if GPU else 1):
         score(edits if GPU else edits[: 2 * size])
+    if case.in_turn:
+        await_turn()
     seconds = []
     for _ in range(case.steps):
         started = time.perf_counter()

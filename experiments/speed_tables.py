@@ -59,7 +59,7 @@ def figures(result, ours, ceiling):
         f"{rate:,.1f}",
         f"{ours['rows_per_second'] / rate:.2f}x" if ours and ours is not result else "",
         f"{flops / ceiling:.0%}" if flops else "",
-        f"{result['compile_cold_seconds']:.1f}" if flops else "",
+        f"{result['compile_cold_seconds']:.1f}" if "compile_cold_seconds" in result else "",
     ]
 
 

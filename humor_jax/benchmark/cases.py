@@ -32,6 +32,7 @@ class Case:
     remat: bool = False
     rows: int | None = None  # How many dev rows are scored; all of them if None.
     profile: str | None = None
+    in_turn: bool = False  # Others compile meanwhile, so that is not timed.
     recipe: str = DEFAULT_RECIPE
     settings: dict[str, Any] = field(default_factory=dict)  # Overrides of its other keys.
 

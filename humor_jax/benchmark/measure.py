@@ -19,6 +19,7 @@ from humor_jax import runtime
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
+from humor_jax.benchmark.turns import await_turn
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
@@ -60,11 +61,13 @@ def time_training(case: Case) -> dict[str, Any]:
 
     programs = dict.fromkeys(examples, eager)
     if case.compiled:
-        result |= _compile_times(lambda: task.lower(timed[0]).compile())
+        result |= _compile_times(case, lambda: task.lower(timed[0]).compile())
         with ThreadPoolExecutor() as pool:
             compiled = pool.map(lambda call: task.lower(call).compile(), examples.values())
             programs = dict(zip(examples, compiled, strict=True))
     params, constants, *_ = task.load()
+    if case.in_turn:
+        await_turn()
     state = initial_state(step.groups, step.optimizer, devices, params)
     state = state if case.compiled else jax.tree.map(lambda array: array[0], state)
     del params, _
@@ -114,13 +117,15 @@ def time_scoring(case: Case) -> dict[str, Any]:
     result: dict[str, Any] = {"shapes": 1}
     if case.compiled:
         read, batch = encoding.compiled(Siamese.read, model, devices), packed.batches[0]
-        result |= _compile_times(lambda: read.lower(params, devices.shard(batch)).compile())
+        result |= _compile_times(case, lambda: read.lower(params, devices.shard(batch)).compile())
 
     seconds = []
     with jax.disable_jit(not case.compiled):
         # Two calls of the encoder warm everything up, without a whole pass.
         few = packed._replace(batches=packed.batches[:2], places=packed.places[:2])
         jax.block_until_ready(pipeline.run(params, prepared._replace(inputs=few)))
+        if case.in_turn:
+            await_turn()
         with _tracing(case):
             for _ in range(case.steps):
                 started = time.perf_counter()
@@ -149,10 +154,10 @@ def _rates(
     return {"tokens_per_second": float(lengths.sum()) / seconds, **(flops if passes else {})}
 
 
-def _compile_times(build: Callable[[], Any]) -> dict[str, float]:
+def _compile_times(case: Case, build: Callable[[], Any]) -> dict[str, float]:
     """For one shape, tracing included: with the persistent cache empty, and then from it."""
     times = {}
-    for name in "cold", "cached":
+    for name in () if case.in_turn else ("cold", "cached"):
         jax.clear_caches()
         started = time.perf_counter()
         build()

@@ -22,7 +22,7 @@ def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path)
     out = tmp_path / "speed.json"
     cut = speed(out, "--minutes=0.001", "--stages", "train", "choices", "large-batch")
     assert cut.returncode == 1 and "The same command takes them up" in cut.stderr
-    assert cut.stdout.count("not run") == 11
+    assert cut.stdout.count("not run") == 13
 
     # Rows that are there stay, which spares this test all but one of the stage's four.
     results, kept = json.loads(out.read_text()), {"step_seconds": 1.0, "rows_per_second": 32.0}
