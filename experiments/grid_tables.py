@@ -21,9 +21,11 @@ def read(table):
         return list(csv.DictReader(file))
 
 
-def keep(new, table):
+def keep(new, table, note=""):
     """Rows that the sweep concluded replace the table's, so sweeps can fill it a part each."""
     lines = read(new)
+    for line in lines if note else ():
+        line["settings"] = ", ".join(filter(None, [line["settings"], note]))
     concluded = {line["row"] for line in lines if line["status"] == "selected"}
     kept = [line for line in read(table) if line["row"] not in concluded]
     kept += [line for line in lines if line["row"] in concluded]
@@ -55,7 +57,8 @@ def section(name, results):
         cells = [row.name, metric, f"{published:.4f}".removesuffix("0")]
         if line := chosen.get(row.name):
             mean, spread = line[f"test_{metric}"], line[f"test_{metric}_sd"]
-            how = [line["encoder"], line["precision"], line["settings"]]
+            seeds = "one seed" if line["seeds"] == "1" else ""
+            how = [line["encoder"], line["precision"], seeds, line["settings"]]
         elif named := named_result(row, results):
             mean, spread = f"{results[named]['test'][metric]:.4f}", None
             how = [
@@ -84,7 +87,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweep", type=Path, help="the sweep's --out")
     parser.add_argument("grid", choices=GRIDS)
+    parser.add_argument("--note", default="", help="how the sweep departs from its grid")
     options = parser.parse_args()
     if not (found := options.sweep / "results.csv").exists():
         parser.error(f"{found} does not exist")
-    keep(found, RESULTS / f"{options.grid}.csv")
+    keep(found, RESULTS / f"{options.grid}.csv", options.note)

@@ -43,6 +43,18 @@ def test_a_sweep_replaces_only_the_rows_that_it_concluded(tmp_path):
     )
 
 
+def test_a_row_says_that_it_had_one_seed_and_how_it_departs_from_its_grid(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid_tables, "RESULTS", tmp_path)
+    new = tmp_path / "new.csv"
+    new.write_text(
+        "row,settings,status,seeds,test_rmse,test_rmse_sd,encoder,precision\n"
+        "1 edit,train.epochs=3,selected,1,0.5,,roberta-base,bfloat16\n"
+    )
+    grid_tables.keep(new, tmp_path / "duluth-table-3.csv", "one rate")
+    section = grid_tables.section("duluth-table-3", {})
+    assert "roberta-base, bfloat16, one seed, train.epochs=3, one rate" in section
+
+
 def test_a_summary_keeps_hub_names_and_drops_local_folders(tmp_path):
     summary = {"encoder": {"name": str(tmp_path / "words.txt")}, "hub": "org/model", "steps": 3}
     assert record.without_folders(summary) == summary | {"encoder": {"name": "words.txt"}}
