@@ -6,6 +6,7 @@ import sys
 import hypothesis
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 # Tiny models spend their time compiling. This skips LLVM's optimisations and keeps XLA's own.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
@@ -84,6 +85,7 @@ def cli(capsys, monkeypatch):
         with pytest.raises(SystemExit) as stopped:
             main()
         jax.config.update("jax_enable_compilation_cache", True)  # `plan` turns it off.
+        compilation_cache.reset_cache()  # The setting is otherwise read only once.
         printed = capsys.readouterr()
         assert stopped.value.code == status, printed.err
         return printed
