@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -33,6 +34,18 @@ def labelled(callback: Callback, **labels: str) -> Callback:
 
 def dev_line(metrics: Metrics) -> dict[str, Any]:
     return {f"dev_{name}": value for name, value in metrics.items()}
+
+
+def _open_board(folder: epath.Path, first_step: int) -> Any:
+    # For one annotation, tensorboardX imports any PyTorch that it finds, which takes seconds.
+    if hidden := "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+    return SummaryWriter(str(folder), purge_step=first_step)
 
 
 class Logger:
@@ -97,8 +110,6 @@ class Logger:
             self._bar.update(self._row, completed=step, description=status)
 
     def _write(self, step: int, values: dict[str, Any]) -> None:
-        from tensorboardX import SummaryWriter  # Slow to import, so not ahead of the first step.
-
         line = {"step": step, "epoch": round(step / self._order.steps_per_epoch, 4), **values}
         self._lines.append(json.dumps(line) + "\n")
         if not is_remote(self._path):
@@ -106,10 +117,8 @@ class Logger:
                 file.write(self._lines[-1])
         elif "loss" not in values:  # An object cannot be appended to, so it is replaced, seldom.
             write_text(self._path, "".join(self._lines))
-        if self._board is None:
-            self._board = SummaryWriter(
-                str(self._folder / "tensorboard"), purge_step=self._start + 1
-            )
+        if self._board is None:  # Slow to import, so not ahead of the first step.
+            self._board = _open_board(self._folder / "tensorboard", self._start + 1)
         for name, value in values.items():
             if value is not None:
                 self._board.add_scalar(name.replace("@", "_at_"), value, step)

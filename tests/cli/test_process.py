@@ -8,6 +8,7 @@ import pytest
 
 import humor_jax
 from humor_jax import __main__ as entry
+from tests.support import as_arguments, finish, small, start
 
 # A command that writes in each of the ways that ours do, and logs between.
 PROGRAM = """
@@ -86,3 +87,12 @@ def test_a_closed_standard_error_changes_nothing(closed_pipe):
         done = run("write", 2, **options)
         assert (done.returncode, done.stdout) == (0, "textxx")
         assert run("no-such-command", **options).returncode == 2
+
+
+def test_training_leaves_pytorch_unloaded_and_importable(runs, encoders, tmp_path):
+    pytest.importorskip("torch")
+    runs(recipe := "duluth-roberta-finetune")  # An encoder's first reading is by transformers.
+    prelude = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules))"
+    settings = as_arguments(small(recipe, encoders))
+    out, _ = finish(start("train", recipe, "--out", tmp_path, *settings, prelude=prelude))
+    assert out.endswith("False\n") and any(tmp_path.glob("tensorboard/events.*"))
