@@ -11,6 +11,7 @@ from experiments.record import RESULTS
 from humor_jax.analysis.published import PAPERS_BEST, RECORD
 from humor_jax.analysis.statistics import bootstrap, correlations
 from humor_jax.analysis.tables import markdown
+from humor_jax.data.metrics import rmse
 from humor_jax.data.sources import open_source
 from humor_jax.data.submissions import file_name, read_answers
 
@@ -127,6 +128,17 @@ def answers_of(name, gold):
     return answers
 
 
+def resampled(gold, answers):
+    """Without subtask 1's other metrics, which the pages omit and which take ten times as long."""
+
+    def judge(rows, own, chosen):
+        if rows.subtask == 1:
+            return {"rmse": rmse(rows.grades[chosen, 0], own)}
+        return rows.judge(own, chosen)
+
+    return bootstrap(gold, answers, judge=judge)
+
+
 def machines(results):
     """A letter for each machine."""
     return dict(
@@ -142,7 +154,7 @@ def beside(interval, published):
 
 
 def paired(gold, metric, name, other):
-    ours, theirs = (bootstrap(gold, answers_of(each, gold)) for each in (name, other))
+    ours, theirs = (resampled(gold, answers_of(each, gold)) for each in (name, other))
     (value, low, high), p = ours.compare(theirs, metric)
     return f"{METRICS[metric]} {value:+.4f} [{low:+.4f}, {high:+.4f}], p = {p:.3f}"
 
@@ -191,7 +203,7 @@ def render(source):
         cells = [f"`{name}`", f"{results[name]['dev']['rmse']:.4f}"]
         for gold, metric, figure in zip(tables, METRICS, published, strict=True):
             answers = answers_of(name, gold)
-            interval = bootstrap(gold, answers).interval(metric)
+            interval = resampled(gold, answers).interval(metric)
             cells += beside(interval, figure)
             if metric == "rmse" and figure and name != "baseline":
                 held[name] = interval.low <= figure
@@ -237,14 +249,14 @@ def plot():
         name: (max(summary["wall_seconds"], 1) / 60, summary["test"]["rmse"])
         for name, summary in results.items()
     }
-    for name, (minutes, rmse) in points.items():
-        axes.scatter(minutes, rmse, color=colours[results[name]["hardware"]])
+    for name, (minutes, error) in points.items():
+        axes.scatter(minutes, error, color=colours[results[name]["hardware"]])
         crowded = any(
-            minutes < x < 10 * minutes and abs(y - rmse) < 0.003 for x, y in points.values()
+            minutes < x < 10 * minutes and abs(y - error) < 0.003 for x, y in points.values()
         )
         offset, side = (-6, "right") if crowded else (6, "left")
         axes.annotate(
-            name, (minutes, rmse), (offset, -2), textcoords="offset points", ha=side, fontsize=8
+            name, (minutes, error), (offset, -2), textcoords="offset points", ha=side, fontsize=8
         )
     axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
     axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")

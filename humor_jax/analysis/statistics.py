@@ -1,12 +1,12 @@
 """Bootstrap intervals and paired tests. Headlines are resampled, since their edits go together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.data.metrics import pearson, spearman
+from humor_jax.data.metrics import Metrics, pearson, spearman
 from humor_jax.data.rows import Rows
 
 RESAMPLES = 1000
@@ -45,11 +45,17 @@ class Bootstrap(NamedTuple):
         return Comparison(interval, min(1.0, 2 * (rarer + 1) / (len(differences) + 1)))
 
 
-def bootstrap(rows: Rows, answers: NDArray, resamples: int = RESAMPLES) -> Bootstrap:
+def bootstrap(
+    rows: Rows,
+    answers: NDArray,
+    resamples: int = RESAMPLES,
+    *,
+    judge: Callable[[Rows, NDArray, NDArray], Metrics] = Rows.judge,
+) -> Bootstrap:
     """The resamples depend on the rows alone, so that two models' are paired."""
 
     def judged(chosen: NDArray) -> dict[str, float]:
-        metrics = rows.judge(answers[chosen], chosen)
+        metrics = judge(rows, answers[chosen], chosen)
         return {name: np.nan if value is None else value for name, value in metrics.items()}
 
     values = judged(np.arange(len(rows)))
