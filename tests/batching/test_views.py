@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import tokenizers
 
@@ -85,6 +87,7 @@ def test_every_real_row_gets_the_right_span(name):
     theirs = AutoTokenizer.from_pretrained(pretrained.folder)
     backend = theirs.backend_tokenizer
 
+    @cache
     def plain(word):
         return "".join(backend.decode(backend.encode(word).ids).split())
 

@@ -29,6 +29,16 @@ from humor_jax.training.monitor import Monitor
 add = Monitor.add
 Monitor.add = lambda *arguments: time.sleep(0.3) or add(*arguments)
 """
+SIGNAL = """
+import os
+from humor_jax.training.monitor import Monitor
+add = Monitor.add
+def once(*arguments):
+    Monitor.add = add
+    os.kill(os.getpid(), {number:d})
+    add(*arguments)
+Monitor.add = once
+"""
 KILL_BEFORE_RENAME = """
 import os, re, signal
 def dying(rename):
@@ -97,12 +107,10 @@ def test_a_kill_during_a_checkpoint(command, unbroken, tmp_path):
     assert_same_run(tmp_path / "run", unbroken)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_saves_and_stops(command, unbroken, tmp_path, number):
-    process, log = start(*command(), prelude=SLOW_STEPS), tmp_path / "run/metrics.jsonl"
-    wait_for(lambda: log.exists() and log.read_text(), process)
-    process.send_signal(number)
-    _, err = finish(process, 128 + number)
+def test_each_signal_saves_and_stops(command, unbroken, tmp_path):
+    for number in signal.SIGTERM, signal.SIGINT:
+        _, err = finish(start(*command(), prelude=SIGNAL.format(number=number)), 128 + number)
+        assert "saved at step" in err
     finish(start(*command()))
     assert f"saved at step {summary(tmp_path / 'run')['resumed_from']} of 10" in err
     assert_same_run(tmp_path / "run", unbroken)
