@@ -4,9 +4,7 @@ import json
 from pathlib import Path
 from string import ascii_uppercase
 
-from matplotlib.figure import Figure
-
-from experiments import grid_tables, screen
+from experiments import grid_tables, results_plot, screen
 from experiments.record import RESULTS
 from humor_jax.analysis.published import PAPERS_BEST, RECORD
 from humor_jax.analysis.statistics import bootstrap, correlations
@@ -239,34 +237,7 @@ def render(source):
     return {PAGE: results_page, TABLES_PAGE: tables_page}
 
 
-def plot():
-    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
-    axes, results = figure.subplots(), summaries()
-    colours = {machine: f"C{number}" for number, machine in enumerate(machines(results))}
-    for machine, colour in colours.items():
-        axes.scatter([], [], color=colour, label=machine)
-    points = {
-        name: (max(summary["wall_seconds"], 1) / 60, summary["test"]["rmse"])
-        for name, summary in results.items()
-    }
-    for name, (minutes, error) in points.items():
-        axes.scatter(minutes, error, color=colours[results[name]["hardware"]])
-        crowded = any(
-            minutes < x < 10 * minutes and abs(y - error) < 0.003 for x, y in points.values()
-        )
-        offset, side = (-6, "right") if crowded else (6, "left")
-        axes.annotate(
-            name, (minutes, error), (offset, -2), textcoords="offset points", ha=side, fontsize=8
-        )
-    axes.axhline(PAPERS_BEST[0], color="0.5", linestyle="--", linewidth=1, label="the papers' best")
-    axes.axhline(RECORD[0], color="C3", linestyle="--", linewidth=1, label="the record")
-    axes.set(xscale="log", xlabel="Minutes of training", ylabel="Test RMSE", xmargin=0.35)
-    axes.set_ylim(bottom=0.485)
-    figure.legend(frameon=False, fontsize=8, loc="outside lower center", ncols=2)
-    figure.savefig(PAGE.with_name(PLOT), dpi=110)
-
-
 if __name__ == "__main__":
     for page, text in render(open_source(None)).items():
         page.write_text(text)
-    plot()
+    results_plot.draw(summaries()).savefig(PAGE.with_name(PLOT), dpi=110)

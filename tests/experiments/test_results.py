@@ -1,6 +1,8 @@
+from itertools import combinations
+
 import pytest
 
-from experiments import grid_tables, publish, record
+from experiments import grid_tables, publish, record, results_plot
 from humor_jax.data.sources import open_source
 from tests.support import REAL_DATA, needs_data
 
@@ -19,6 +21,13 @@ def test_the_page_agrees_with_the_summary(name):
 def test_the_page_is_what_the_predictions_give():
     for page, text in publish.render(open_source(REAL_DATA)).items():
         assert page.read_text() == text
+
+
+def test_no_name_in_the_plot_covers_another():
+    (axes,) = results_plot.draw(publish.summaries()).axes
+    boxes = [text.get_window_extent() for text in axes.texts]
+    assert len(boxes) == len(publish.summaries()) - 1
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
 @pytest.mark.parametrize("grid", grid_tables.GRIDS)
