@@ -151,8 +151,7 @@ def beside(interval, published):
     return [ours, f"{published:.3f}" + (" ~" if interval.low <= published <= interval.high else "")]
 
 
-def paired(gold, metric, name, other):
-    ours, theirs = (resampled(gold, answers_of(each, gold)) for each in (name, other))
+def paired(metric, ours, theirs):
     (value, low, high), p = ours.compare(theirs, metric)
     return f"{METRICS[metric]} {value:+.4f} [{low:+.4f}, {high:+.4f}], p = {p:.3f}"
 
@@ -191,7 +190,7 @@ def render(source):
     tables, results = [source.read(subtask, "test") for subtask in (1, 2)], summaries()
     rows, grades, letters = [], {"judges": tables[0].grades[:, 0]}, machines(results)
     ours = sorted(results.keys() - PUBLISHED.keys(), key=lambda n: results[n]["test"]["rmse"])
-    held = {}
+    held, draws = {}, {}
     for name in [*ours, *PUBLISHED]:
         published = PUBLISHED.get(name, (None, None))
         if name not in results:
@@ -201,7 +200,8 @@ def render(source):
         cells = [f"`{name}`", f"{results[name]['dev']['rmse']:.4f}"]
         for gold, metric, figure in zip(tables, METRICS, published, strict=True):
             answers = answers_of(name, gold)
-            interval = resampled(gold, answers).interval(metric)
+            draws[name, metric] = resampled(gold, answers)
+            interval = draws[name, metric].interval(metric)
             cells += beside(interval, figure)
             if metric == "rmse" and figure and name != "baseline":
                 held[name] = interval.low <= figure
@@ -222,7 +222,7 @@ def render(source):
         notes="".join(f"- `{name}`: {s['note']}\n" for name, s in results.items() if s["note"]),
         plot=PLOT,
         paired="; ".join(
-            paired(*task, "best-xl", "best") for task in zip(tables, METRICS, strict=True)
+            paired(metric, draws["best-xl", metric], draws["best", metric]) for metric in METRICS
         ),
         best=members_table(results["best"]),
         best_xl=members_table(results["best-xl"]),
