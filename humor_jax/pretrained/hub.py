@@ -113,6 +113,8 @@ def _download(
 def _explain(name: str, revision: str, error: Exception) -> str:
     from huggingface_hub import errors
 
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
+        error = error.__cause__  # The client reports any failed request as a miss in its cache.
     if isinstance(error, errors.GatedRepoError):
         return (
             f"{name} is gated. Ask for access on its page on the Hugging Face hub, and then log in "

@@ -144,6 +144,9 @@ def test_each_failure_has_its_own_message(server, monkeypatch):
     assert "was not found" in message("someone/else")
     assert "was not found" in message("a/mistyped/folder")
     assert "no revision 'v9'" in message(revision="v9")
+    for part in "/", "/tree/", "/resolve/":  # The look-up, the list of files, and a file.
+        server.refusals = {part: (404, "")}
+        assert "HTTP 404" in message()
     server.refusals = {"/resolve/": (403, "GatedRepo")}
     assert "is gated" in message()
     server.refusals = {"/": (503, "")}
