@@ -57,20 +57,22 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "stored", sorted(FIXTURES.glob("v*/*/humor_jax.json")), ids=lambda p: p.parent.name
+    "stored", sorted(FIXTURES.glob("v*/*/humor_jax.json")), ids=lambda p: "-".join(p.parts[-3:-1])
 )
-def test_what_earlier_versions_stored_still_opens(stored):
+def test_what_earlier_versions_stored_still_opens(stored, monkeypatch):
+    monkeypatch.chdir(stored.parents[1])  # A frozen member names its encoder from there.
     expected = json.loads((stored.parents[1] / "grades.json").read_text())[stored.parent.name]
     found = humor_jax.load(stored.parent).score("Senate passes <budget/> bill", ["nap", "tax"])
     assert found.tolist() == pytest.approx(expected, abs=1e-5)
 
 
-def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "v1", tmp_path / "v1"))
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch, version):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / version, tmp_path / version))
     summary = humor_jax.train("run/config.yaml", data="data", out="run").summary
     assert (summary["resumed_from"], summary["steps"]) == (2, 4)
     # The first release would delete the new checkpoints as damaged, were it not told.
-    assert json.loads((tmp_path / "v1/run/humor_jax.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / version / "run/humor_jax.json").read_text())["format"] == 2
 
 
 def test_a_revision_goes_to_the_hub(tmp_path, monkeypatch):
