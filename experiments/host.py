@@ -12,14 +12,14 @@ import jax
 import numpy as np
 
 import humor_jax
-from humor_jax.allocator import restart_with_huge_pages
 from humor_jax.benchmark import synthetic
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
+from humor_jax.runtime.allocator import restart_with_huge_pages
+from humor_jax.runtime.devices import Devices
 from humor_jax.training.setup import set_up
 from humor_jax.training.state import initial_state
 from humor_jax.training.step import control

@@ -21,9 +21,9 @@ from humor_jax.data.splits import load_splits
 from humor_jax.inference.cached import cache_names
 from humor_jax.inference.pipeline import Pipeline
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runtime.devices import Devices
 
 TIMES, ENCODED, DEV = 10, 512, 256
 

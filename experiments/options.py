@@ -9,9 +9,9 @@ import argparse
 import csv
 from pathlib import Path
 
-from humor_jax.allocator import restart_with_huge_pages
 from humor_jax.config.recipes import load_recipe
-from humor_jax.training.recipe import train_recipe
+from humor_jax.runtime.allocator import restart_with_huge_pages
+from humor_jax.stages.recipe import train_recipe
 
 TABLE = Path(__file__).parent / "results" / "options.csv"
 SHARED = {

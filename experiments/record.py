@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from humor_jax import runtime
 from humor_jax.data import submissions
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import evaluation_rows
@@ -12,6 +11,7 @@ from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
+from humor_jax.runtime import host
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -36,7 +36,7 @@ def main():
     if run.summary is None:
         parser.error(f"{options.run} has not finished")
 
-    runtime.prepare()
+    host.prepare()
     tables = evaluation_rows(open_source(None), "test")
     grades = open_scorer(open_stored(run.path)).grade_rows(tables, DiskStore())
     for rows, part in zip(tables, grades, strict=True):

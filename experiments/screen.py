@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 from experiments.record import RESULTS
-from humor_jax.allocator import restart_with_huge_pages
 from humor_jax.analysis.tables import markdown
 from humor_jax.batching.views import make_views
 from humor_jax.benchmark.arithmetic import forward_flops
@@ -26,8 +25,9 @@ from humor_jax.data.metrics import rmse
 from humor_jax.data.sources import open_source
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.opening import open_pretrained
-from humor_jax.training.ensembles import fit_weights
-from humor_jax.training.recipe import train_recipe
+from humor_jax.runtime.allocator import restart_with_huge_pages
+from humor_jax.solvers.stacking import fit_weights
+from humor_jax.stages.recipe import train_recipe
 
 TABLE, GRADES = RESULTS / "screen.csv", RESULTS / "screen"
 SHARED = {

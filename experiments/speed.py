@@ -16,11 +16,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from experiments import speed_tables
-from humor_jax.allocator import restart_with_huge_pages
 from humor_jax.benchmark import suite, synthetic
 from humor_jax.benchmark.cases import Case
 from humor_jax.benchmark.turns import take_turns
 from humor_jax.files import write_json
+from humor_jax.runtime.allocator import restart_with_huge_pages
 
 STAGES = ("precision", "train", "score", "large-batch", "choices", "recipe")
 MOST_ERROR = 0.05  # Of bfloat16's loss and gradient, relative to float32's.

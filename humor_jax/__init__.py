@@ -10,7 +10,7 @@ from humor_jax.errors import HumorJaxError, Interrupted
 from humor_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from humor_jax.api import Model, load, train
+    from humor_jax.api.model import Model, load, train
     from humor_jax.data.humicroedit import Humicroedit
     from humor_jax.models.encoders.base import Encoder, register_encoder
     from humor_jax.models.heads.base import Head, register_head
@@ -33,7 +33,7 @@ __all__ = [
 
 # Imported on first use, so that `humor-jax --help` does not wait for JAX.
 _HOMES = {
-    "api": ("Model", "load", "train"),
+    "api.model": ("Model", "load", "train"),
     "data.humicroedit": ("Humicroedit",),
     "models.encoders.base": ("Encoder", "register_encoder"),
     "models.heads.base": ("Head", "register_head"),

@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 
-from humor_jax.allocator import restart_with_huge_pages
+from humor_jax.runtime.allocator import restart_with_huge_pages
 
 # The commands that run a model for long enough to repay starting Python twice.
 _HEAVY = {"train", "sweep", "bench", "evaluate", "predict", "suggest", "ensemble", "report"}

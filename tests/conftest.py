@@ -20,7 +20,7 @@ hypothesis.settings.load_profile("seeded")
 def environment(tmp_path_factory):
     """A cache of the tests' own, here and in the processes that they start."""
     import tests.support  # noqa: F401  (it notes where the real data is, before that is hidden)
-    from humor_jax import runtime
+    from humor_jax.runtime import host
 
     base = tmp_path_factory.getbasetemp()
     compiled = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
@@ -32,7 +32,7 @@ def environment(tmp_path_factory):
         patch.setenv("JAX_PLATFORMS", "cpu")
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        runtime.prepare()
+        host.prepare()
         yield
 
 

@@ -7,9 +7,9 @@ import tokenizers
 
 from humor_jax.benchmark.synthetic import random_weights
 from humor_jax.files import locate
+from humor_jax.models.families.family import masked_lm_shapes
+from humor_jax.models.families.known import FAMILIES
 from humor_jax.pretrained.description import Description, memo_of
-from humor_jax.pretrained.families import FAMILIES
-from humor_jax.pretrained.families.base import masked_lm_shapes
 from humor_jax.pretrained.tensors import save_tensors
 from tests.support import DEV, TRAIN
 

@@ -16,8 +16,8 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.data.rows import read_rows
 from humor_jax.data.sources import SAMPLE, open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.parallel import AXIS, Devices
 from humor_jax.pretrained.opening import open_pretrained
+from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training.monitor import Monitor
 from humor_jax.training.setup import set_up
 from humor_jax.training.state import gather, initial_state

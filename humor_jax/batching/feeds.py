@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels, TrainBatch
 from humor_jax.batching.buckets import Buckets
-from humor_jax.batching.order import Order, Rows
+from humor_jax.batching.order import EditIndices, Order
 from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, fill, lay_out, row_width
 from humor_jax.batching.views import Views
 
@@ -30,14 +30,14 @@ class Shards(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examples:
+class LabelledViews:
     """One entry for each edit."""
 
     views: Views
     labels: Labels
     features: NDArray | None = None
 
-    def batch(self, inputs: Any, rows: Rows, weights: NDArray) -> TrainBatch:
+    def batch(self, inputs: Any, rows: EditIndices, weights: NDArray) -> TrainBatch:
         labels = Labels(*(None if array is None else array[rows] for array in self.labels))
         features = None if self.features is None else self.features[rows]
         return TrainBatch(inputs, labels, weights, features)
@@ -50,7 +50,7 @@ class Feed(ABC):
     """
 
     def __init__(
-        self, examples: Examples, order: Order, shards: Shards, steps_per_call: int
+        self, examples: LabelledViews, order: Order, shards: Shards, steps_per_call: int
     ) -> None:
         self.examples, self.order, self.shards = examples, order, shards
         self.steps_per_call = steps_per_call
@@ -83,7 +83,7 @@ class CachedFeed(Feed):
 
 
 class Shard(NamedTuple):
-    rows: Rows
+    rows: EditIndices
     layout: Layout
 
 
@@ -96,7 +96,7 @@ class TokenFeed(Feed):
 
     def __init__(
         self,
-        examples: Examples,
+        examples: LabelledViews,
         order: Order,
         shards: Shards,
         shapes: int | None,
@@ -141,7 +141,7 @@ class TokenFeed(Feed):
             real += sum(self.views.lengths[s.layout.sequences].sum() for p in plans for s in p)
         return float(real / computed)
 
-    def _split(self, rows: Rows) -> list[Shard]:
+    def _split(self, rows: EditIndices) -> list[Shard]:
         parts, count = [rows], self.shards.total
         if count > 1:
             # Longest first, dealt back and forth, gives every shard about as many tokens.

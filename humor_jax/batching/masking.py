@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels, TrainBatch
-from humor_jax.batching.feeds import Examples, Shard, Shards, TokenFeed
+from humor_jax.batching.feeds import LabelledViews, Shard, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.packing import Layout, Shape, fill
 from humor_jax.batching.tokenization import SubwordTokenizer
@@ -32,7 +32,9 @@ class MaskingFeed(TokenFeed):
         originals = {edit.headline: edit._replace(replacement=edit.word) for edit in edits}
         views = make_views(list(originals.values()), ViewsConfig(feature="edit"), tokenizer)
         order = Order(np.arange(len(originals))[:, None], config.batch_size, seed)
-        super().__init__(Examples(views, Labels(None, None)), order, shards, shapes, steps_per_call)
+        super().__init__(
+            LabelledViews(views, Labels(None, None)), order, shards, shapes, steps_per_call
+        )
 
     def _masked_in(self, layout: Layout) -> NDArray:
         words = self.views.lengths[layout.sequences] - 2

@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import NDArray
 
-Rows = Int[NDArray, "rows edits"]  # Each row's edits, as indices: one, or the two of a pair.
+EditIndices = Int[NDArray, "rows edits"]  # Each row's edits, as indices: one, or the two of a pair.
 
 
 class Order:
-    def __init__(self, rows: Rows, batch_size: int, seed: int) -> None:
+    def __init__(self, rows: EditIndices, batch_size: int, seed: int) -> None:
         self.rows, self.seed = rows, seed
         self.batch_size = min(batch_size, len(rows))
         self.steps_per_epoch = -(-len(rows) // self.batch_size)
@@ -19,18 +19,18 @@ class Order:
         epoch, within = divmod(step, self.steps_per_epoch)
         return epoch * len(self.rows) + within * self.batch_size
 
-    def batch(self, step: int) -> Rows:
+    def batch(self, step: int) -> EditIndices:
         epoch, within = divmod(step, self.steps_per_epoch)
         shuffled = _permutation(self.seed, epoch, len(self.rows))
         return self.rows[shuffled[within * self.batch_size :][: self.batch_size]]
 
-    def typical(self, count: int) -> list[Rows]:
+    def typical(self, count: int) -> list[EditIndices]:
         """Batches like the run's, but the same for every seed."""
         random, size = np.random.default_rng(0), len(self.rows)
         return [self.rows[random.choice(size, self.batch_size, False)] for _ in range(count)]
 
 
-def headline_pairs(headlines: NDArray) -> Rows:
+def headline_pairs(headlines: NDArray) -> EditIndices:
     """Each edit beside the next one of its headline, in a ring. A lone edit is beside itself."""
     order = np.argsort(headlines, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(headlines[order])) + 1)

@@ -22,7 +22,7 @@ _READS_PART, _WRITES_PART = (
 )
 
 
-class Kernel(NamedTuple):
+class Launch(NamedTuple):
     flops: float = 0  # Of matrix products.
     moved: int = 0  # Bytes read from and written to the device's memory.
     exchanged: int = 0  # Bytes given to a collective.
@@ -67,13 +67,13 @@ class Program:
                 operands = re.findall(r"%([\w.-]+)", found[4])
                 current[found[1]] = _Instruction(arrays, found[3], operands, found[5])
 
-    def kernels(self, steps: int = 1) -> list[Kernel]:
+    def kernels(self, steps: int = 1) -> list[Launch]:
         """Every launch of a call; or of one step, if the call is a loop over several `steps`."""
         loops = [i for i in self._computations[""].values() if steps > 1 and i.trips == steps]
         bodies = [loop.callee for loop in loops] or [""]
         return max((list(self._launches(body)) for body in bodies), key=len)
 
-    def _launches(self, name: str) -> Iterator[Kernel]:
+    def _launches(self, name: str) -> Iterator[Launch]:
         body = self._computations[name]
         for instruction in body.values():
             opcode, read = instruction.opcode, sum(body[o].size for o in instruction.operands)
@@ -82,14 +82,14 @@ class Program:
             if opcode in ("while", "call", "conditional"):
                 yield from list(self._launches(instruction.callee)) * (instruction.trips or 1)
             elif opcode.startswith(_EXCHANGES):
-                yield Kernel(exchanged=read)
+                yield Launch(exchanged=read)
             elif opcode == "fusion":
                 fused = self._computations[instruction.callee]
-                yield Kernel(sum(_flops(i, fused) for i in fused.values()), _traffic(fused))
+                yield Launch(sum(_flops(i, fused) for i in fused.values()), _traffic(fused))
             else:
                 scratch = opcode == "custom-call" and len(instruction.arrays) > 1
                 results = instruction._replace(arrays=instruction.arrays[: -1 if scratch else None])
-                yield Kernel(_flops(instruction, body), read + results.size)
+                yield Launch(_flops(instruction, body), read + results.size)
 
 
 def _flops(instruction: _Instruction, body: _Computation) -> float:

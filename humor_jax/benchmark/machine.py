@@ -5,20 +5,20 @@ import sys
 
 import jax
 
-from humor_jax import runtime
 from humor_jax.benchmark.arithmetic import ceiling
-from humor_jax.parallel import Devices
+from humor_jax.runtime import accelerators, host
+from humor_jax.runtime.devices import Devices
 
 
 def main() -> None:
-    runtime.prepare()
-    runtime.warn_of_idle_gpu()
+    host.prepare()
+    accelerators.warn_of_idle_gpu()
     facts = {
-        "hardware": runtime.hardware(),
+        "hardware": host.hardware(),
         "platform": jax.default_backend(),
         "devices": jax.device_count(),
         "precision": Devices.choose().precision("auto"),
-        "versions": runtime.versions(),
+        "versions": host.versions(),
         "ceiling_flops": {precision: ceiling(precision) for precision in json.loads(sys.argv[1])},
     }
     print(json.dumps(facts))

@@ -15,7 +15,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax import runtime
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
@@ -27,10 +26,11 @@ from humor_jax.inference import encoding
 from humor_jax.inference.pipeline import Pipeline
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
+from humor_jax.runtime import host
+from humor_jax.runtime.devices import Devices
+from humor_jax.stages.start import Start, open_start
 from humor_jax.training.parameters import initial_params
 from humor_jax.training.setup import set_up
-from humor_jax.training.start import Start, open_start
 from humor_jax.training.state import initial_state
 from humor_jax.training.step import control
 
@@ -180,9 +180,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty:
         jax.config.update("jax_compilation_cache_dir", empty)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        runtime.prepare()
+        host.prepare()
         try:
-            with runtime.explaining_out_of_memory():
+            with host.explaining_out_of_memory():
                 result = (time_scoring if case.scoring else time_training)(case)
             print(json.dumps(result | {"peak_memory_bytes": peak_memory()}))
         except HumorJaxError as error:

@@ -12,7 +12,7 @@ import numpy as np
 
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import peak_memory
-from humor_jax.benchmark.hlo import Kernel, Program
+from humor_jax.benchmark.hlo import Launch, Program
 from humor_jax.benchmark.targets import Target, missing_compiler
 from humor_jax.config.schema import Config, Recipe
 from humor_jax.data.sources import Source
@@ -20,10 +20,10 @@ from humor_jax.data.splits import Splits, load_splits
 from humor_jax.inference import encoding
 from humor_jax.inference.pipeline import Pipeline
 from humor_jax.models.siamese import Siamese
+from humor_jax.solvers.heads import solving_cost
+from humor_jax.stages.start import open_start
 from humor_jax.training.adaptation import adaptation_config, set_up_adaptation
 from humor_jax.training.setup import set_up
-from humor_jax.training.solvers import solving_cost
-from humor_jax.training.start import open_start
 from humor_jax.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -112,10 +112,10 @@ def _stages(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
         yield _encoding(pipeline, splits, target)
     if config.head_type.solved:
         flops, memory = solving_cost(pipeline, splits)
-        yield _stage("solving", 1, [Kernel(flops)], memory, target, "float32")
+        yield _stage("solving", 1, [Launch(flops)], memory, target, "float32")
         if config.data.refit:
             flops, memory = solving_cost(pipeline, splits.for_refitting())
-            yield _stage("solving (refit)", 1, [Kernel(flops)], memory, target, "float32")
+            yield _stage("solving (refit)", 1, [Launch(flops)], memory, target, "float32")
         return
     task = set_up(config, splits, pretrained, devices, params)
     yield _training("training", task, target, "float32" if config.cacheable else precision)
@@ -184,7 +184,7 @@ def _compiled(
 
 
 def _stage(
-    name: str, steps: int, kernels: list[Kernel], memory: float, target: Target, precision: str
+    name: str, steps: int, kernels: list[Launch], memory: float, target: Target, precision: str
 ) -> Stage:
     flops, moved, exchanged = map(sum, zip(*kernels, strict=True))
     causes = target.seconds(kernels, precision)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from humor_jax.allocator import huge_page_environment
 from humor_jax.benchmark.cases import Case
 from humor_jax.errors import HumorJaxError
+from humor_jax.runtime.allocator import huge_page_environment
 
 
 def describe_machine(precisions: Sequence[str] = ("float32", "bfloat16")) -> dict[str, Any]:

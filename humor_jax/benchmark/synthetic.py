@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Params
 from humor_jax.errors import HumorJaxError, suggestion
 from humor_jax.files import cache_folder, locate, staged, write_json
+from humor_jax.models.families.known import FAMILIES
 from humor_jax.pretrained.description import Description, memo_of
-from humor_jax.pretrained.families import FAMILIES
 from humor_jax.pretrained.tensors import save_tensors
 
 # Size, layers, heads and vocabulary. `thin` has as many arrays as roberta-base, and little else.

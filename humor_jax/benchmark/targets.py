@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jax
 from jax.experimental import topologies
 
-from humor_jax import runtime
 from humor_jax.benchmark.arithmetic import bandwidth, ceiling
-from humor_jax.benchmark.hlo import Kernel
+from humor_jax.benchmark.hlo import Launch
 from humor_jax.errors import HumorJaxError, suggestion
-from humor_jax.parallel import Devices
+from humor_jax.runtime import host
+from humor_jax.runtime.devices import Devices
 
 _LAUNCH_SECONDS = 2e-6  # Assumed: about the gap between two kernels of a CUDA graph.
 
@@ -51,7 +51,7 @@ class Target(NamedTuple):
     link: float
     compiler_options: dict[str, Any] | None = None
 
-    def seconds(self, kernels: Iterable[Kernel], precision: str) -> dict[str, float]:
+    def seconds(self, kernels: Iterable[Launch], precision: str) -> dict[str, float]:
         """An estimate by cause: a kernel takes as long as its arithmetic or its traffic does."""
         total: Any = Counter()
         for kernel in kernels:
@@ -71,9 +71,7 @@ def at_hand(count: int | None, method: str) -> Target:
     statistics, traffic = devices.members[0].memory_stats(), bandwidth() / sharing
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / sharing
     return Target(
-        runtime.hardware()
-        if devices.is_cpu
-        else f"{len(devices)} x {devices.members[0].device_kind}",
+        host.hardware() if devices.is_cpu else f"{len(devices)} x {devices.members[0].device_kind}",
         devices,
         statistics["bytes_limit"] if statistics else memory,
         cache(lambda precision: ceiling(precision) / sharing),

@@ -16,11 +16,12 @@ from humor_jax.cli import (
     predict,
     report,
     score,
+    suggest,
     sweep,
     train,
 )
 from humor_jax.errors import HumorJaxError, Interrupted
-from humor_jax.streams import guard_streams
+from humor_jax.runtime.streams import guard_streams
 from humor_jax.version import __version__
 
 app = typer.Typer(
@@ -33,7 +34,7 @@ app = typer.Typer(
 for command in (
     *(train.recipes, train.train, evaluate.evaluate, predict.predict, score.score),
     *(export.export, sweep.sweep, ensemble.ensemble, report.report, bench.bench),
-    *(score.suggest, plan.plan, fetch.fetch, info.info),
+    *(suggest.suggest, plan.plan, fetch.fetch, info.info),
 ):
     app.command()(command)
 
@@ -76,5 +77,5 @@ def main() -> None:
 
 def _end_job(error: BaseException) -> None:
     """The other processes of a cluster would wait for this one."""
-    if cluster := sys.modules.get("humor_jax.cluster"):  # Importing it would import JAX.
+    if cluster := sys.modules.get("humor_jax.runtime.cluster"):  # Importing it would import JAX.
         cluster.end_job(error)

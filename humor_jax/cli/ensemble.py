@@ -27,7 +27,7 @@ def ensemble(
     from humor_jax.export.folder import export
     from humor_jax.files import require_vacant
     from humor_jax.runs.stored import distinct_names
-    from humor_jax.training.ensembles import fit_ensemble
+    from humor_jax.solvers.stacking import fit_ensemble
 
     require_vacant(out)
     members = dict(zip(distinct_names(models), map(open_model, models), strict=True))

@@ -21,16 +21,16 @@ def fetch(
     ] = False,
 ) -> None:
     """Download what a recipe needs, so that training it needs no network."""
-    from humor_jax import runtime
     from humor_jax.config.recipes import load_recipe, parse_overrides
     from humor_jax.config.schema import models_of
     from humor_jax.data.splits import evaluation_rows
     from humor_jax.inference.masked_words import DEFAULT_PROPOSER
     from humor_jax.pretrained.huggingface import HuggingFaceFolder
     from humor_jax.pretrained.opening import open_pretrained, require_fit
-    from humor_jax.training.recipe import source_of
+    from humor_jax.runtime import host
+    from humor_jax.stages.recipe import source_of
 
-    runtime.prepare()
+    host.prepare()
     config = load_recipe(recipe, parse_overrides(overrides or []))
     source = source_of(config, data)
     evaluation_rows(source, "dev")

@@ -5,14 +5,14 @@ def info() -> None:
     """Print the devices, the library versions and the size of the cache."""
     import jax
 
-    from humor_jax import runtime
     from humor_jax.files import cache_folder
+    from humor_jax.runtime import accelerators, host
 
-    runtime.prepare()
-    runtime.warn_of_idle_gpu()
-    print(f"{'hardware':<18}{runtime.hardware()}")
+    host.prepare()
+    accelerators.warn_of_idle_gpu()
+    print(f"{'hardware':<18}{host.hardware()}")
     print(f"{'devices':<18}{', '.join(map(str, jax.devices()))}")
-    for name, version in runtime.versions().items():
+    for name, version in host.versions().items():
         print(f"{name:<18}{version}")
     sizes = {
         part.name: sum(path.stat().st_size for path in part.rglob("*") if path.is_file())

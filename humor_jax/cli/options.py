@@ -37,10 +37,10 @@ Precision = Annotated[
 
 
 def open_model(path: str) -> "Stored":
-    from humor_jax import runtime
     from humor_jax.runs.stored import open_stored
+    from humor_jax.runtime import host
 
-    runtime.prepare()
+    host.prepare()
     return open_stored(path)
 
 

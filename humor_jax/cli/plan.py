@@ -30,20 +30,20 @@ def plan(
     """Say whether a recipe will fit, how long it will take and what limits it. Nothing is run."""
     import jax
 
-    from humor_jax import runtime
     from humor_jax.benchmark import display, targets
     from humor_jax.benchmark.plan import plan as make_plan
     from humor_jax.config.recipes import load_recipe, parse_overrides
     from humor_jax.config.schema import models_of
     from humor_jax.files import write_text
-    from humor_jax.training.recipe import source_of
+    from humor_jax.runtime import accelerators, host
+    from humor_jax.stages.recipe import source_of
 
     if hlo:
         guard_output(hlo, force, _is_hlo)
     if card:
         jax.config.update("jax_platforms", "cpu")  # A GPU that is here stays free.
     jax.config.update("jax_enable_compilation_cache", False)  # A plan is for a cold start.
-    runtime.prepare()
+    host.prepare()
     config = load_recipe(recipe, parse_overrides(overrides or []))
     source, settings = source_of(config, data), models_of(config)[0].train
     count = devices or settings.devices
@@ -51,7 +51,7 @@ def plan(
         target = targets.described(card, count or 1, settings.parallel)
     else:
         target = targets.at_hand(count, settings.parallel)
-        runtime.warn_of_idle_gpu()
+        accelerators.warn_of_idle_gpu()
     figures, text = make_plan(config, source, target)
     print(json.dumps(figures) if as_json else display.plan(figures))
     if hlo and not text:

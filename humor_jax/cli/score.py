@@ -1,4 +1,4 @@
-"""The `score` and `suggest` commands."""
+"""The `score` command."""
 
 import json
 import sys
@@ -46,28 +46,6 @@ def score(
         print(UNCALIBRATED, file=sys.stderr)
 
 
-def suggest(
-    model: ModelArgument,
-    headline: Annotated[str, typer.Argument(help="Plain, or with the <place/> marked.")],
-    top: Annotated[int, typer.Option(min=1, help="How many edits to print.")] = 5,
-    allow_offensive: Annotated[
-        bool, typer.Option("--allow-offensive", help="Do not filter sexual and violent words.")
-    ] = False,
-    proposer: Annotated[
-        str, typer.Option(metavar="ENCODER", help="The masked language model that fits words in.")
-    ] = "roberta-base",
-    precision: Precision = "float32",
-    as_json: AsJson = False,
-) -> None:
-    """Propose edits of a headline, and print the funniest."""
-    from humor_jax.api import load
-
-    loaded = load(model, precision=precision)
-    found = loaded.suggest(headline, top, allow_offensive=allow_offensive, proposer=proposer)
-    text = "".join(f"{line['grade']:.2f}\t{_shown(line)}\n" for line in found)
-    print_whole((f"{json.dumps(found)}\n" if as_json else text).encode())
-
-
 def _certainty(line: dict[str, Any]) -> str:
     rank = f"; above {line['percentile']}% of the training edits" * (line["percentile"] is not None)
     return f"80% interval {line['low']:.2f} to {line['high']:.2f}{rank}"
@@ -80,11 +58,11 @@ def _explained(line: dict[str, Any]) -> str:
         parts += ["This model holds no training edits. Its run, or `export --headlines`, does."]
     else:
         parts += ["Nearest training edits, with their judges' grades:"]
-        parts += [f"  {other['grade']:.2f} {_shown(other)}" for other in line["nearest"]]
+        parts += [f"  {other['grade']:.2f} {shown_edit(other)}" for other in line["nearest"]]
     return "".join(f"  {part}\n" for part in parts)
 
 
-def _shown(line: dict[str, Any]) -> str:
+def shown_edit(line: dict[str, Any]) -> str:
     from humor_jax.data.headlines import SPAN
 
     return SPAN.sub(lambda span: f"[{span[1]} -> {line['edit']}]", line["original"], count=1)

@@ -45,8 +45,8 @@ def train(
 
     config = load_recipe(recipe, parse_overrides(overrides or []))
 
-    from humor_jax import cluster
-    from humor_jax.training.recipe import default_out, train_recipe
+    from humor_jax.runtime import cluster
+    from humor_jax.stages.recipe import default_out, train_recipe
 
     if distributed or coordinator or processes or process_id is not None:
         cluster.join_cluster(coordinator, processes, process_id)

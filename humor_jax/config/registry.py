@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from humor_jax.errors import HumorJaxError
 
 if TYPE_CHECKING:
-    from humor_jax.config.schema import Config as Recipe
+    from humor_jax.config import schema
 
 T = TypeVar("T")
 
@@ -22,17 +22,17 @@ class Part:
     """The keys of the part's section, with their defaults."""
 
     @classmethod
-    def conflicts(cls, config: "Recipe") -> Iterable[str]:
+    def conflicts(cls, config: "schema.Config") -> Iterable[str]:
         """A sentence for each thing that the part needs and `config` does not give it."""
         return ()
 
     @classmethod
-    def misfits(cls, config: "Recipe", shape: Any) -> Iterable[str]:
+    def misfits(cls, config: "schema.Config", shape: Any) -> Iterable[str]:
         """The same for the `Architecture` that `encoder.name` turns out to have."""
         return ()
 
     @classmethod
-    def ignores(cls, config: "Recipe") -> Iterable[str]:
+    def ignores(cls, config: "schema.Config") -> Iterable[str]:
         """The keys and sections that have no effect on the part, as `config` sets it up."""
         return ()
 

@@ -116,6 +116,7 @@ class TrainConfig(Section):
     steps_per_call: Annotated[int, Field(gt=0, le=4096)] | None = None
     remat: bool = False
     scan_layers: bool | Literal["auto"] = "auto"
+    autotune: bool | Literal["auto"] = "auto"
     checkpoint_every: Count | None = None
     log_every: Count = 10
 

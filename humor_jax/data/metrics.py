@@ -56,3 +56,12 @@ def pair_metrics(gold: NDArray, labels: NDArray, choices: NDArray) -> Metrics:
     right = (labels == choices)[decided]
     gap = np.abs(gold[:, 0] - gold[:, 1])[decided]
     return {"accuracy": float(right.mean()), "reward": float(np.where(right, gap, -gap).mean())}
+
+
+def selection_error(metrics: Metrics) -> float:
+    """What selection minimises: for pairs, the accuracy's opposite; otherwise the error."""
+    if (accuracy := metrics.get("accuracy")) is not None:
+        return -accuracy
+    value = metrics["rmse" if "rmse" in metrics else "masked_loss"]
+    assert value is not None
+    return value

@@ -13,10 +13,10 @@ from humor_jax.batching.batch import Params
 from humor_jax.batching.views import Views
 from humor_jax.config.schema import EncoderConfig
 from humor_jax.inference.encoding import FEWEST_RESULTS, encode, pack
-from humor_jax.inference.progress import Progress, part_of
+from humor_jax.inference.progress import ProgressLog, part_of
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.runs.feature_cache import FeatureStore
+from humor_jax.runtime.devices import Devices
 
 _SHARD_SPANS = 2048  # The most that an interrupted pass loses.
 _SHARD_BYTES = 2**29  # Beyond this, shards are as small as an encoder's results come.
@@ -64,7 +64,7 @@ def cached_vectors(
 
     # In order of sequence, so that the spans of one sequence fall in one pass.
     todo = np.array(sorted(missing.values(), key=lambda place: views.spans[place, 0]))
-    params, progress = weights(), Progress(f"Encoding {len(todo)} views")
+    params, progress = weights(), ProgressLog(f"Encoding {len(todo)} views")
     large = 4 * prod(_pooled_shape(model)) * _SHARD_SPANS > _SHARD_BYTES
     shards = np.array_split(todo, -(-len(todo) // (FEWEST_RESULTS if large else _SHARD_SPANS)))
     if len(shards) > 1:

@@ -14,9 +14,9 @@ from humor_jax.batching.batch import Batch, Params
 from humor_jax.batching.feeds import stack
 from humor_jax.batching.packing import Layout, Shape, doubled, fill, lay_out, row_width
 from humor_jax.batching.views import Views
-from humor_jax.inference.progress import Report
+from humor_jax.inference.progress import OnProgress
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import AXIS, Devices
+from humor_jax.runtime.devices import AXIS, Devices
 
 # Tokens in one device's call: enough to keep its matrix units busy.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16384
@@ -54,7 +54,7 @@ def encode(
     params: Params,
     packed: Packed,
     devices: Devices,
-    report: Report | None = None,
+    report: OnProgress | None = None,
 ) -> Array:
     """A row for each span that was packed, in order. It waits only to `report` the share done."""
     table = None

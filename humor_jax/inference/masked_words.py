@@ -12,8 +12,8 @@ from humor_jax.config.schema import Config
 from humor_jax.data.headlines import Edit
 from humor_jax.inference.encoding import pack
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
+from humor_jax.runtime.devices import Devices
 
 DEFAULT_PROPOSER = "roberta-base"
 

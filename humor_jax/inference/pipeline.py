@@ -20,12 +20,12 @@ from humor_jax.data.headlines import Edit
 from humor_jax.inference import encoding
 from humor_jax.inference.cached import cache_names, cached_vectors
 from humor_jax.inference.encoding import FEWEST_RESULTS, Packed, encode, pack
-from humor_jax.inference.progress import Report
+from humor_jax.inference.progress import OnProgress
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
+from humor_jax.runtime.devices import Devices
 
 LOWEST, HIGHEST = 0.0, 3.0
 _FEW_EDITS, _HEAD_EDITS = 32, 512  # In one call of the head.
@@ -72,7 +72,7 @@ class Pipeline:
         params: Params,
         prepared: Prepared,
         method: Method = Siamese.grade,
-        report: Report | None = None,
+        report: OnProgress | None = None,
     ) -> list[Array]:
         """Queue the work and return at once. A frozen encoder need not be among `params`."""
         model, vectors = self.model, prepared.inputs

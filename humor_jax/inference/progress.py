@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
-Report = Callable[[float], None]  # Is told the share of some work that is done.
+OnProgress = Callable[[float], None]  # Is told the share of some work that is done.
 
 _LINE_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
 
-class Progress:
+class ProgressLog:
     """The rate counts from the first update, and so leaves out compiling."""
 
     def __init__(self, work: str) -> None:
@@ -28,6 +28,6 @@ class Progress:
             self._shown = now
 
 
-def part_of(report: Report, place: int, parts: int) -> Report:
+def part_of(report: OnProgress, place: int, parts: int) -> OnProgress:
     """For one of several equal parts of the work."""
     return lambda done: report((place + done) / parts)

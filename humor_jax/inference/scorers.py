@@ -15,12 +15,12 @@ from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.pipeline import Method, Pipeline, clip
-from humor_jax.inference.progress import Progress, Report, part_of
+from humor_jax.inference.progress import OnProgress, ProgressLog, part_of
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.runs.feature_cache import FeatureStore, MemoryStore
 from humor_jax.runs.program import load_program
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
+from humor_jax.runtime.devices import Devices
 
 CHUNK = 4096  # Edits in flight at once, which bounds the memory that scoring takes.
 _PROGRAM_EDITS = 64
@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
     edits: Sequence[Edit]
     features: NDArray
     store: FeatureStore | None
-    report: Report
+    report: OnProgress
 
 
 class Scorer(ABC):
@@ -86,7 +86,7 @@ class Scorer(ABC):
         distinct, back = np.unique(same, return_inverse=True)
         # Chunks of one size mostly compile to one shape.
         chunks = np.array_split(distinct, -(-len(distinct) // CHUNK))
-        progress, results = Progress(f"Grading {len(distinct)} edits"), []
+        progress, results = ProgressLog(f"Grading {len(distinct)} edits"), []
         for number, chunk in enumerate(chunks):
             report = part_of(progress, number, len(chunks))
             results.append(

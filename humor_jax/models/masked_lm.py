@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.layers import Dense, gelu, layer_norm
 from humor_jax.models.ops import matmul
-from humor_jax.models.transformers.base import TransformerArchitecture
 
 
 class MaskedLM(nnx.Module):

@@ -18,6 +18,7 @@ from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Encoder, Execution
 from humor_jax.models.encoders.transformer import Transformer
 from humor_jax.models.encoders.words import SeenWords, WordShifts
+from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.features import Features, Standardise
 from humor_jax.models.heads.base import EditVectors, Embedded, Head, Inputs, Outputs, SpanVectors
 from humor_jax.models.layers import Key, Weight, split_key
@@ -25,7 +26,6 @@ from humor_jax.models.losses import Loss, SquaredError
 from humor_jax.models.masked_lm import MaskedLM
 from humor_jax.models.module_def import ModuleDef
 from humor_jax.models.pooling import LayerPools
-from humor_jax.models.transformers.base import TransformerArchitecture
 
 Chosen = tuple[Any, Any]  # A part's class and its config.
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import read_json
-from humor_jax.pretrained.families.base import Shapes
+from humor_jax.models.families.family import Shapes
 
 WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _FLOATS = {"F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32, "F64": np.float64}
@@ -54,7 +54,7 @@ def weight_files(folder: Path, listed: Collection[str], origin: str) -> list[str
     return names
 
 
-class Checkpoint:
+class WeightFiles:
     def __init__(self, paths: Iterable[Path], tied: Mapping[str, str], origin: str) -> None:
         self._tied, self._origin = tied, origin
         self._tensors = {_modern(n): tensor for path in paths for n, tensor in _map(path).items()}

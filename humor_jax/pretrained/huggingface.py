@@ -18,12 +18,12 @@ from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import SubwordTokenizer
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, local_path, locate, read_json
-from humor_jax.models.transformers.base import TransformerArchitecture
+from humor_jax.models.families.base import TransformerArchitecture
+from humor_jax.models.families.family import Shapes, masked_lm_shapes
+from humor_jax.models.families.known import family_of
 from humor_jax.pretrained import description, hub
 from humor_jax.pretrained.base import Pretrained
-from humor_jax.pretrained.checkpoint import INDEX, Checkpoint, weight_files
-from humor_jax.pretrained.families import family_of
-from humor_jax.pretrained.families.base import Shapes, masked_lm_shapes
+from humor_jax.pretrained.checkpoint import INDEX, WeightFiles, weight_files
 from humor_jax.pretrained.memo import Memo
 from humor_jax.pretrained.tensors import save_tensors
 
@@ -190,7 +190,7 @@ class HuggingFaceFolder(Pretrained):
     def _parts(self, shapes: Shapes) -> dict[str, list[NDArray]]:
         """For each of these parameters, views of the tensors that make it."""
         tied = self._family.tied if self.architecture.tied else {}
-        checkpoint = Checkpoint(self._weight_files(), tied, self.name)
+        checkpoint = WeightFiles(self._weight_files(), tied, self.name)
         encoder = self._tensors(self._shapes)
         checkpoint.require(encoder | self._tensors(shapes))
         checkpoint.refuse_others(encoder)

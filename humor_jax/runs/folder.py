@@ -32,7 +32,7 @@ _FREE_KEYS = (
     "description",
     *(f"train.{key}" for key in ("devices", "parallel", "accumulation", "packing", "shapes")),
     *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call", "row_length")),
-    *("train.checkpoint_every", "train.log_every"),
+    *("train.autotune", "train.checkpoint_every", "train.log_every"),
 )
 # That stage trains the encoder alone.
 _NOT_ADAPTATION = ("views.", "head.", "kernel.", "loss.", "train.loss", "data.features")

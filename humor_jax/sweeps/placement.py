@@ -51,7 +51,7 @@ def _tpu_chip(chip: str, port: int) -> dict[str, str]:
 def _count_devices() -> tuple[str, int]:
     import jax
 
-    from humor_jax.accelerators import configure_backends
+    from humor_jax.runtime.accelerators import configure_backends
 
     configure_backends()
     devices = jax.local_devices()

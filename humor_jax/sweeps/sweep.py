@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from humor_jax import runtime
-from humor_jax.data.metrics import Metrics
+from humor_jax.data.metrics import Metrics, selection_error
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, locate, read_json, write_json
@@ -19,12 +18,12 @@ from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
+from humor_jax.runtime import host
+from humor_jax.stages.recipe import source_of
 from humor_jax.sweeps.grid import Cell, Row
 from humor_jax.sweeps.placement import worker_environments
 from humor_jax.sweeps.pool import train_side_by_side
 from humor_jax.sweeps.worker import train_cell
-from humor_jax.training.recipe import source_of
-from humor_jax.training.task import badness
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ def train_cells(
 
     `workers` cells are trained at once, or with None as many as there are devices.
     """
-    runtime.prepare()
+    host.prepare()
     folder, failures = locate(out), {}
     apart = [
         cell
@@ -96,7 +95,8 @@ def conclude(
         finished = [i for i, outcome in enumerate(own) if outcome.status == "finished"]
         if finished and all(outcome.status != "not run" for outcome in own):
             best = min(
-                finished, key=lambda i: np.mean([badness(s["dev"]) for s in own[i].summaries])
+                finished,
+                key=lambda i: np.mean([selection_error(s["dev"]) for s in own[i].summaries]),
             )
             own[best].status = "selected"
             try:

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from humor_jax.errors import HumorJaxError, Interrupted
-from humor_jax.streams import guard_streams
+from humor_jax.runtime.streams import guard_streams
 
 if TYPE_CHECKING:
     from etils import epath
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def train_cell(cell: "Cell", data: str | None, out: "epath.Path") -> str | None:
     """Returns why the cell failed, if it did."""
-    from humor_jax.training.recipe import train_recipe
+    from humor_jax.stages.recipe import train_recipe
 
     try:
         train_recipe(cell.recipe, data, out / cell.folder)
@@ -41,13 +41,13 @@ def serve(parent: Connection, environment: dict[str, str]) -> None:
     guard_streams(shared=True)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        from humor_jax import runtime
+        from humor_jax.runtime import host
 
-        runtime.prepare()
+        host.prepare()
         while True:
             cell, data, out = parent.recv()
             label = logging.Formatter("%(cell)s: %(message)s", defaults={"cell": cell.folder})
-            for handler in runtime.log.handlers:
+            for handler in host.log.handlers:
                 handler.setFormatter(label)
             parent.send(train_cell(cell, data, out))
     except (EOFError, ConnectionError):

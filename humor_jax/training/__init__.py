@@ -1,1 +1,1 @@
-"""The optimiser, the step and the loop; the kernel solve; stacking."""
+"""The gradient loop: its state, optimiser and step."""

@@ -12,10 +12,10 @@ from humor_jax.config.schema import Config
 from humor_jax.data.rows import Rows
 from humor_jax.data.splits import Splits
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import AXIS, Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.tensors import check_shapes
+from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training import defaults
 from humor_jax.training.calendar import Calendar
 from humor_jax.training.groups import ParamGroups

@@ -3,7 +3,7 @@
 from humor_jax.batching.feeds import Shards
 from humor_jax.config.schema import TrainConfig
 from humor_jax.models.architecture import Architecture
-from humor_jax.parallel import Devices
+from humor_jax.runtime.devices import Devices
 
 # A CPU has seconds of arithmetic in a step to save, and an accelerator only milliseconds.
 _CPU_SHAPES, _ACCELERATOR_SHAPES = 5, 2

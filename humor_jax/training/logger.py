@@ -14,11 +14,11 @@ from etils import epath
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from humor_jax import runtime
 from humor_jax.batching.order import Order
 from humor_jax.data.metrics import Metrics
 from humor_jax.files import is_remote, write_text
 from humor_jax.runs.records import read_history
+from humor_jax.runtime import host
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -69,7 +69,7 @@ class Logger:
             MofNCompleteColumn(),
             TextColumn("{task.description}"),
             console=Console(stderr=True),
-            disable=not runtime.is_terminal(),
+            disable=not host.is_terminal(),
         )
         self._row = self._bar.add_task("compiling", total=total, completed=start)
         self._seconds: deque[float] = deque(maxlen=_TIMED_CALLS)

@@ -11,14 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from humor_jax.cluster import from_every_process, is_leader
 from humor_jax.errors import HumorJaxError, Interrupted
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.folder import RunFolder
+from humor_jax.runtime.cluster import from_every_process, is_leader
 from humor_jax.training.ahead import Ahead
 from humor_jax.training.logger import Callback, Logger
-from humor_jax.training.monitor import Monitor, Progress, Queued, Validation
+from humor_jax.training.monitor import Monitor, Queued, RunProgress, Validation
 from humor_jax.training.signals import StopRequest
 from humor_jax.training.state import (
     TrainState,
@@ -47,7 +47,7 @@ def train_loop(
     start = resumed.step if resumed else 0
     if len(set(from_every_process(np.array(start)).tolist())) > 1:
         raise HumorJaxError(f"The processes see different checkpoints in {run.path}.")
-    progress = Progress.from_record(resumed.record if resumed else {})
+    progress = RunProgress.from_record(resumed.record if resumed else {})
     started -= progress.wall_seconds
 
     with ExitStack() as stack:

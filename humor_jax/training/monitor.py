@@ -10,24 +10,24 @@ import numpy as np
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import TrainConfig
-from humor_jax.data.metrics import Metrics
+from humor_jax.data.metrics import Metrics, selection_error
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import Interval
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.training.logger import Logger
-from humor_jax.training.step import Report
-from humor_jax.training.task import Validated, badness
+from humor_jax.training.step import CallResults
+from humor_jax.training.task import Validated
 
 
 @dataclass
-class Progress:
+class RunProgress:
     """What a run knows beyond its arrays. It is saved with them."""
 
     best_step: int | None = None  # The step that is kept: with `train.keep=last`, the latest.
     dev: Metrics = field(default_factory=dict)  # Of that step.
     interval: Interval | None = None  # Likewise.
-    lowest: float | None = None  # The least `badness` of any validation.
+    lowest: float | None = None  # The least `selection_error` of any validation.
     stale: int = 0  # Validations since that one.
     losses: list[float] = field(default_factory=list)  # Since the last line of the log.
     step_seconds: float = 0.0  # Spent on steps, leaving out validation.
@@ -37,7 +37,7 @@ class Progress:
     def from_record(cls, record: dict[str, Any]) -> Self:
         progress = cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
         if progress.lowest is None and progress.dev:  # Format 1 has neither it nor `losses`.
-            progress.lowest = badness(progress.dev)
+            progress.lowest = selection_error(progress.dev)
         return progress
 
 
@@ -51,7 +51,7 @@ class Queued(NamedTuple):
 
     steps: range
     skipped: int  # The call's first steps, when a run resumes within it.
-    report: Report
+    report: CallResults
     validation: Validation | None
 
 
@@ -61,7 +61,7 @@ class Monitor:
     def __init__(
         self,
         config: TrainConfig,
-        progress: Progress,
+        progress: RunProgress,
         step: int,
         total: int,
         outputs: tuple[Logger, CheckpointWriter] | None,
@@ -95,10 +95,12 @@ class Monitor:
         (metrics, interval), progress = validation.wait(), self.progress
         if not np.isfinite([value for value in metrics.values() if value is not None]).all():
             raise self._diverged(self.step)
-        better = bool(metrics) and (progress.lowest is None or badness(metrics) < progress.lowest)
+        better = bool(metrics) and (
+            progress.lowest is None or selection_error(metrics) < progress.lowest
+        )
         progress.stale = 0 if better else progress.stale + 1
         if better:
-            progress.lowest = badness(metrics)
+            progress.lowest = selection_error(metrics)
         if kept := better or self._config.keep == "last":
             progress.best_step, progress.dev, progress.interval = self.step, metrics, interval
         if self._outputs:

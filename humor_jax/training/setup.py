@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels, Params
-from humor_jax.batching.feeds import CachedFeed, Examples, Feed, TokenFeed
+from humor_jax.batching.feeds import CachedFeed, Feed, LabelledViews, TokenFeed
 from humor_jax.batching.order import Order, headline_pairs
 from humor_jax.config.schema import Config
 from humor_jax.data.rows import Rows
@@ -20,9 +20,9 @@ from humor_jax.inference.cached import vectors_shape
 from humor_jax.inference.pipeline import Pipeline, clip
 from humor_jax.models.losses import Loss
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runtime.devices import Devices
 from humor_jax.training import defaults, parameters
 from humor_jax.training.calendar import Calendar
 from humor_jax.training.groups import ParamGroups
@@ -53,7 +53,7 @@ def set_up(
     labels, used = _labels(train, model.loss), np.union1d(views.tokens, [0]).astype(np.int32)
     if parameters.trains_used_rows(config, model):
         views = replace(views, tokens=np.searchsorted(used, views.tokens).astype(np.int32))
-    examples = Examples(views, labels, features if config.features else None)
+    examples = LabelledViews(views, labels, features if config.features else None)
     shards, steps = defaults.shards(settings, devices), calendar.steps_per_call
     feed: Feed
     if config.cacheable:

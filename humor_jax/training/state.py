@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from humor_jax.batching.batch import Params, Tensor
-from humor_jax.parallel import Devices
+from humor_jax.runtime.devices import Devices
 from humor_jax.training.groups import ParamGroups
 from humor_jax.training.optimizer import Optimizer
 

@@ -15,7 +15,7 @@ import optax
 from jaxtyping import Array
 
 from humor_jax.batching.batch import Params, Tensor, TrainBatch
-from humor_jax.parallel import AXIS, Devices
+from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training.groups import ParamGroups
 from humor_jax.training.objectives import Objective
 from humor_jax.training.optimizer import Optimizer, Schedule
@@ -30,7 +30,7 @@ class Constants(NamedTuple):
     schedule: Schedule
 
 
-class Report(NamedTuple):
+class CallResults(NamedTuple):
     losses: Tensor  # One for each step of the call; NaN where the gradient was not finite.
     stop: Tensor  # Whether any process wants to, so that all can do it at the same step.
 
@@ -56,7 +56,7 @@ class TrainStep:
 
     def call(
         self, state: TrainState, constants: Constants, batches: TrainBatch, control: Array
-    ) -> tuple[TrainState, Report]:
+    ) -> tuple[TrainState, CallResults]:
         """Take a step on each of `batches`, whose leading axes are [steps, microbatches]."""
         steps = len(batches.weights)
 
@@ -72,7 +72,7 @@ class TrainStep:
             state, losses = self.update(state, constants, _first(batches))
         else:
             state, losses = jax.lax.scan(masked, state, (jnp.arange(steps), batches))
-        return state, Report(*self._sum((losses.reshape(steps), control[2])))
+        return state, CallResults(*self._sum((losses.reshape(steps), control[2])))
 
     def update(
         self,

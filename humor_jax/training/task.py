@@ -56,12 +56,3 @@ class Task:
         state = state_shapes(step.groups, step.optimizer, devices)
         inputs = devices.describe((self.feed(call), np.zeros((1, 3), np.int32)), sharded=True)
         return step.mapped.lower(state, self.constants, *inputs)
-
-
-def badness(metrics: Metrics) -> float:
-    """What selection minimises: for pairs, the accuracy's opposite; otherwise the error."""
-    if (accuracy := metrics.get("accuracy")) is not None:
-        return -accuracy
-    value = metrics["rmse" if "rmse" in metrics else "masked_loss"]
-    assert value is not None
-    return value

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from humor_jax.batching.batch import Labels
 from humor_jax.batching.buckets import Buckets
-from humor_jax.batching.feeds import Examples, Shards, TokenFeed
+from humor_jax.batching.feeds import LabelledViews, Shards, TokenFeed
 from humor_jax.batching.masking import MaskingFeed
 from humor_jax.batching.order import Order, headline_pairs
 from humor_jax.batching.packing import pack
@@ -53,7 +53,7 @@ def test_a_headlines_edits_are_paired_in_a_ring():
 def feed_of(rows, encoder, shards, shapes=5):
     tokenizer = HuggingFaceFolder.find(encoder).tokenizer
     views = make_views(rows.edits, ViewsConfig(feature="original"), tokenizer)
-    examples = Examples(views, Labels(np.arange(len(rows)), rows.sources))
+    examples = LabelledViews(views, Labels(np.arange(len(rows)), rows.sources))
     return TokenFeed(examples, Order(np.arange(len(rows))[:, None], 32, seed=1), shards, shapes)
 
 

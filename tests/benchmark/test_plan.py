@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from humor_jax.benchmark.hlo import Kernel, Program
+from humor_jax.benchmark.hlo import Launch, Program
 from humor_jax.benchmark.targets import Target
 from tests.support import as_arguments, finish, make_task, small, start
 
@@ -40,7 +40,7 @@ def planned(cli, recipe, overrides, *more):
 
 
 def test_counts_worked_by_hand():
-    step = [Kernel(0, 32 + 4 + 16), Kernel(2 * 8 * 8 * 100, 2 * 3200 + 256), Kernel(exchanged=16)]
+    step = [Launch(0, 32 + 4 + 16), Launch(2 * 8 * 8 * 100, 2 * 3200 + 256), Launch(exchanged=16)]
     assert Program(GPU_PROGRAM).kernels(steps=3) == step
     assert Program(GPU_PROGRAM).kernels() == step * 3
 
@@ -53,7 +53,7 @@ def test_flops_are_those_that_xla_counts():
 
 def test_a_kernel_takes_the_longer_of_its_arithmetic_and_its_traffic():
     target = Target("", None, 0, lambda precision: 100, bandwidth=10, link=2)
-    causes = target.seconds([Kernel(500, 10), Kernel(100, 30), Kernel(exchanged=8)], "float32")
+    causes = target.seconds([Launch(500, 10), Launch(100, 30), Launch(exchanged=8)], "float32")
     assert causes == {
         "arithmetic": 5,
         "memory traffic": 3,

@@ -8,9 +8,9 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.inference import cached
 from humor_jax.inference.pipeline import Pipeline
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runtime.devices import Devices
 from tests.support import DEV, assert_close, assert_identical, small
 
 

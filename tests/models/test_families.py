@@ -16,9 +16,9 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import SAMPLE
 from humor_jax.inference.pipeline import Pipeline
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import MemoryStore
+from humor_jax.runtime.devices import Devices
 from tests.support import DEV, GOLDEN, as_arguments, assert_close, small
 
 FRAME = pd.read_csv(SAMPLE / "dev.csv")

@@ -148,7 +148,7 @@ def test_a_fingerprint_is_hashed_once_and_again_after_any_write(folder, monkeypa
     monkeypatch.setattr(huggingface, "CLOCK_TICK", -1)
     first, path = HuggingFaceFolder(folder).fingerprint, folder / "model.safetensors"
     with monkeypatch.context() as patch:
-        patch.setattr(huggingface, "Checkpoint", None)
+        patch.setattr(huggingface, "WeightFiles", None)
         assert HuggingFaceFolder(folder).fingerprint == first
     before, word = path.stat(), load_file(path)[WORDS][7].tobytes()
     changed = path.read_bytes().replace(word, bytes(len(word)))

@@ -12,9 +12,9 @@ from humor_jax.sweeps import worker
 
 
 def serve(parent, environment):
-    runtime = SimpleNamespace(prepare=lambda: None, log=logging.getLogger("humor_jax"))
-    humor_jax.runtime = sys.modules["humor_jax.runtime"] = runtime
-    sys.modules["humor_jax.training.recipe"] = SimpleNamespace(train_recipe=act)
+    host = SimpleNamespace(prepare=lambda: None, log=logging.getLogger("humor_jax"))
+    humor_jax.runtime.host = sys.modules["humor_jax.runtime.host"] = host
+    sys.modules["humor_jax.stages.recipe"] = SimpleNamespace(train_recipe=act)
     worker.serve(parent, environment)
 
 

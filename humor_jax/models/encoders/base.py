@@ -8,8 +8,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
+from humor_jax.config import schema
 from humor_jax.config.registry import ENCODERS, Part
-from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import EncoderConfig
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.layers import Key
@@ -64,11 +64,11 @@ class Encoder(nnx.Module, Part):
         return [self]  # From the lowest up, for `train.top_layers` and `train.layer_decay`.
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.frozen"] if cls.starts_from == "tokenizer" else []
 
     @classmethod
-    def misfits(cls, config: Recipe, shape: Architecture) -> Iterable[str]:
+    def misfits(cls, config: schema.Config, shape: Architecture) -> Iterable[str]:
         if shape.causal and config.views.feature == "context":
             yield "it has no mask token for views.feature=context. Use edit or original"
         if shape.causal and config.adapt.epochs:

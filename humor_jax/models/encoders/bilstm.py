@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from pydantic import Field
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.config.schema import EncoderConfig, Rate
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
@@ -72,7 +72,7 @@ class BiLSTM(Encoder):
         self.qkv = Dense(self.size, 3 * self.size, rngs, dtype)
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.revision", "train.remat", "train.scan_layers"]
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:

@@ -8,13 +8,13 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Execution, register_encoder
 from humor_jax.models.encoders.transformer import Transformer
+from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.ops import matmul
 from humor_jax.models.pooling import LayerPools
-from humor_jax.models.transformers.base import TransformerArchitecture
 
 
 @register_encoder("surprise")
@@ -38,12 +38,12 @@ class Surprise(Transformer):
         self.size, self.depth, self.pools = 2, 1, 2
 
     @classmethod
-    def conflicts(cls, config: Recipe) -> Iterable[str]:
+    def conflicts(cls, config: schema.Config) -> Iterable[str]:
         if not (config.head_type.solved and config.cacheable):
             yield "encoder.kind=surprise needs head.kind=kernel and encoder.frozen=true"
 
     @classmethod
-    def misfits(cls, config: Recipe, shape: Architecture) -> Iterable[str]:
+    def misfits(cls, config: schema.Config, shape: Architecture) -> Iterable[str]:
         if not (shape.causal and shape.tied):
             yield "encoder.kind=surprise needs a causal model whose output layer is tied"
         yield from super().misfits(config, shape)

@@ -10,12 +10,12 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.config.schema import EncoderConfig, Rate
 from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
+from humor_jax.models.families.base import Context, Keep, Tokens, TransformerArchitecture
 from humor_jax.models.layers import Key, Seed, seed_of
 from humor_jax.models.pooling import Hidden
-from humor_jax.models.transformers.base import Context, Keep, Tokens, TransformerArchitecture
 
 
 def _layer(block: Any, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
@@ -48,7 +48,7 @@ class Transformer(Encoder):
         self.norm = norm if len(self.layers) == shape.layers else None
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.dropout"] if config.encoder.frozen and not config.adapt.epochs else []
 
     def stages(self) -> Sequence[nnx.Module]:

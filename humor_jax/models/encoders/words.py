@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.config.schema import EncoderConfig
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
@@ -61,7 +61,7 @@ class BagOfWords(Encoder):
         self.embedding = WordEmbedding(shape.size)
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.revision", "train.precision", "train.remat", "train.scan_layers"]
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
@@ -86,12 +86,12 @@ class Blank(Encoder):
         self.size = shape.size
 
     @classmethod
-    def conflicts(cls, config: Recipe) -> Iterable[str]:
+    def conflicts(cls, config: schema.Config) -> Iterable[str]:
         if config.head_type.reads_tokens:
             yield f"head.kind={config.head.kind} needs an encoder, and encoder.kind is none"
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.name", "encoder.revision", "views", "train.precision"]
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:

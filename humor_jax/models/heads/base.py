@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 from pydantic import Field
 
 from humor_jax.batching.batch import Batch, Tensor
+from humor_jax.config import schema
 from humor_jax.config.registry import HEADS, Part
-from humor_jax.config.schema import Config as Recipe
 from humor_jax.config.schema import HeadConfig, Rate
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.layers import Key
@@ -86,7 +86,7 @@ class Head(nnx.Module, Part):
         return None
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["kernel"]
 
 

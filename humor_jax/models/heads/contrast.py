@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch, Tensor
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.heads.base import (
     EditVectors,
@@ -44,7 +44,7 @@ class Contrast(Head):
         self.output = Dense(size if self.linear else config.hidden, inputs.outputs, rngs)
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["kernel", *(["head.hidden", "head.dropout"] if config.finetunes else [])]
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:

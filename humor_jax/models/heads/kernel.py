@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from pydantic import Field, model_validator
 
 from humor_jax.batching.batch import Batch, Tensor
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.config.schema import HeadConfig, Positive, Section
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Encoder
@@ -78,7 +78,7 @@ class Kernel(Head):
         self.coefficients = nnx.Param(jnp.zeros(0))
 
     @classmethod
-    def conflicts(cls, config: Recipe) -> Iterable[str]:
+    def conflicts(cls, config: schema.Config) -> Iterable[str]:
         if not config.cacheable:
             yield "head.kind=kernel needs a transformer, encoder.frozen=true and views.joint=false"
 
@@ -90,7 +90,7 @@ class Kernel(Head):
             yield "a band with pool=last needs the token vectors of a causal model"
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return [] if config.data.features else ["head.features_weight"]
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:

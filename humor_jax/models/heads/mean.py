@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from humor_jax.batching.batch import Batch
-from humor_jax.config.schema import Config as Recipe
+from humor_jax.config import schema
 from humor_jax.config.schema import HeadConfig
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.heads.base import Embedded, Head, Inputs, Outputs, SpanVectors, register_head
@@ -21,12 +21,12 @@ class Mean(Head):
         self.grade = nnx.Param(jnp.zeros(1))
 
     @classmethod
-    def conflicts(cls, config: Recipe) -> Iterable[str]:
+    def conflicts(cls, config: schema.Config) -> Iterable[str]:
         if config.encoder_type.starts_from != "nothing":
             yield "head.kind=mean and encoder.kind=none go together"
 
     @classmethod
-    def ignores(cls, config: Recipe) -> Iterable[str]:
+    def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["kernel", "data.features"]
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from humor_jax.config.schema import Config
+from humor_jax.data.metrics import selection_error
 from humor_jax.data.sources import Source
 from humor_jax.data.splits import Splits, evaluation_rows
 from humor_jax.training.calendar import Calendar
 from humor_jax.training.setup import order_of
-from humor_jax.training.task import Task, badness
+from humor_jax.training.task import Task
 
 Summary = Mapping[str, Any]
 
@@ -26,7 +27,7 @@ def as_chosen(config: Config, selection: Summary) -> Config:
     train = config.train.model_copy(update={"keep": "last", "patience": None})
     kernel = config.kernel
     if trials := selection.get("trials"):
-        best = min(trials, key=badness)
+        best = min(trials, key=selection_error)
         kernel = kernel.model_copy(update={"widths": (best["width"],), "ridges": (best["ridge"],)})
     return config.model_copy(update={"data": data, "train": train, "kernel": kernel})
 

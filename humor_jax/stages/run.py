@@ -12,8 +12,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax import runtime
-from humor_jax.cluster import is_leader, together
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
 from humor_jax.data.profile import describe
@@ -22,21 +20,23 @@ from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, is_remote, staged
 from humor_jax.inference.scorers import open_scorer
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.held_out import SELECTION
 from humor_jax.runs.stored import open_stored
+from humor_jax.runtime import host
+from humor_jax.runtime.cluster import is_leader, together
+from humor_jax.runtime.devices import Devices
+from humor_jax.solvers.heads import solve
+from humor_jax.stages.inputs import data_fingerprint, splits_for
+from humor_jax.stages.refit import as_chosen, held_out_figures, refit_facts, until_chosen
+from humor_jax.stages.start import open_start
 from humor_jax.training.adaptation import adaptation_config, set_up_adaptation
-from humor_jax.training.inputs import data_fingerprint, splits_for
 from humor_jax.training.logger import Callback, labelled
 from humor_jax.training.loop import train_loop
-from humor_jax.training.refit import as_chosen, held_out_figures, refit_facts, until_chosen
 from humor_jax.training.setup import set_up
-from humor_jax.training.solvers import solve
-from humor_jax.training.start import open_start
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +70,10 @@ def train_model(
         facts: dict[str, Any] = {
             "data": {"name": source.name, "fingerprint": data_fingerprint(config, splits)},
             "encoder": start.facts,
-            "versions": runtime.versions(),
+            "versions": host.versions(),
         }
         refit = {"refit": refit_facts(source, splits)} if config.data.refit else {}
-    with _claimed(run, config, "run", facts | refit) as summary, runtime.explaining_out_of_memory():
+    with _claimed(run, config, "run", facts | refit) as summary, host.explaining_out_of_memory():
         if summary is not None:
             log.info("%s has already finished.", run.path)
             return summary
@@ -110,7 +110,7 @@ def train_model(
             **refit,
             "wall_seconds": round(result["wall_seconds"] + inner.seconds, 1),
             "precision": devices.precision(config.train.precision),
-            "hardware": runtime.hardware(),
+            "hardware": host.hardware(),
             "data": {
                 "kind": kind,
                 "fingerprint": facts["data"]["fingerprint"],

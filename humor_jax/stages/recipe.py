@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 
-from humor_jax import runtime
 from humor_jax.config.recipes import RecipeLike
 from humor_jax.config.schema import Config, EnsembleConfig, Recipe, models_of
 from humor_jax.data.sources import Data, Source, open_source
@@ -17,9 +16,10 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
-from humor_jax.training.ensembles import fit_ensemble
+from humor_jax.runtime import accelerators, host
+from humor_jax.solvers.stacking import fit_ensemble
+from humor_jax.stages.run import train_model
 from humor_jax.training.logger import Callback, labelled
-from humor_jax.training.run import train_model
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ def source_of(recipe: Recipe, data: "Data | None") -> Source:
 def train_recipe(
     recipe: Recipe, data: "Data | None", out: PathLike, callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
-    runtime.prepare()
-    runtime.warn_of_idle_gpu()
+    host.prepare()
+    accelerators.warn_of_idle_gpu()
     source = source_of(recipe, data)
     if isinstance(recipe, Config):
         return train_model(recipe, source, out, callbacks)
@@ -53,7 +53,7 @@ def _train_ensemble(
     dev = evaluation_rows(source, "dev")
     facts: dict[str, Any] = {
         "data": {"name": source.name, "fingerprint": dev[0].fingerprint()},
-        "versions": runtime.versions(),
+        "versions": host.versions(),
     }
     with run.claim(config, "ensemble", facts):
         members = {}
@@ -73,7 +73,7 @@ def _train_ensemble(
                 {
                     **fitted.summary,
                     "wall_seconds": round(seconds, 1),
-                    "hardware": runtime.hardware(),
+                    "hardware": host.hardware(),
                     "versions": facts["versions"],
                 }
             )

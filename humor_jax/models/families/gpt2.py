@@ -1,14 +1,26 @@
 """The layers of GPT-2: causal, with learned positions and a norm before each part."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
+from pydantic import NonNegativeFloat
 
 from humor_jax.batching.batch import Batch
+from humor_jax.models.families.base import (
+    Context,
+    Keep,
+    Tokens,
+    TransformerArchitecture,
+    copies,
+    kept,
+    look_up,
+    three,
+)
+from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Size
 from humor_jax.models.layers import (
     Dense,
     Seed,
@@ -19,16 +31,6 @@ from humor_jax.models.layers import (
     table,
 )
 from humor_jax.models.ops import add_bias
-from humor_jax.models.transformers.base import (
-    Context,
-    Keep,
-    Tokens,
-    TransformerArchitecture,
-    copies,
-    kept,
-    look_up,
-    three,
-)
 
 
 @dataclass(frozen=True)
@@ -87,3 +89,50 @@ class Block(nnx.Module):
 @jax.checkpoint
 def _activate(x: Tokens, bias: Array) -> Tokens:
     return jax.nn.gelu(add_bias(x, bias), approximate=True).astype(x.dtype)
+
+
+class Gpt2Config(FamilyConfig):
+    n_positions: Size
+    n_embd: Size
+    n_layer: Layers
+    n_head: Size
+    n_inner: Size | None = None
+    activation_function: Literal["gelu_new"] = "gelu_new"
+    scale_attn_weights: Literal[True] = True
+    scale_attn_by_inverse_layer_idx: Literal[False] = False
+    layer_norm_epsilon: NonNegativeFloat = 1e-5
+    resid_pdrop: Rate = 0.1
+    attn_pdrop: Rate = 0.1
+
+    def architecture(self) -> Gpt2:
+        return Gpt2(
+            size=self.n_embd,
+            layers=self.n_layer,
+            heads=self.n_head,
+            inner=self.n_inner or 4 * self.n_embd,
+            vocabulary=self.vocab_size,
+            positions=self.n_positions,
+            epsilon=self.layer_norm_epsilon,
+            hidden_dropout=self.resid_pdrop,
+            attention_dropout=self.attn_pdrop,
+        )
+
+
+FAMILY = Family(
+    name="gpt2",
+    prefix="transformer",
+    config=Gpt2Config,
+    table={
+        "encoder.embeddings.words": ["wte.weight"],
+        "encoder.embeddings.positions": ["wpe.weight"],
+        "encoder.layers.{}.attention_norm": ["h.{}.ln_1"],
+        "encoder.layers.{}.qkv": ["h.{}.attn.c_attn"],
+        "encoder.layers.{}.output": ["h.{}.attn.c_proj"],
+        "encoder.layers.{}.feed_forward_norm": ["h.{}.ln_2"],
+        "encoder.layers.{}.expand": ["h.{}.mlp.c_fc"],
+        "encoder.layers.{}.contract": ["h.{}.mlp.c_proj"],
+        "encoder.norm": ["ln_f"],
+    },
+    tied={"wte.weight": "lm_head.weight"},
+    outputs_first=False,
+)

@@ -6,7 +6,7 @@ import pytest
 
 import humor_jax
 from humor_jax.inference import cached
-from humor_jax.training.ensembles import combine, fit_weights
+from humor_jax.solvers.stacking import combine, fit_weights
 from tests.support import TRAIN, as_arguments, assert_close, small, stop_after
 
 HEADLINE, EDITS = "Senate passes <budget/> bill", ["nap", "tax", "goose"]

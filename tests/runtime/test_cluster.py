@@ -8,7 +8,8 @@ import sys
 import jax
 import pytest
 
-from humor_jax import HumorJaxError, cluster
+from humor_jax import HumorJaxError
+from humor_jax.runtime import cluster
 from tests.support import finish
 
 HOSTS = {"node0": "192.0.2.7", "debian": "127.0.1.1", "localhost": "127.0.0.1"}
@@ -88,13 +89,14 @@ def test_a_process_alone_keeps_its_own_error():
 
 PROGRAM = """
 import sys, jax, numpy as np
-from humor_jax import HumorJaxError, cli, cluster, runtime
+from humor_jax import HumorJaxError, cli
+from humor_jax.runtime import cluster, host
 
 @cli.app.command()
 def meet(address: str, index: int):
     cluster._GRACE_SECONDS, cluster._POLL_SECONDS = {grace}, 0.05
     cluster.join_cluster(address, 2, index)
-    runtime.prepare()
+    host.prepare()
     assert not jax.config.values["jax_enable_compilation_cache"]
     with cluster.together():
         cluster.from_every_process(np.zeros(()))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from humor_jax.models.transformers.bert import Bert
-from humor_jax.pretrained.families import bert
-from humor_jax.pretrained.families.base import Family, Index
+from humor_jax.models.families import bert
+from humor_jax.models.families.bert import Bert
+from humor_jax.models.families.family import Family, Index
 
 
 class RobertaConfig(bert.BertConfig):

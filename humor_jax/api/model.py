@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from humor_jax import runtime
 from humor_jax.config.recipes import RecipeLike, load_recipe
 from humor_jax.data.differences import parse_edits
 from humor_jax.data.headlines import Edit
@@ -24,6 +23,7 @@ from humor_jax.inference.masked_words import DEFAULT_PROPOSER, MaskedWords
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.held_out import require_held_out
 from humor_jax.runs.stored import Stored, open_stored
+from humor_jax.runtime import host
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -197,7 +197,7 @@ def load(
         raise HumorJaxError(f"precision is {precision!r}, not float32 or bfloat16.")
     if not isinstance(revision, str | None):
         raise HumorJaxError(f"revision must be a branch, a tag or a commit, not {revision!r}.")
-    runtime.prepare()
+    host.prepare()
     return Model(open_stored(model, revision), precision)
 
 
@@ -218,9 +218,9 @@ def train(
 
     The same call again resumes an unfinished run. `out` defaults to `runs/RECIPE`.
     """
-    from humor_jax.training.recipe import default_out, train_recipe
+    from humor_jax.stages.recipe import default_out, train_recipe
 
-    runtime.prepare()
+    host.prepare()
     config = load_recipe(recipe, overrides)
     out = out or default_out(recipe)
     _require_path(out, "out")

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import jax
 
-from humor_jax.accelerators import configure_backends
-from humor_jax.accelerators import warn_of_idle_gpu as warn_of_idle_gpu
-from humor_jax.compilation_cache import keep_compiled_programs
 from humor_jax.errors import HumorJaxError
-from humor_jax.streams import point_at_null
+from humor_jax.runtime.accelerators import configure_backends
+from humor_jax.runtime.compilation_cache import keep_compiled_programs
+from humor_jax.runtime.streams import point_at_null
 from humor_jax.version import __version__
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")

@@ -22,7 +22,7 @@ from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.streams import point_at_null
+from humor_jax.runtime.streams import point_at_null
 
 _FAILURES = "humor_jax/failures"
 _STAGE_MILLISECONDS = 7 * 24 * 3600 * 1000  # No limit: heartbeats find a process that has died.

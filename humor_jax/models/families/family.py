@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.encoders.base import Execution
 from humor_jax.models.encoders.transformer import Transformer
+from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.masked_lm import MaskedLM
 from humor_jax.models.module_def import ModuleDef
-from humor_jax.models.transformers.base import TransformerArchitecture
 
 Shapes = dict[str, tuple[int, ...]]
 Size = Annotated[int, Field(gt=0, le=2**24)]

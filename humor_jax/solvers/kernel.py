@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import Config, KernelConfig
+from humor_jax.data.metrics import selection_error
 from humor_jax.errors import HumorJaxError
-from humor_jax.training.ridge import Points, Solution, solutions
-from humor_jax.training.task import Validated, badness
+from humor_jax.solvers.ridge import Points, Solution, solutions
+from humor_jax.training.task import Validated
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def fit_kernel(
         if metrics:
             log.info("width %g, ridge %g: dev rmse %.4f", width, ridge, metrics["rmse"])
         trials.append({"width": width, "ridge": ridge, **metrics})
-        if best is None or badness(metrics) < badness(best[1].metrics):
+        if best is None or selection_error(metrics) < selection_error(best[1].metrics):
             best = params, validated, solution
     if best is None:
         raise HumorJaxError("Every kernel solve failed. Raise kernel.ridges.")

@@ -3,8 +3,8 @@
 from typing import Any
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.pretrained.families import bert, distilbert, gpt2, llama, modernbert, roberta
-from humor_jax.pretrained.families.base import Family
+from humor_jax.models.families import bert, distilbert, gpt2, llama, modernbert, roberta
+from humor_jax.models.families.family import Family
 
 _MASKED = bert.FAMILY, roberta.FAMILY, distilbert.FAMILY, roberta.XLM, modernbert.FAMILY
 FAMILIES = {family.name: family for family in (*_MASKED, gpt2.FAMILY, llama.FAMILY)}

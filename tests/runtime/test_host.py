@@ -10,14 +10,14 @@ import pytest
 from jaxlib import xla_client
 
 import humor_jax
-from humor_jax import accelerators, runtime
 from humor_jax.errors import suggestion
+from humor_jax.runtime import accelerators, host
 
 
 def test_running_out_of_memory_names_the_settings():
     with (
         pytest.raises(humor_jax.HumorJaxError, match=r"train\.accumulation.*train\.remat"),
-        runtime.explaining_out_of_memory(),
+        host.explaining_out_of_memory(),
     ):
         jax.numpy.zeros(2**50).block_until_ready()
 
@@ -36,7 +36,7 @@ def machine(tmp_path, monkeypatch, capsys):
         if failure:
             logging.getLogger("jax._src.xla_bridge").error("Plugin", exc_info=RuntimeError(failure))
         jax.config.update("jax_platforms", platforms)
-        runtime.warn_of_idle_gpu()
+        accelerators.warn_of_idle_gpu()
         return capsys.readouterr().err
 
     yield warning
@@ -82,7 +82,7 @@ def test_gpu_memory_is_taken_as_needed_unless_the_user_has_chosen(
     chosen, preallocates, monkeypatch
 ):
     monkeypatch.setattr(os, "environ", dict(chosen))
-    runtime.prepare()
+    host.prepare()
     assert xla_client.generate_pjrt_gpu_plugin_options().get("preallocate", True) == preallocates
 
 
@@ -106,11 +106,11 @@ def test_logging_outlives_standard_error(monkeypatch):
     os.close(reader)
     with open(writer, "w") as stream:  # Closing it would raise, had the line stayed in its buffer.
         monkeypatch.setattr(sys, "stderr", stream)
-        runtime.log.info("A closed pipe")
+        host.log.info("A closed pipe")
     for closed in stream, None:
         monkeypatch.setattr(sys, "stderr", closed)
-        runtime.log.info("A closed file")
-        assert not runtime.is_terminal()
+        host.log.info("A closed file")
+        assert not host.is_terminal()
 
 
 KEYS = ["train.epochs", "train.learning_rate", "train.batch_size", "train.l2", "train.seed"]
@@ -146,7 +146,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("before", ["glibc.malloc.perturb=0", "glibc.malloc.hugetlb=0"])
 def test_huge_pages_are_asked_for_unless_the_user_has_chosen(before, monkeypatch):
     monkeypatch.setenv("GLIBC_TUNABLES", before)
-    code = "import os, sys, humor_jax.allocator as a; a.restart_with_huge_pages(); "
+    code = "import os, sys, humor_jax.runtime.allocator as a; a.restart_with_huge_pages(); "
     code += "print(os.environ['GLIBC_TUNABLES'], *sys.argv[1:])"
     printed = subprocess.check_output([sys.executable, "-c", code, "a b"], text=True)
     assert printed == before + ("" if "hugetlb" in before else ":glibc.malloc.hugetlb=1") + " a b\n"

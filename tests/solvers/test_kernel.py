@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from humor_jax.config.recipes import load_recipe
-from humor_jax.training.kernel import fit_kernel
+from humor_jax.solvers.kernel import fit_kernel
 from humor_jax.training.task import Validated
 
 RANDOM = np.random.default_rng(0)
@@ -47,7 +47,7 @@ def test_the_exact_solve_is_kernel_ridge_and_dev_picks_its_settings():
 
 @pytest.mark.parametrize(("landmarks", "tolerance"), [(300, 0.005), (120, 0.03)])
 def test_nystrom_approaches_the_exact_solve(landmarks, tolerance, monkeypatch):
-    monkeypatch.setattr("humor_jax.training.ridge._BLOCK", 128)
+    monkeypatch.setattr("humor_jax.solvers.ridge._BLOCK", 128)
     params, *_ = fit(widths=[1], ridges=[1], exact_rows=100, landmarks=landmarks)
     assert len(params["head.support"]) == landmarks
     np.testing.assert_allclose(predict(params), textbook(1, 1), atol=tolerance)

@@ -19,12 +19,12 @@ from humor_jax.inference.pipeline import Pipeline, clip
 from humor_jax.models.heads.kernel import Kernel
 from humor_jax.models.heads.mean import Mean
 from humor_jax.models.siamese import Siamese
-from humor_jax.parallel import Devices
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
-from humor_jax.training.kernel import Fitted, fit_kernel, kernel_cost
+from humor_jax.runtime.devices import Devices
+from humor_jax.solvers.kernel import Fitted, fit_kernel, kernel_cost
 from humor_jax.training.logger import Callback, dev_line
 from humor_jax.training.task import Validated
 

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from humor_jax.models.transformers.bert import Bert
-from humor_jax.pretrained.families import bert
-from humor_jax.pretrained.families.base import Family, FamilyConfig, Layers, Rate, Size
+from humor_jax.models.families import bert
+from humor_jax.models.families.bert import Bert
+from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Size
 
 
 class DistilBertConfig(FamilyConfig):

@@ -1,0 +1,1 @@
+"""One file for each family of transformers: its layers, its config and its tensor names."""

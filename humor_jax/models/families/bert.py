@@ -1,0 +1,201 @@
+"""The layers of BERT, RoBERTa, XLM-RoBERTa and DistilBERT: each sum is followed by a norm.
+
+Whatever is written to memory between two products is in the encoder's precision. Sums, norms
+and the softmax are float32 inside the fusions that compute them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+from pydantic import NonNegativeFloat
+
+from humor_jax.batching.batch import Batch
+from humor_jax.models.architecture import Architecture
+from humor_jax.models.families.base import (
+    Context,
+    Keep,
+    Tokens,
+    TransformerArchitecture,
+    copies,
+    kept,
+    look_up,
+    three,
+)
+from humor_jax.models.families.family import (
+    Family,
+    FamilyConfig,
+    Index,
+    Layers,
+    Rate,
+    Shapes,
+    Size,
+)
+from humor_jax.models.layers import (
+    Dense,
+    Seed,
+    TokenTable,
+    Weight,
+    gelu,
+    layer_norm,
+    seeded_dropout,
+    table,
+)
+from humor_jax.models.ops import add_bias, in_memory
+
+
+@dataclass(frozen=True)
+class Bert(TransformerArchitecture):
+    def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
+        return Embeddings(self, dtype, rngs)
+
+    def blocks(self, dtype: str, rngs: nnx.Rngs) -> list[Any]:
+        return copies(Block(self, dtype, rngs), self.layers)
+
+
+class Embeddings(nnx.Module):
+    def __init__(self, shape: Bert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
+        self.positions = Weight(table(rngs, shape.positions, shape.size))
+        self.types = Weight(table(rngs, shape.types, shape.size)) if shape.types else None
+        self.norm = layer_norm(shape.size, shape.epsilon, rngs)
+
+    def __call__(self, batch: Batch, seed: Seed) -> Tokens:
+        x = look_up(self.words, batch.tokens, self.dtype)
+        x += look_up(self.positions, batch.positions + self.shape.first_position, self.dtype)
+        if self.types is not None:
+            x += look_up(self.types, batch.types, self.dtype)
+        return seeded_dropout(self.norm(x), self.shape.hidden_dropout, seed).astype(self.dtype)
+
+
+class Block(nnx.Module):
+    def __init__(self, shape: Bert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.qkv = Dense(shape.size, 3 * shape.size, rngs, dtype)
+        self.output = Dense(shape.size, shape.size, rngs, dtype)
+        self.attention_norm = layer_norm(shape.size, shape.epsilon, rngs)
+        self.expand = Dense(shape.size, shape.inner, rngs, dtype)
+        self.contract = Dense(shape.inner, shape.size, rngs, dtype)
+        self.final_norm = layer_norm(shape.size, shape.epsilon, rngs)
+
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
+        shape, (first, second, third) = self.shape, three(seeds)
+        with jax.named_scope("attention"):
+            parts = jnp.split(self.qkv(x).astype(self.dtype), 3, axis=-1)
+            q, k, v = (context.heads(part, shape.heads) for part in parts)
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
+            x, mixed = kept(keep, x, mixed)
+            x = self._add(x, self.output(mixed), self.attention_norm, second)
+        with jax.named_scope("feed_forward"):
+            inner = _activate(self.expand.product(x), self.expand.bias[...])
+            return self._add(x, self.contract(inner), self.final_norm, third)
+
+    def _add(self, x: Tokens, change: Tokens, norm: nnx.LayerNorm, seed: Seed) -> Tokens:
+        x = in_memory(x + seeded_dropout(change, self.shape.hidden_dropout, seed), self.dtype)
+        return _normalise(norm, x)
+
+
+# The backward pass recomputes these from their inputs, which is cheaper than reading float32.
+@jax.checkpoint
+def _activate(x: Tokens, bias: Array) -> Tokens:
+    return gelu(add_bias(x, bias)).astype(x.dtype)
+
+
+@jax.checkpoint
+def _normalise(norm: nnx.LayerNorm, x: Tokens) -> Tokens:
+    return norm(x.astype(jnp.float32)).astype(x.dtype)
+
+
+class BertConfig(FamilyConfig):
+    max_position_embeddings: Size
+    hidden_size: Size
+    num_hidden_layers: Layers
+    num_attention_heads: Size
+    intermediate_size: Size
+    hidden_act: Literal["gelu"] = "gelu"
+    type_vocab_size: Index = 2
+    layer_norm_eps: NonNegativeFloat = 1e-12
+    hidden_dropout_prob: Rate = 0.1
+    attention_probs_dropout_prob: Rate = 0.1
+
+    def architecture(self) -> Bert:
+        return Bert(
+            size=self.hidden_size,
+            layers=self.num_hidden_layers,
+            heads=self.num_attention_heads,
+            inner=self.intermediate_size,
+            vocabulary=self.vocab_size,
+            positions=self.max_position_embeddings,
+            types=self.type_vocab_size,
+            epsilon=self.layer_norm_eps,
+            hidden_dropout=self.hidden_dropout_prob,
+            attention_dropout=self.attention_probs_dropout_prob,
+        )
+
+
+def shapes(shape: Architecture) -> Shapes:
+    """Our parameters, in the order in which stored fingerprints hash them."""
+    size = shape.size
+    found = {
+        "encoder.embeddings.words": (shape.vocabulary, size),
+        "encoder.embeddings.positions": (shape.positions, size),
+        **_norm("encoder.embeddings.norm", size),
+    }
+    if shape.types:
+        found["encoder.embeddings.types"] = (shape.types, size)
+    for layer in range(shape.layers):
+        block = f"encoder.layers.{layer}"
+        found |= _dense(f"{block}.qkv", size, 3 * size)
+        found |= _dense(f"{block}.output", size, size)
+        found |= _norm(f"{block}.attention_norm", size)
+        found |= _dense(f"{block}.expand", size, shape.inner)
+        found |= _dense(f"{block}.contract", shape.inner, size)
+        found |= _norm(f"{block}.final_norm", size)
+    return found
+
+
+def _dense(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}.kernel": (inputs, outputs), f"{name}.bias": (outputs,)}
+
+
+def _norm(name: str, size: int) -> Shapes:
+    return {f"{name}.scale": (size,), f"{name}.bias": (size,)}
+
+
+ENCODER = {
+    "encoder.embeddings.words": ["embeddings.word_embeddings.weight"],
+    "encoder.embeddings.positions": ["embeddings.position_embeddings.weight"],
+    "encoder.embeddings.types": ["embeddings.token_type_embeddings.weight"],
+    "encoder.embeddings.norm": ["embeddings.LayerNorm"],
+    "encoder.layers.{}.qkv": [
+        "encoder.layer.{}.attention.self.query",
+        "encoder.layer.{}.attention.self.key",
+        "encoder.layer.{}.attention.self.value",
+    ],
+    "encoder.layers.{}.output": ["encoder.layer.{}.attention.output.dense"],
+    "encoder.layers.{}.attention_norm": ["encoder.layer.{}.attention.output.LayerNorm"],
+    "encoder.layers.{}.expand": ["encoder.layer.{}.intermediate.dense"],
+    "encoder.layers.{}.contract": ["encoder.layer.{}.output.dense"],
+    "encoder.layers.{}.final_norm": ["encoder.layer.{}.output.LayerNorm"],
+}
+
+FAMILY = Family(
+    name="bert",
+    prefix="bert",
+    config=BertConfig,
+    table={
+        **ENCODER,
+        "mlm.transform": ["cls.predictions.transform.dense"],
+        "mlm.norm": ["cls.predictions.transform.LayerNorm"],
+        "mlm.bias": ["cls.predictions.bias"],
+    },
+    tied={
+        "embeddings.word_embeddings.weight": "cls.predictions.decoder.weight",
+        "cls.predictions.bias": "cls.predictions.decoder.bias",
+    },
+    shapes=shapes,
+)

@@ -1,1 +1,0 @@
-"""The layers of each family of transformers. `encoders/transformer.py` stacks them."""

@@ -1,0 +1,1 @@
+"""The process and its devices. Importing this package does not import JAX."""

@@ -1,0 +1,1 @@
+"""What is fitted in closed form: the baseline, kernel ridge and stacking."""

@@ -1,0 +1,1 @@
+"""What a recipe runs: adaptation, folds, the fit, the refit and stacking."""
