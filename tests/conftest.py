@@ -23,7 +23,8 @@ def environment(tmp_path_factory):
     from humor_jax.runtime import host
 
     base = tmp_path_factory.getbasetemp()
-    compiled = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    compiled = os.environ.get("HUMOR_JAX_TEST_PROGRAMS") or str(shared / "compiled")
     jax.config.update("jax_compilation_cache_dir", compiled)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
