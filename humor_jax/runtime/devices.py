@@ -1,9 +1,11 @@
 """The devices of a job, and mapping a per-device function over them."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -14,6 +16,14 @@ from humor_jax.errors import HumorJaxError
 
 AXIS = "batch"
 
+# Without these, XLA times candidate kernels for every product and fusion as it compiles for a GPU.
+UNTUNED = {
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_experimental_enable_fusion_autotuner": False,
+}
+# Assumed, not timed: tuning takes a minute and saves a tenth, on a card that sustains 150 TFLOP/s.
+_FLOPS_THAT_REPAY_TUNING = 600 * 150e12
+
 
 @dataclass(frozen=True)
 class Devices:
@@ -21,6 +31,7 @@ class Devices:
 
     members: tuple[Any, ...]
     method: str = "shard_map"
+    autotune: bool = False
 
     @classmethod
     def choose(cls, count: int | None = None, method: str = "shard_map") -> Self:
@@ -40,6 +51,10 @@ class Devices:
     def is_cpu(self) -> bool:
         return self.members[0].platform == "cpu"
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.members[0].platform == "gpu"
+
     @cached_property
     def mesh(self) -> Mesh:
         return Mesh(np.array(self.members), (AXIS,))
@@ -52,7 +67,7 @@ class Devices:
 
     @cached_property
     def local(self) -> "Devices":
-        return Devices(tuple(self.members[i] for i in self.own))
+        return Devices(tuple(self.members[i] for i in self.own), autotune=self.autotune)
 
     @cached_property
     def replicated(self) -> NamedSharding:
@@ -66,8 +81,23 @@ class Devices:
         """What `train.precision` comes to. NVIDIA's cards have bfloat16 units from 8.0 on."""
         if setting != "auto":
             return setting
+        if self.is_cpu:
+            return "bfloat16" if cpu_has_bfloat16() else "float32"
         capability = str(getattr(self.members[0], "compute_capability", ""))
-        return "float32" if self.is_cpu or re.match(r"[0-7]\.", capability) else "bfloat16"
+        return "float32" if re.match(r"[0-7]\.", capability) else "bfloat16"
+
+    def tuned(self, setting: bool | str, flops: float) -> Self:
+        """These devices as `train.autotune` sets them up, for work of `flops` over all of them."""
+        repays = flops / len(self) > _FLOPS_THAT_REPAY_TUNING
+        return replace(self, autotune=self.is_gpu and (repays if setting == "auto" else setting))
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """`jax.jit` with our compiler options, which thus never reach a host program's own code."""
+        return jax.jit(function, compiler_options=self._compiler_options, **options)
+
+    @property
+    def _compiler_options(self) -> dict[str, Any] | None:
+        return UNTUNED if self.is_gpu and not self.autotune else None
 
     def replicate(self, tree: Any) -> Any:
         if len(self.own) == len(self):
@@ -116,7 +146,7 @@ class Devices:
         """
         donated = (0,) if carries else ()
         if self.method == "pmap":
-            return jax.pmap(
+            mapped = jax.pmap(
                 function,
                 AXIS,
                 in_axes=tuple(0 if split else None for split in sharded),
@@ -124,6 +154,8 @@ class Devices:
                 devices=self.members,
                 donate_argnums=donated,
             )
+            # pmap takes no compiler options of its own.
+            return self.jit(mapped, donate_argnums=donated) if self._compiler_options else mapped
 
         def on_device(*arguments: Any) -> Any:
             own = (
@@ -140,4 +172,13 @@ class Devices:
         mapped = jax.shard_map(
             on_device, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
-        return jax.jit(mapped, in_shardings=inputs, out_shardings=outputs, donate_argnums=donated)
+        return self.jit(mapped, in_shardings=inputs, out_shardings=outputs, donate_argnums=donated)
+
+
+@cache
+def cpu_has_bfloat16() -> bool:
+    """Whether it multiplies bfloat16 in hardware, and XLA's flags leave it free to."""
+    if re.search(r"xla_cpu_max_isa=(?!\w*(BF16|AMX))", os.environ.get("XLA_FLAGS", "")):
+        return False
+    info = Path("/proc/cpuinfo")
+    return info.exists() and "avx512_bf16" in info.read_text()
