@@ -12,6 +12,7 @@ from humor_jax.config.schema import Recipe
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.data.folds import OUT_OF_FOLD_FILE
 from humor_jax.data.profile import EXAMPLES_FILE, PROFILE_FILE
+from humor_jax.data.seen import SEEN_FILE
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import (
     PathLike,
@@ -105,7 +106,7 @@ class RunFolder:
         """Refuse a run whose own files have changed. Checkpoints carry their own checksums."""
         recorded = manifest.read_manifest(self.path).get("checksums", {})
         if not (self.path / _SUMMARY).exists():
-            for name in _SUMMARY, PROFILE_FILE, EXAMPLES_FILE, OUT_OF_FOLD_FILE:
+            for name in _SUMMARY, PROFILE_FILE, EXAMPLES_FILE, OUT_OF_FOLD_FILE, SEEN_FILE:
                 recorded.pop(name, None)
         checksums.verify(self.path, recorded)
 

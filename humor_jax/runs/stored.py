@@ -15,6 +15,7 @@ from humor_jax.config.recipes import from_settings
 from humor_jax.config.schema import Config
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.data.profile import EXAMPLES_FILE, PROFILE_FILE
+from humor_jax.data.seen import SEEN_FILE
 from humor_jax.data.sources import DEFAULT, FRAMES
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder, is_remote, locate, staged
@@ -120,7 +121,7 @@ def _open(folder: epath.Path) -> Stored:
         checksums.verify(folder, facts.get("checksums", {}))
     else:
         RunFolder(folder).verify()
-    names = {PROFILE_FILE, EXAMPLES_FILE} & facts.get("checksums", {}).keys()
+    names = {PROFILE_FILE, EXAMPLES_FILE, SEEN_FILE} & facts.get("checksums", {}).keys()
     attached = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
     if facts["kind"] == "ensemble":
         return replace(_open_ensemble(folder, facts), attached=attached)

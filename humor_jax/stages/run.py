@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
 from humor_jax.data.profile import describe
+from humor_jax.data.seen import SEEN_FILE, Seen
 from humor_jax.data.sources import Source, data_kind
 from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
@@ -101,7 +102,7 @@ def train_model(
             task = until_chosen(task, config, splits, selection) if refit else task
             result = train_loop(task, run, started, callbacks)
 
-        files = describe(splits)
+        files = describe(splits) | {SEEN_FILE: Seen.of(fitted.train.edits).to_bytes()}
         if folds and unseen is not None:
             result["folds"], files[OUT_OF_FOLD_FILE] = folds.report(unseen)
         summary = {
@@ -115,6 +116,7 @@ def train_model(
                 "kind": kind,
                 "fingerprint": facts["data"]["fingerprint"],
                 "train_rows": len(fitted.train),
+                "funlines_rows": int(fitted.train.sources.sum()),
                 "dev_rows": len(splits.dev),
                 "dev_held_out_from_train": splits.dev_is_held_out,
             },
