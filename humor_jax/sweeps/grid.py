@@ -1,9 +1,10 @@
-"""A sweep's YAML: rows to report, the settings that dev chooses among for each, and seeds."""
+"""A sweep's YAML: systems to compare, the settings that dev chooses among for each, and seeds."""
 
 import hashlib
 import itertools
 import logging
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,11 +22,13 @@ from humor_jax.errors import HumorJaxError
 
 MAX_CELLS = 10_000
 _SWEEP_FILES = ("sweep.json", "results.csv", "results.md")
+# A step reads these as arguments, or never, so changing them compiles nothing.
+_NOT_COMPILED = {"seed", "learning_rate", "schedule", "warmup", "epochs", "max_steps", "patience"}
 
 log = logging.getLogger(__name__)
 
 
-class _Row(Section):
+class _Entry(Section):
     recipe: str
     name: str = ""
     set: dict[str, Any] = Field(default_factory=dict)
@@ -35,7 +38,7 @@ class _Row(Section):
 
 class _Grid(Section):
     description: str = ""
-    recipes: Annotated[list[_Row], Field(min_length=1)]
+    recipes: Annotated[list[_Entry], Field(min_length=1)]
     set: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, Any] = Field(default_factory=dict)
     seeds: list[int] = Field(default_factory=list)
@@ -56,23 +59,53 @@ class Cell:
         inputs = [(m.data, m.views, m.encoder) for m in models_of(self.recipe) if m.cacheable]
         return repr(inputs) if inputs else None
 
+    @cached_property
+    def starts_from(self) -> tuple[str, ...]:
+        """The encoders and stored models whose weights it reads."""
+        return tuple(m.train.init_from or m.encoder.name for m in models_of(self.recipe))
+
+    @cached_property
+    def program(self) -> str:
+        """Equal for cells that run the same compiled programs."""
+        others: Any = {"description": True, "kernel": {"widths", "ridges"}, "train": _NOT_COMPILED}
+        return repr([model.model_dump(exclude=others) for model in models_of(self.recipe)])
+
 
 @dataclass(frozen=True)
 class Candidate:
-    """One point of a row's grid, with a cell for each seed."""
+    """One point of a system's grid, with a cell for each seed."""
 
     settings: dict[str, Any]
     cells: list[Cell]
 
 
 @dataclass(frozen=True)
-class Row:
+class System:
+    """An entry of `recipes`, and a row of the sweep's table. Dev selects one of its candidates."""
+
     name: str
     published: dict[str, float]
     candidates: list[Candidate]
 
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for candidate in self.candidates for cell in candidate.cells]
 
-def load_grid(path: Path, overrides: Mapping[str, Any]) -> list[Row]:
+    @cached_property
+    def varies_dev(self) -> bool:
+        """Whether its candidates may be validated on different rows.
+
+        The `data` keys choose the rows, and any that `train.init_from` has seen are left out.
+        """
+        recipes = [candidate.cells[0].recipe for candidate in self.candidates]
+        return len({repr([(m.data, m.train.init_from) for m in models_of(r)]) for r in recipes}) > 1
+
+
+def is_grid(path: Path) -> bool:
+    return os.path.isfile(path) and "recipes" in read_yaml(path)
+
+
+def load_grid(path: Path, overrides: Mapping[str, Any]) -> list[System]:
     """Resolve every cell, so that a mistake in any is found before the first one trains."""
     content = read_yaml(path)
     if isinstance(entries := content.get("recipes"), list):
@@ -81,33 +114,43 @@ def load_grid(path: Path, overrides: Mapping[str, Any]) -> list[Row]:
         grid = _Grid.model_validate(content)
     except ValidationError as error:
         raise HumorJaxError(f"{path}: {explain(error)}") from None
-    axes = [_axes(row, grid, path, overrides) for row in grid.recipes]
+    axes = [_axes(entry, grid, path, overrides) for entry in grid.recipes]
     seeds = [{"train.seed": seed} for seed in grid.seeds if "train.seed" not in overrides] or [{}]
     if len(seeds) * sum(math.prod(map(len, own.values())) for own in axes) > MAX_CELLS:
         raise HumorJaxError(f"{path} has over {MAX_CELLS:,} cells. Split it into several sweeps.")
-    rows = [
-        _resolve(row, path, flatten(grid.set) | flatten(row.set) | dict(overrides), own, seeds)
-        for row, own in zip(grid.recipes, axes, strict=True)
+    systems = [
+        _resolve(entry, path, flatten(grid.set) | flatten(entry.set) | dict(overrides), own, seeds)
+        for entry, own in zip(grid.recipes, axes, strict=True)
     ]
-    folders = [cell.folder for cell in select_cells(rows, "*", None)]
-    if len(set(folders)) < len(folders) or len({row.name for row in rows}) < len(rows):
+    folders = [cell.folder for cell in select_cells(systems)]
+    if len(set(folders)) < len(folders) or len({own.name for own in systems}) < len(systems):
         raise HumorJaxError(f"{path} repeats a row's name, a seed or a value in a grid.")
-    return rows
+    return systems
 
 
-def select_cells(rows: Sequence[Row], only: str, shard: str | None) -> list[Cell]:
-    chosen = [row for row in rows if fnmatchcase(row.name, only)]
-    if not chosen:
+def select_cells(
+    systems: Sequence[System], only: str = "*", shard: str | None = None
+) -> list[Cell]:
+    cells = [cell for own in systems if fnmatchcase(own.name, only) for cell in own.cells]
+    if not cells:
         raise HumorJaxError(f"No row's name matches {only!r}.")
-    cells = [cell for row in chosen for candidate in row.candidates for cell in candidate.cells]
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard or "0/1")
     if not match or int(match[1]) >= int(match[2]):
         raise HumorJaxError(f"--shard takes I/N with I from 0 to N-1, not {shard}.")
     return cells[int(match[1]) :: int(match[2])]
 
 
-def _axes(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> dict[str, list]:
-    axes = {k: v for k, v in (flatten(grid.grid) | flatten(row.grid)).items() if k not in overrides}
+def by_program(cells: Sequence[Cell]) -> list[list[Cell]]:
+    """Cells that share their programs. Groups that read the same weights are neighbours."""
+    by_weights: dict[tuple[str, ...], dict[str, list[Cell]]] = {}
+    for cell in cells:
+        by_weights.setdefault(cell.starts_from, {}).setdefault(cell.program, []).append(cell)
+    return [group for groups in by_weights.values() for group in groups.values()]
+
+
+def _axes(entry: _Entry, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> dict[str, list]:
+    axes = flatten(grid.grid) | flatten(entry.grid)
+    axes = {key: values for key, values in axes.items() if key not in overrides}
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise HumorJaxError(f"{path}: the grid's {key} must be a list of values.")
@@ -117,10 +160,14 @@ def _axes(row: _Row, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> d
 
 
 def _resolve(
-    row: _Row, path: Path, fixed: dict[str, Any], axes: dict[str, list], seeds: list[dict[str, int]]
-) -> Row:
-    name = row.name or Path(row.recipe).stem
-    recipe = row.recipe if row.recipe in names() else path.parent / row.recipe
+    entry: _Entry,
+    path: Path,
+    fixed: dict[str, Any],
+    axes: dict[str, list],
+    seeds: list[dict[str, int]],
+) -> System:
+    name = entry.name or Path(entry.recipe).stem
+    recipe = entry.recipe if entry.recipe in names() else path.parent / entry.recipe
     candidates, warnings = [], []
     for values in itertools.product(*axes.values()):
         settings = dict(zip(axes, values, strict=True))
@@ -134,7 +181,7 @@ def _resolve(
         candidates.append(Candidate(settings, cells))
     for warning in dict.fromkeys(warnings):
         log.warning("%s: %s", name, warning)
-    return Row(name, row.published, candidates)
+    return System(name, entry.published, candidates)
 
 
 def _slug(text: str) -> str:

@@ -20,7 +20,7 @@ from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 from humor_jax.stages.recipe import source_of
-from humor_jax.sweeps.grid import Cell, Row
+from humor_jax.sweeps.grid import Cell, System
 from humor_jax.sweeps.placement import worker_environments
 from humor_jax.sweeps.pool import train_side_by_side
 from humor_jax.sweeps.worker import train_cell
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class Outcome:
     """One candidate of one row. The lists have an entry for each seed."""
 
-    row: Row
+    row: System
     settings: dict[str, Any]
     status: str  # "selected", "finished", "failed" or "not run"
     summaries: list[dict[str, Any]] = field(default_factory=list)
@@ -75,7 +75,7 @@ def train_cells(
 
 
 def conclude(
-    rows: Sequence[Row], data: str | None, out: PathLike, failures: dict[Path, str]
+    rows: Sequence[System], data: str | None, out: PathLike, failures: dict[Path, str]
 ) -> list[Outcome]:
     outcomes, out = [], locate(out)
     for row in rows:
