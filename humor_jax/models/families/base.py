@@ -1,6 +1,6 @@
-"""What a family of transformers is made of, and the attention that they all share."""
+"""What the layers of every family share: their sizes' class, and attention over packed rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from humor_jax.models.ops import matmul, take
 # Between attentions the rows are flattened, so that every product is one plain matrix product.
 Tokens = Float[Array, "tokens size"]
 Heads = Float[Array, "rows heads width head_size"]
-Keep = Int[Array, "kept"] | None  # The only tokens on which to run what follows an attention.
+# In the top layer, the tokens that are read. The others are dropped after its attention.
+Keep = Int[Array, "kept"] | None
 
 
 class Context(NamedTuple):
-    """Where the tokens of a packed batch stand to each other."""
+    """Which tokens of a packed batch may attend to which, and each token's position."""
 
     allowed: Bool[Array, "rows 1 width width"]
     positions: Int[Array, "rows width"]
@@ -55,16 +56,25 @@ class Context(NamedTuple):
 class TransformerArchitecture(Architecture):
     """A family's sizes, and the modules that they make."""
 
-    biased_guesses: ClassVar[bool] = (
-        True  # Whether its masked-word head's inner layers have biases.
-    )
+    # Whether the inner layers of its masked-word head have biases.
+    biased_guesses: ClassVar[bool] = True
+
+    embedding_dropout: float = 0.0  # For a family that gives it a rate of its own.
+
+    @property
+    def drops(self) -> bool:
+        return bool(self.embedding_dropout or self.hidden_dropout or self.attention_dropout)
+
+    def with_dropout(self, rate: float) -> Self:
+        """With one rate in every place where the family has a dropout."""
+        return replace(self, embedding_dropout=rate, hidden_dropout=rate, attention_dropout=rate)
 
     def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
         """A module from `(batch, seed)` to `Tokens`, whose table of tokens is `words`."""
         raise NotImplementedError
 
     def blocks(self, dtype: str, rngs: nnx.Rngs) -> list[Any]:
-        """Modules from `(tokens, context, three seeds, keep)` to `Tokens`, from the lowest up."""
+        """Modules from `(tokens, context, seeds, keep)` to `Tokens`, from the lowest up."""
         raise NotImplementedError
 
     def final_norm(self, rngs: nnx.Rngs) -> Any:
@@ -78,15 +88,16 @@ class TransformerArchitecture(Architecture):
 
 
 def copies(block: nnx.Module, count: int) -> list[Any]:
-    """Their values give way to a checkpoint's, so one block is initialised for all."""
+    """A checkpoint replaces their initial values, so all can start from one block's."""
     return [nnx.clone(block) for _ in range(count)]
 
 
-def kept(keep: Keep, x: Tokens, mixed: Tokens) -> tuple[Tokens, Tokens]:
-    return (x, mixed) if keep is None else (take(x, keep), take(mixed, keep))
+def select_tokens(keep: Keep, *arrays: Tokens) -> list[Tokens]:
+    return [x if keep is None else take(x, keep) for x in arrays]
 
 
-def three(seeds: Seed) -> Any:
+def dropout_seeds(seeds: Seed) -> Any:
+    """A block's seeds: for its attention's weights, its attention's output and its feed-forward."""
     return [None] * 3 if seeds is None else seeds
 
 

@@ -1,4 +1,4 @@
-"""The layers of BERT, RoBERTa, XLM-RoBERTa and DistilBERT: each sum is followed by a norm.
+"""BERT: learned positions, and a norm after each residual sum. RoBERTa and DistilBERT reuse it.
 
 Whatever is written to memory between two products is in the encoder's precision. Sums, norms
 and the softmax are float32 inside the fusions that compute them.
@@ -21,9 +21,9 @@ from humor_jax.models.families.base import (
     Tokens,
     TransformerArchitecture,
     copies,
-    kept,
+    dropout_seeds,
     look_up,
-    three,
+    select_tokens,
 )
 from humor_jax.models.families.family import (
     Family,
@@ -49,6 +49,8 @@ from humor_jax.models.ops import add_bias, in_memory
 
 @dataclass(frozen=True)
 class Bert(TransformerArchitecture):
+    drops_attention_output: bool = True  # DistilBERT has no dropout there.
+
     def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
         return Embeddings(self, dtype, rngs)
 
@@ -83,16 +85,18 @@ class Block(nnx.Module):
         self.final_norm = layer_norm(shape.size, shape.epsilon, rngs)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape, (first, second, third) = self.shape, three(seeds)
+        shape = self.shape
+        weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             parts = jnp.split(self.qkv(x).astype(self.dtype), 3, axis=-1)
             q, k, v = (context.heads(part, shape.heads) for part in parts)
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
-            x, mixed = kept(keep, x, mixed)
-            x = self._add(x, self.output(mixed), self.attention_norm, second)
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            x, mixed = select_tokens(keep, x, mixed)
+            output_seed = output_seed if shape.drops_attention_output else None
+            x = self._add(x, self.output(mixed), self.attention_norm, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(x), self.expand.bias[...])
-            return self._add(x, self.contract(inner), self.final_norm, third)
+            return self._add(x, self.contract(inner), self.final_norm, feed_forward_seed)
 
     def _add(self, x: Tokens, change: Tokens, norm: nnx.LayerNorm, seed: Seed) -> Tokens:
         x = in_memory(x + seeded_dropout(change, self.shape.hidden_dropout, seed), self.dtype)

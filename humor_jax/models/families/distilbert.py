@@ -28,6 +28,7 @@ class DistilBertConfig(FamilyConfig):
             epsilon=1e-12,
             hidden_dropout=self.dropout,
             attention_dropout=self.attention_dropout,
+            drops_attention_output=False,
         )
 
 

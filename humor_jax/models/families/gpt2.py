@@ -1,4 +1,4 @@
-"""The layers of GPT-2: causal, with learned positions and a norm before each part."""
+"""GPT-2: causal, with learned positions and a norm before each part."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -16,9 +16,9 @@ from humor_jax.models.families.base import (
     Tokens,
     TransformerArchitecture,
     copies,
-    kept,
+    dropout_seeds,
     look_up,
-    three,
+    select_tokens,
 )
 from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Size
 from humor_jax.models.layers import (
@@ -60,7 +60,7 @@ class Embeddings(nnx.Module):
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = look_up(self.words, batch.tokens, self.dtype)
         x += look_up(self.positions, batch.positions, self.dtype)
-        return seeded_dropout(x, self.shape.hidden_dropout, seed)
+        return seeded_dropout(x, self.shape.embedding_dropout, seed)
 
 
 class Block(nnx.Module):
@@ -74,16 +74,17 @@ class Block(nnx.Module):
         self.contract = Dense(shape.inner, shape.size, rngs, dtype)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape, (first, second, third) = self.shape, three(seeds)
+        shape = self.shape
+        weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             parts = jnp.split(self.qkv(self.attention_norm(x)).astype(self.dtype), 3, axis=-1)
             q, k, v = (context.heads(part, shape.heads) for part in parts)
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
-            x, mixed = kept(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, second)
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            x, mixed = select_tokens(keep, x, mixed)
+            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(self.feed_forward_norm(x)), self.expand.bias[...])
-            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, third)
+            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, feed_forward_seed)
 
 
 @jax.checkpoint
@@ -101,6 +102,7 @@ class Gpt2Config(FamilyConfig):
     scale_attn_weights: Literal[True] = True
     scale_attn_by_inverse_layer_idx: Literal[False] = False
     layer_norm_epsilon: NonNegativeFloat = 1e-5
+    embd_pdrop: Rate = 0.1
     resid_pdrop: Rate = 0.1
     attn_pdrop: Rate = 0.1
 
@@ -113,6 +115,7 @@ class Gpt2Config(FamilyConfig):
             vocabulary=self.vocab_size,
             positions=self.n_positions,
             epsilon=self.layer_norm_epsilon,
+            embedding_dropout=self.embd_pdrop,
             hidden_dropout=self.resid_pdrop,
             attention_dropout=self.attn_pdrop,
         )

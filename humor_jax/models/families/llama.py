@@ -1,4 +1,4 @@
-"""The layers of Llama and SmolLM2: causal, with rotary positions, grouped keys and SwiGLU.
+"""Llama and SmolLM2: causal, with rotary positions, grouped keys and SwiGLU.
 
 The sum that runs through the layers is float32, since a few of its components grow a thousandfold.
 """
@@ -18,9 +18,9 @@ from humor_jax.models.families.base import (
     Tokens,
     TransformerArchitecture,
     copies,
-    kept,
+    dropout_seeds,
     look_up,
-    three,
+    select_tokens,
 )
 from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Rotary, Size
 from humor_jax.models.layers import (
@@ -56,9 +56,8 @@ class Llama(TransformerArchitecture):
     @property
     def layer_weights(self) -> tuple[int, int]:
         head = self.size * self.head_size
-        return head * (
-            self.heads + 2 * self.key_heads
-        ), head * self.heads + 3 * self.size * self.inner
+        before = head * (self.heads + 2 * self.key_heads)
+        return before, head * self.heads + 3 * self.size * self.inner
 
 
 class Embeddings(nnx.Module):
@@ -87,20 +86,21 @@ class Block(nnx.Module):
         self.contract = dense(shape.inner, shape.size)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape, (first, second, third) = self.shape, three(seeds)
+        shape = self.shape
+        weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             y = self.attention_norm(x)
             q = context.rotate(context.heads(self.query(y), shape.heads), shape.rotary_base)
             k = context.rotate(context.heads(self.key(y), shape.key_heads), shape.rotary_base)
             v = context.heads(self.value(y), shape.key_heads)
             k, v = (jnp.repeat(part, shape.heads // shape.key_heads, axis=1) for part in (k, v))
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
-            x, mixed = kept(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, second)
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            x, mixed = select_tokens(keep, x, mixed)
+            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             y = self.feed_forward_norm(x)
             inner = _activate(self.gate.product(y), self.expand.product(y))
-            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, third)
+            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, feed_forward_seed)
 
 
 @jax.checkpoint

@@ -1,4 +1,4 @@
-"""The layers of ModernBERT: rotary positions, a gated GELU, and attention that is mostly local."""
+"""ModernBERT: rotary positions, a gated GELU, and attention that is mostly local."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -14,9 +14,9 @@ from humor_jax.models.families.base import (
     Keep,
     Tokens,
     TransformerArchitecture,
-    kept,
+    dropout_seeds,
     look_up,
-    three,
+    select_tokens,
 )
 from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Rotary, Size
 from humor_jax.models.layers import (
@@ -65,7 +65,7 @@ class Embeddings(nnx.Module):
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = self.norm(look_up(self.words, batch.tokens, self.dtype))
-        return seeded_dropout(x, self.shape.hidden_dropout, seed)
+        return seeded_dropout(x, self.shape.embedding_dropout, seed)
 
 
 class Block(nnx.Module):
@@ -79,18 +79,19 @@ class Block(nnx.Module):
         self.contract = Dense(shape.inner, shape.size, rngs, dtype, bias=False)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape, (first, second, third) = self.shape, three(seeds)
+        shape = self.shape
+        weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             context = context.within(shape.reach) if self.local else context
             y = x if self.attention_norm is None else self.attention_norm(x)
             q, k, v = (context.heads(part, shape.heads) for part in jnp.split(self.qkv(y), 3, -1))
             q, k = (context.rotate(part, shape.rotary_bases[self.local]) for part in (q, k))
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, first)
-            x, mixed = kept(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), shape.attention_dropout, second)
+            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            x, mixed = select_tokens(keep, x, mixed)
+            x += seeded_dropout(self.output(mixed), shape.attention_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(self.feed_forward_norm(x)))
-            return x + self.contract(seeded_dropout(inner, shape.hidden_dropout, third))
+            return x + self.contract(seeded_dropout(inner, shape.hidden_dropout, feed_forward_seed))
 
 
 @jax.checkpoint
@@ -127,6 +128,7 @@ class ModernBertConfig(FamilyConfig):
     norm_bias: Literal[False] = False
     classifier_bias: Literal[False] = False
     norm_eps: NonNegativeFloat = 1e-5
+    embedding_dropout: Rate = 0.0
     mlp_dropout: Rate = 0.0
     attention_dropout: Rate = 0.0
 
@@ -148,6 +150,7 @@ class ModernBertConfig(FamilyConfig):
                 rotaries.sliding_attention.rope_theta,
             ),
             epsilon=self.norm_eps,
+            embedding_dropout=self.embedding_dropout,
             hidden_dropout=self.mlp_dropout,
             attention_dropout=self.attention_dropout,
         )
