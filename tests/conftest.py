@@ -8,8 +8,10 @@ import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-# Tiny models spend their time compiling. This skips LLVM's optimisations and keeps XLA's own.
-os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+# Tiny models spend their time compiling, so LLVM's optimisations are skipped. Without AVX-512,
+# `train.precision=auto` means float32 on every machine.
+_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_max_isa=AVX2"
+os.environ["XLA_FLAGS"] = f"{_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
