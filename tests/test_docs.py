@@ -1,11 +1,11 @@
 import re
 
-from experiments import reference
+from experiments.pages import api, markers
 from tests.support import ROOT
 
 
 def test_the_reference_is_that_of_the_docstrings():
-    assert reference.render() == reference.PAGE.read_text()
+    assert markers.read("api") == api.blocks()
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

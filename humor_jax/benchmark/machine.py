@@ -1,7 +1,6 @@
 """The machine's devices and matrix-product ceilings, printed from a process of their own."""
 
 import json
-import sys
 
 import jax
 
@@ -19,7 +18,7 @@ def main() -> None:
         "devices": jax.device_count(),
         "precision": Devices.choose().precision("auto"),
         "versions": host.versions(),
-        "ceiling_flops": {precision: ceiling(precision) for precision in json.loads(sys.argv[1])},
+        "ceiling_flops": {name: ceiling(name) for name in ("float32", "bfloat16")},
     }
     print(json.dumps(facts))
 

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
-from humor_jax.benchmark.turns import await_turn
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
@@ -37,14 +36,17 @@ from humor_jax.training.step import control
 # An accelerator's calls are timed in runs, so that dispatch overlaps them as it does in training.
 _ACCELERATOR_RUN = 32
 
+# Given when other processes compile beside this one. It returns once they have all finished.
+AwaitTurn = Callable[[], None] | None
+
 
 def open_case(case: Case) -> tuple[Start, Splits, Devices]:
     start = open_start(case.config())
     splits = load_splits(open_source(case.data, start.config.data.sample), start.config.data)
-    return start, splits, Devices.choose(case.devices, case.parallel)
+    return start, splits, Devices.choose(start.config.train.devices, start.config.train.parallel)
 
 
-def time_training(case: Case) -> dict[str, Any]:
+def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     (config, pretrained, params, _), splits, devices = open_case(case)
     task = set_up(config, splits, pretrained, devices, params)
     feed, step, each = task.feed, task.step, task.calendar.steps_per_call
@@ -61,12 +63,12 @@ def time_training(case: Case) -> dict[str, Any]:
 
     programs = dict.fromkeys(examples, eager)
     if case.compiled:
-        result |= _compile_times(case, lambda: task.lower(timed[0]).compile())
+        result |= {} if await_turn else _compile_times(lambda: task.lower(timed[0]).compile())
         with ThreadPoolExecutor() as pool:
             compiled = pool.map(lambda call: task.lower(call).compile(), examples.values())
             programs = dict(zip(examples, compiled, strict=True))
     params, constants, *_ = task.load()
-    if case.in_turn:
+    if await_turn:
         await_turn()
     state = initial_state(step.groups, step.optimizer, devices, params)
     state = state if case.compiled else jax.tree.map(lambda array: array[0], state)
@@ -99,12 +101,12 @@ def time_training(case: Case) -> dict[str, Any]:
     return result | rates | {"packing_efficiency": feed.real_share(whole)}
 
 
-def time_scoring(case: Case) -> dict[str, Any]:
+def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     """From edits to grades, tokenizing included. A step is one pass over the rows."""
     (config, pretrained, *_), splits, devices = open_case(case)
     edits = splits.dev.edits[: case.rows]
     features = splits.dev.features(config.features)[: case.rows]
-    model = Siamese.of(config, pretrained.architecture, case.precision)
+    model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
     pipeline = Pipeline(config, pretrained, model, devices)
     model, whole = pipeline.model, pretrained.architecture
     shape = replace(whole, layers=model.execution.layers or whole.layers)
@@ -115,16 +117,16 @@ def time_scoring(case: Case) -> dict[str, Any]:
     packed = prepared.inputs
     assert isinstance(packed, encoding.Packed)
     result: dict[str, Any] = {"shapes": 1}
-    if case.compiled:
+    if case.compiled and not await_turn:
         read, batch = encoding.compiled(Siamese.read, model, devices), packed.batches[0]
-        result |= _compile_times(case, lambda: read.lower(params, devices.shard(batch)).compile())
+        result |= _compile_times(lambda: read.lower(params, devices.shard(batch)).compile())
 
     seconds = []
     with jax.disable_jit(not case.compiled):
         # Two calls of the encoder warm everything up, without a whole pass.
         few = packed._replace(batches=packed.batches[:2], places=packed.places[:2])
         jax.block_until_ready(pipeline.run(params, prepared._replace(inputs=few)))
-        if case.in_turn:
+        if await_turn:
             await_turn()
         with _tracing(case):
             for _ in range(case.steps):
@@ -154,10 +156,10 @@ def _rates(
     return {"tokens_per_second": float(lengths.sum()) / seconds, **(flops if passes else {})}
 
 
-def _compile_times(case: Case, build: Callable[[], Any]) -> dict[str, float]:
+def _compile_times(build: Callable[[], Any]) -> dict[str, float]:
     """For one shape, tracing included: with the persistent cache empty, and then from it."""
     times = {}
-    for name in () if case.in_turn else ("cold", "cached"):
+    for name in "cold", "cached":
         jax.clear_caches()
         started = time.perf_counter()
         build()
@@ -174,16 +176,16 @@ def _tracing(case: Case) -> AbstractContextManager[Any]:
     return jax.profiler.trace(case.profile) if case.profile else nullcontext()
 
 
-def main() -> None:
+def main(await_turn: AwaitTurn = None) -> None:
     case = Case(**json.loads(sys.argv[1]))
-    jax.config.update("jax_num_cpu_devices", case.devices)
+    jax.config.update("jax_num_cpu_devices", case.config().train.devices or 1)
     with tempfile.TemporaryDirectory() as empty:
         jax.config.update("jax_compilation_cache_dir", empty)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         host.prepare()
         try:
             with host.explaining_out_of_memory():
-                result = (time_scoring if case.scoring else time_training)(case)
+                result = (time_scoring if case.scoring else time_training)(case, await_turn)
             print(json.dumps(result | {"peak_memory_bytes": peak_memory()}))
         except HumorJaxError as error:
             print(json.dumps({"error": str(error)}))

@@ -11,17 +11,21 @@ from humor_jax.benchmark.cases import Case
 from humor_jax.errors import HumorJaxError
 from humor_jax.runtime.allocator import huge_page_environment
 
+_REPORTED_KEYS = ("precision", "batch_size", "devices", "parallel", "scan_layers", "remat")
 
-def describe_machine(precisions: Sequence[str] = ("float32", "bfloat16")) -> dict[str, Any]:
-    return _in_own_process("machine", list(precisions))
+
+def describe_machine() -> dict[str, Any]:
+    return _in_own_process("machine")
 
 
 def run_case(case: Case, machine: dict[str, Any]) -> dict[str, Any]:
     print(f"Timing: {case.name}", file=sys.stderr, flush=True)
-    result = asdict(case) | _in_own_process("measure", asdict(case))
+    train = case.config().train
+    result = asdict(case) | {key: getattr(train, key) for key in _REPORTED_KEYS}
+    result |= _in_own_process("measure", json.dumps(asdict(case)))
     # Several CPU devices share the cores that one had to itself.
-    chips = 1 if machine["platform"] == "cpu" else case.devices
-    peak = chips * machine["ceiling_flops"][case.precision]
+    chips = 1 if machine["platform"] == "cpu" else result["devices"]
+    peak = chips * machine["ceiling_flops"][train.precision]
     if "flops_per_second" in result:
         result["utilisation"] = result["flops_per_second"] / peak
         result["model_utilisation"] = result["model_flops_per_second"] / peak
@@ -38,8 +42,8 @@ def run_cases(cases: Sequence[Case], machine: dict[str, Any]) -> list[dict[str, 
     return results
 
 
-def _in_own_process(module: str, argument: Any) -> dict[str, Any]:
-    command = [sys.executable, "-m", f"humor_jax.benchmark.{module}", json.dumps(argument)]
+def _in_own_process(module: str, *arguments: str) -> dict[str, Any]:
+    command = [sys.executable, "-m", f"humor_jax.benchmark.{module}", *arguments]
     environment = huge_page_environment()
     process = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment)
     if process.returncode:

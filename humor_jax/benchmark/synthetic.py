@@ -32,14 +32,14 @@ _HEADLINES = (
     *(149, 95, 63, 32, 38, 21, 21, 37, 9, 8, 3, 0, 0, 0, 0, 0, 3, 0, 3, 0, 0, 0, 0, 3),
 )
 _SPANS, _EDITS, _WORDS = (8096, 1274, 243, 31, 8), (6418, 2362, 743, 113, 14, 1, 1), 13_706
-_ROWS = {"train": 9652, "train_funlines": 8248, "dev": 2419}
+_ROWS = {"train": 9652, "train_funlines": 8248, "dev": 2419, "test": 3024}
 _SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
 def random_encoder(name: str) -> Path:
     if name not in SHAPES:
         raise HumorJaxError(f"No random encoder has the shape {name}.{suggestion(name, SHAPES)}")
-    folder = cache_folder("synthetic", f"v2-{name}")
+    folder = cache_folder("synthetic", f"v3-{name}")
     if not folder.exists():
         with staged(folder) as scratch:
             scratch.mkdir()
@@ -48,7 +48,7 @@ def random_encoder(name: str) -> Path:
 
 
 def random_data() -> Path:
-    folder = cache_folder("synthetic", "v1-data")
+    folder = cache_folder("synthetic", "v2-data")
     if not folder.exists():
         with staged(folder) as scratch:
             scratch.mkdir()
@@ -68,9 +68,11 @@ def _write_encoder(folder: Path, size: int, layers: int, heads: int, vocabulary:
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.add_special_tokens(_SPECIALS)
+    tokenizer.post_processor = tokenizers.processors.BertProcessing(("</s>", 2), ("<s>", 0))
     tokenizer.save(str(folder / "tokenizer.json"))
     # Otherwise transformers would make RoBERTa's byte-pair tokenizer out of this vocabulary.
-    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"})
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"}
+    write_json(folder / "tokenizer_config.json", settings | {"mask_token": "<mask>"})
     save_tensors(folder / "model.safetensors", random_weights(config), {"format": "pt"})
     # We know what transformers would read here, so a benchmark need not import it.
     memo_of(locate(folder)).write(Description(config, tokenizer.to_str()))

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +8,8 @@ from humor_jax.benchmark import display, synthetic
 from humor_jax.benchmark.arithmetic import forward_flops
 from humor_jax.benchmark.cases import Case, parse_comparisons, vary
 from humor_jax.benchmark.measure import time_scoring, time_training
-from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import ViewsConfig
 from humor_jax.data.rows import read_rows
-from humor_jax.data.sources import SAMPLE
 from humor_jax.models.architecture import Architecture
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import small
@@ -32,15 +29,20 @@ def test_random_rows_have_the_real_lengths():
     assert views.lengths[views.spans[views.examples, 0]].mean() == pytest.approx(16.65, abs=0.3)
 
 
-def test_the_default_cases_cover_every_comparison():
-    cases = vary(Case("e", None, "float32"), parse_comparisons(None), [8, 32], [1, 2])
-    assert ", ".join(case.name for case in cases) == (
-        "reference, eager, padded, bfloat16, pmap, batch 8, 2 devices, scoring, scoring, eager"
-    )
+def test_each_case_differs_from_the_reference_in_one_way():
+    def facts(case):
+        return {*case.config().train.model_dump().items(), ("scoring", case.scoring)}
+
+    reference = Case("quickstart").with_train(precision="float32", devices=1, batch_size=32)
+    _, *cases = vary(reference, parse_comparisons("all"), [8, 32], [1, 2])
+    changes = [facts(case) - facts(reference) for case in cases if case.compiled]
+    assert all(len(change) == 1 for change in changes)
+    assert {("batch_size", 8)} in changes and {("devices", 2)} in changes
+    assert len(set().union(*changes)) == len(changes)
 
 
 def test_bench_reports_plots_and_profiles(cli, encoders, tmp_path):
-    inputs = "--encoder", encoders["roberta"], "--data", SAMPLE, "--compare", "eager", "--steps", 1
+    inputs = "--set", f"encoder.name={encoders['roberta']}", "--steps", 1
     outputs = "--plot", tmp_path / "plot.png", "--profile", tmp_path / "trace", "--json"
     report = json.loads(cli("bench", *inputs, *outputs).out)
     compiled, eager = report["cases"]
@@ -56,10 +58,9 @@ def test_bench_reports_plots_and_profiles(cli, encoders, tmp_path):
 def test_a_recipe_is_timed_as_it_would_train(recipe, encoders):
     settings = small(recipe, encoders)
     settings |= {"train.batch_size": 5} if recipe != "fast" else {}
-    case = Case(str(encoders["roberta"]), None, "float32", 1, recipe=recipe, settings=settings)
-    case = case.like(load_recipe(recipe, settings))
-    assert case.scoring == (recipe == "fast") and case.config().cacheable
-    result = (time_scoring if case.scoring else time_training)(replace(case, rows=5))
+    case = Case(recipe, settings, steps=1, rows=5)
+    assert case.config().cacheable
+    result = (time_scoring if recipe == "fast" else time_training)(case)
     assert result["rows_per_second"] * result["step_seconds"] == pytest.approx(5, rel=0.2)
 
 

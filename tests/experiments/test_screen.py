@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import screen
+from experiments.accuracy import screen
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.rows import read_rows
 

@@ -1,7 +1,7 @@
 import numpy as np
 from spacy.vocab import Vocab
 
-from experiments.spacy_vectors import write
+from experiments.accuracy.spacy_vectors import write
 
 
 def test_every_word_is_written_with_its_vector_but_white_space_is_left_out(tmp_path):

@@ -1,63 +1,78 @@
 import json
-import os
-import subprocess
 import sys
-from argparse import Namespace
 
 import pytest
 
-from experiments import speed_tables
-from experiments.speed import measurements, whole_recipe
-from tests.support import ROOT
+from experiments.speed import __main__ as speed
+from humor_jax.config.recipes import load_recipe
+from humor_jax.data.sources import SAMPLE
+
+MACHINE = {"precision": "float32", "hardware": "A", "versions": {}, "ceiling_flops": {"float32": 1}}
+SMALL = ["--encoder=tiny", "--fraction=0.002", "--epochs=1", "--seeds=2", "--steps=1"]
 
 
-def speed(out, *arguments):
-    command = [sys.executable, "-m", "experiments.speed", "--encoder=tiny", "--steps=1", "--rows=8"]
-    command += [f"--out={out}", *arguments]
-    # Inductor takes minutes to compile for a CPU, however small the model.
-    env = os.environ | {"TORCHDYNAMO_DISABLE": "1"}
-    return subprocess.run(command, cwd=ROOT, env=env, text=True, capture_output=True)
+def measurements(platform, scratch):
+    return speed.measurements(speed.parse_options(SMALL), MACHINE | {"platform": platform}, scratch)
 
 
-def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path):
+def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path, capsys):
     pytest.importorskip("torch")
-    out = tmp_path / "speed.json"
-    cut = speed(out, "--minutes=0.001", "--stages", "train", "choices", "large-batch")
-    assert cut.returncode == 1 and "The same command takes them up" in cut.stderr
-    assert cut.stdout.count("not run") == 13
+    out, machine = tmp_path / "speed.json", MACHINE | {"platform": "cpu"}
+    arguments = [*SMALL, f"--out={out}", "--stages", "train"]
+    with pytest.raises(SystemExit, match="The same command takes them up"):
+        speed.main(speed.parse_options([*arguments, "job", "--minutes=1e-9"]), machine, tmp_path)
+    assert "| PyTorch         | float32   | not run |" in capsys.readouterr().out
 
-    # Rows that are there stay, which spares this test all but one of the stage's four.
-    results, kept = json.loads(out.read_text()), {"step_seconds": 1.0, "rows_per_second": 32.0}
-    results["stages"]["train"]["float32"] |= dict.fromkeys(["humor-jax", "eager", "compiled"], kept)
-    out.write_text(json.dumps(results))
-    again = speed(out, "--stages", "precision", "train")
-    assert again.returncode == 0, again.stderr
-    stages = json.loads(out.read_text())["stages"]
-    assert 0 < stages["precision"]["bfloat16"]["error"]["gradient"] < 0.05
-    assert stages["train"]["float32"]["eager"] == kept and all(stages["train"]["float32"].values())
+    log, kept = json.loads(out.read_text()), {"rows_per_second": 32.0}
+    log["stages"]["train"]["float32"] |= {"compiled": kept, "packed": kept}
+    out.write_text(json.dumps(log))
+    speed.main(speed.parse_options([*arguments, "--together=2"]), machine, tmp_path)
+    systems = json.loads(out.read_text())["stages"]["train"]["float32"]
+    assert systems["packed"] == kept and all(systems.values())
 
 
-def test_the_whole_recipe_is_a_command_that_trains(cli, encoders, tmp_path):
-    options = Namespace(encoder=str(encoders["roberta"]), real=True, stages=["recipe"], together=1)
-    vars(options).update(precision=None, steps=1, rows=8, large_batch=8)
-    options.set = ["data.sample=true", "train.epochs=1", "train.shapes=1"]
-    (command,) = measurements(options, {"platform": "cpu", "precision": "float32"}).values()
-    assert "rmse" in cli(*command[3:], f"--out={tmp_path}/run").out
-
-
-def test_the_whole_recipe_is_timed_with_empty_caches_and_then_with_its_own():
+def test_a_job_is_timed_with_empty_caches_and_then_with_its_own(tmp_path):
     program = """
 import os, sys
 assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
-assert os.path.exists(cache := os.environ["HUMOR_JAX_CACHE"]) == sys.argv[1].endswith("warm")
-os.makedirs(cache, exist_ok=True)
+with open(sys.argv[1], "a") as log:
+    print(os.path.exists(os.environ["HUMOR_JAX_CACHE"]), file=log)
+os.makedirs(os.environ["HUMOR_JAX_CACHE"], exist_ok=True)
 """
-    taken = whole_recipe([sys.executable, "-c", program], None)
-    results = json.loads((speed_tables.RESULTS / "speed-cpu.json").read_text())
-    results["stages"] = {"recipe": {"float32": {"humor-jax": taken}}}
-    assert list(taken) == ["cold", "warm"]
-    assert "with a warm compilation cache" in speed_tables.section(results)
+    command = [sys.executable, "-c", program, tmp_path / "log"]
+    for stage, system in ("job", "a"), ("sweep", "a"), ("sweep", "b"):
+        result = speed.time_job(speed.Key(stage, "float32", system), command, tmp_path, None)
+        assert list(result) == (["cold", "warm"] if stage == "job" else ["sweep"])
+    assert (tmp_path / "log").read_text().split() == ["False", "True", "True", "False", "True"]
 
 
-def test_the_manual_shows_the_recorded_timings():
-    assert speed_tables.page() == speed_tables.PAGE.read_text()
+def test_a_gpus_commands_are_ones_that_humor_jax_takes(cli, tmp_path):
+    found = measurements("gpu", tmp_path)
+    job = found["autotune", "float32", "humor-jax, autotuned"]
+    assert "rmse" in cli(*job[3:], f"--out={tmp_path}/run").out
+    sweep = found["sweep", "float32", "humor-jax"]
+    assert len(cli(*sweep[3:], f"--out={tmp_path}/sweep", "--dry-run").out.splitlines()) == 2
+    steps = [command for key, command in found.items() if key.stage == "choices"]
+    assert all(speed.Case(**json.loads(command[-1])).config() for command in steps)
+    assert sum("+WHILE" in command[1] for command in steps) == 1
+
+
+def test_pytorchs_job_has_the_recipes_settings_and_starts_each_seed_afresh(
+    encoders, tmp_path, capsys
+):
+    pytest.importorskip("torch")
+    from experiments.speed import pytorch_job as job
+
+    train = load_recipe(speed.RECIPE).train
+    assert (train.batch_size, train.learning_rate) == (job.BATCH_SIZE, job.LEARNING_RATE)
+    assert (train.clip_norm, train.validations_per_epoch) == (
+        job.CLIP_NORM,
+        job.VALIDATIONS_PER_EPOCH,
+    )
+    for split in "train", "dev", "test":
+        (tmp_path / f"{split}.csv").write_bytes((SAMPLE / "dev.csv").read_bytes())
+    arguments = [encoders["roberta"], f"--data={tmp_path}", f"--out={tmp_path}/out", "--epochs=1"]
+    job.main([*arguments, "--precision=float32", "--seeds", "1", "2", "1"])
+    first, second, again = map(json.loads, capsys.readouterr().out.splitlines())
+    assert first == again and first["rmse"] != second["rmse"]
+    assert first["test_rmse"] == first["rmse"]  # The two files are the same.

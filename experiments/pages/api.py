@@ -1,19 +1,10 @@
-"""Write docs/api.md from the docstrings of the public names."""
+"""The API reference, from the docstrings of the public names."""
 
 import ast
 import inspect
 from itertools import pairwise
-from pathlib import Path
 
 import humor_jax
-
-PAGE = Path(__file__).parents[1] / "docs/api.md"
-HEADING = """\
-# API reference
-
-Generated from the docstrings by `python -m experiments.reference`. These names are
-[public](interface.md); every submodule is internal.
-"""
 
 
 def signature(function, owner=""):
@@ -39,15 +30,11 @@ def members(node):
             yield f"{node.name}.{member.target.id}{default}", following.value.value
 
 
-def render():
-    parts = [HEADING]
+def blocks():
+    parts = []
     for name in sorted(humor_jax.__all__, key=lambda name: name not in ("train", "load", "Model")):
         (node,) = ast.parse(inspect.getsource(getattr(humor_jax, name))).body
         is_class = isinstance(node, ast.ClassDef)
         parts.append(f"## `{name if is_class else signature(node)}`\n\n{ast.get_docstring(node)}\n")
         parts += [f"**`{title}`**\n{text}\n" for title, text in (members(node) if is_class else ())]
-    return "\n".join(parts)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(render())
+    return {"reference": "\n".join(parts)}

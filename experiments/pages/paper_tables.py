@@ -1,39 +1,17 @@
-"""Keep a sweep's finished rows in results/GRID.csv, and show every row beside the paper's."""
+"""Every row of the papers' tables beside ours."""
 
-import argparse
-import csv
 from functools import cache
-from pathlib import Path
 
-from experiments.record import RESULTS
+from experiments import GRIDS, RESULTS
+from experiments.accuracy.record_sweep import read
+from experiments.pages.results import answers_of, ranked, summaries
+from humor_jax.analysis.statistics import correlations
 from humor_jax.analysis.tables import markdown
 from humor_jax.config.recipes import load_recipe
+from humor_jax.data.sources import open_source
 from humor_jax.sweeps.grid import load_grid
 
-GRIDS = {path.stem: path for path in sorted(RESULTS.parent.glob("grids/*.yaml"))}
 recipe = cache(load_recipe)
-
-
-def read(table):
-    if not table.exists():
-        return []
-    with table.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def keep(new, table, note=""):
-    """Rows that the sweep concluded replace the table's, so sweeps can fill it a part each."""
-    lines = read(new)
-    for line in lines if note else ():
-        line["settings"] = ", ".join(filter(None, [line["settings"], note]))
-    concluded = {line["row"] for line in lines if line["status"] == "selected"}
-    kept = [line for line in read(table) if line["row"] not in concluded]
-    kept += [line for line in lines if line["row"] in concluded]
-    order = [line["row"] for line in lines]
-    with table.open("w", newline="") as file:
-        writer = csv.DictWriter(file, lines[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(sorted(kept, key=lambda line: order.index(line["row"])))
 
 
 def named_result(row, results):
@@ -46,7 +24,7 @@ def named_result(row, results):
     return next((name for name in results if settings(recipe(name)) in own), None)
 
 
-def section(name, results):
+def grid_table(name, results):
     chosen = {
         line["row"]: line for line in read(RESULTS / f"{name}.csv") if line["status"] == "selected"
     }
@@ -78,17 +56,21 @@ def section(name, results):
         )
     headings = ["Row", "Metric", "Published", "Ours", "Difference", "Run with"]
     columns = len(headings) if any(row[-1] for row in rows) else headings.index("Difference")
-    return f"## {name}\n\n`humor-jax sweep experiments/grids/{name}.yaml --out DIR`\n\n" + markdown(
-        headings[:columns], [row[:columns] for row in rows]
-    )
+    return markdown(headings[:columns], [row[:columns] for row in rows])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweep", type=Path, help="the sweep's --out")
-    parser.add_argument("grid", choices=GRIDS)
-    parser.add_argument("--note", default="", help="how the sweep departs from its grid")
-    options = parser.parse_args()
-    if not (found := options.sweep / "results.csv").exists():
-        parser.error(f"{found} does not exist")
-    keep(found, RESULTS / f"{options.grid}.csv", options.note)
+def agreement_table(gold, results):
+    grades = {"judges": gold.grades[:, 0]}
+    grades |= {name: answers_of(name, gold) for name in ranked(results) if name in results}
+    grades = {name: values for name, values in grades.items() if values.min() < values.max()}
+    rows = [
+        [name, *("" if r is None else f"{r:.2f}" for r in row)]
+        for name, row in zip(grades, correlations(grades), strict=True)
+    ]
+    return markdown(["", *grades], rows)
+
+
+def blocks(data=None):
+    results = summaries()
+    agreement = agreement_table(open_source(data).read(1, "test"), results)
+    return {name: grid_table(name, results) for name in GRIDS} | {"agreement": agreement}

@@ -1,11 +1,11 @@
 import sys
 
-from humor_jax.benchmark.turns import take_turns
+from experiments.speed.turns import take_turns
 from tests.support import ROOT
 
 _PROGRAM = """
 import json, pathlib, sys, time
-from humor_jax.benchmark.turns import await_turn
+from experiments.speed.turns import await_turn
 log, name, delay = pathlib.Path(sys.argv[1]), sys.argv[2], float(sys.argv[3])
 def note(event):
     with log.open("a") as file:

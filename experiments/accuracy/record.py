@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from experiments import RESULTS
 from humor_jax.data import submissions
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import evaluation_rows
@@ -12,8 +13,6 @@ from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
-
-RESULTS = Path(__file__).parent / "results"
 
 
 def without_folders(value):

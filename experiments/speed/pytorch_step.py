@@ -16,44 +16,17 @@ import time
 
 import numpy as np
 import torch
-from transformers import AutoModel
 
+from experiments.speed.pytorch_model import DEVICE, GPU, Duluth, compile_layers, graphed
+from experiments.speed.turns import await_turn
 from humor_jax.batching.batch import Labels
 from humor_jax.batching.feeds import Examples, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.views import make_views
 from humor_jax.benchmark.cases import Case
-from humor_jax.benchmark.turns import await_turn
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-
-GPU = torch.cuda.is_available()
-DEVICE = "cuda" if GPU else "cpu"
-
-
-class Duluth(torch.nn.Module):
-    def __init__(self, folder, **overrides):
-        super().__init__()
-        self.encoder = AutoModel.from_pretrained(
-            folder, attn_implementation="sdpa", add_pooling_layer=False, **overrides
-        )
-        self.output = torch.nn.Linear(4 * self.encoder.config.hidden_size, 1)
-
-    def spans(self, tokens, mask, weights):
-        mask = mask[:, None, None, :]  # Given two axes, transformers waits to see if any is masked.
-        hidden = self.encoder(tokens, attention_mask=mask).last_hidden_state
-        return (hidden.float() * weights[..., None]).sum(1)
-
-    def packed_spans(self, tokens, positions, segments, span_tokens, span_ids, sizes):
-        mask = (segments[:, :, None] == segments[:, None, :])[:, None]
-        hidden = self.encoder(tokens, attention_mask=mask, position_ids=positions).last_hidden_state
-        picked = hidden.flatten(0, 1)[span_tokens].float()
-        sums = picked.new_zeros(len(sizes) + 1, picked.shape[1]).index_add(0, span_ids, picked)
-        return sums[:-1] / sizes[:, None]
-
-    def grade(self, x, y):
-        return self.output(torch.cat([x, y, (x - y).abs(), x * y], dim=-1))[:, 0]
 
 
 def to_device(array):
@@ -71,38 +44,6 @@ def padded(views, spans, multiple=1):
     return [to_device(a) for a in (tokens.astype(np.int64), real, weights.astype(np.float32))]
 
 
-def compile_in_place(model):
-    """Layer by layer, so that one compilation serves all twelve. On a GPU, for each shape."""
-    torch._dynamo.config.recompile_limit = 64
-    for part in model.encoder.embeddings, *model.encoder.encoder.layer:
-        part.compile(dynamic=not GPU)
-
-
-def graphed(function):
-    """A function of tensors, recorded as one CUDA graph for each set of their shapes."""
-    graphs, pool, side = {}, torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-
-    def record(tensors):
-        graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):  # Compiling and first allocations cannot be recorded.
-            for _ in range(2):
-                function(*inputs)
-        with torch.cuda.graph(graph, pool, side):
-            function(*inputs)
-        return graph, inputs
-
-    def replay(*tensors):
-        if (shapes := tuple(tensor.shape for tensor in tensors)) not in graphs:
-            graphs[shapes] = record(tensors)
-        graph, inputs = graphs[shapes]
-        for place, tensor in zip(inputs, tensors, strict=True):
-            place.copy_(tensor)
-        graph.replay()
-
-    return replay
-
-
 def wait():
     if GPU:
         torch.cuda.synchronize()
@@ -111,12 +52,12 @@ def wait():
 def time_training(case, form, model, pretrained, splits):
     config, rows = case.config(), splits.train
     views = make_views(rows.edits, config.views, pretrained.tokenizer)
-    order = Order(np.arange(len(rows))[:, None], case.batch_size, config.train.seed)
+    order = Order(np.arange(len(rows))[:, None], config.train.batch_size, config.train.seed)
     grades = rows.grades.ravel().astype(np.float32)
     feed = TokenFeed(
         Examples(views, Labels(grades, rows.sources)), order, Shards(), 2 if GPU else 5
     )
-    records, low = GPU and form != "eager", case.precision == "bfloat16"
+    records, low = GPU and form != "eager", config.train.precision == "bfloat16"
     optimizer = torch.optim.Adam(
         model.parameters(), config.train.learning_rate, fused=True, capturable=records
     )
@@ -155,8 +96,7 @@ def time_training(case, form, model, pretrained, splits):
     for step in range(case.steps * run if records else 2 * run):  # Every shape is recorded.
         take(step)
     wait()
-    if case.in_turn:
-        await_turn()
+    await_turn()
     seconds = []
     for first in range(0, case.steps * run, run):
         wait()
@@ -172,8 +112,8 @@ def time_training(case, form, model, pretrained, splits):
 def time_scoring(case, form, model, pretrained, splits):
     config, edits = case.config(), splits.dev.edits[: case.rows]
     size = 512 if GPU else 32
-    held, low = GPU and form != "eager", case.precision == "bfloat16"
-    model.eval().encoder.to(getattr(torch, case.precision) if held else torch.float32)
+    held, low = GPU and form != "eager", config.train.precision == "bfloat16"
+    model.eval().encoder.to(getattr(torch, config.train.precision) if held else torch.float32)
 
     def encode(views, spans, multiple=1):
         with torch.autocast(DEVICE, torch.bfloat16, enabled=low and not held):
@@ -193,8 +133,7 @@ def time_scoring(case, form, model, pretrained, splits):
 
     for _ in range(3 if GPU else 1):
         score(edits if GPU else edits[: 2 * size])
-    if case.in_turn:
-        await_turn()
+    await_turn()
     seconds = []
     for _ in range(case.steps):
         started = time.perf_counter()
@@ -216,15 +155,16 @@ def matmul_ceiling(precision):
 
 def main():
     form, case = sys.argv[1], Case(**json.loads(sys.argv[2]))
-    pretrained = HuggingFaceFolder.find(case.encoder)
-    splits = load_splits(open_source(case.data), case.config().data)
+    config = case.config()
+    pretrained = HuggingFaceFolder.find(config.encoder.name)
+    splits = load_splits(open_source(case.data), config.data)
     model = Duluth(pretrained.folder).to(DEVICE)
     if form != "eager":
-        compile_in_place(model)
+        compile_layers(model, dynamic=not GPU)
     timer = time_scoring if case.scoring else time_training
     seconds, rate = timer(case, form, model, pretrained, splits)
     result = {"step_seconds": float(np.median(seconds)), "rows_per_second": float(rate)}
-    ceiling = matmul_ceiling(case.precision)
+    ceiling = matmul_ceiling(config.train.precision)
     print(json.dumps(result | {"ceiling_flops": ceiling, "torch": torch.__version__}))
 
 

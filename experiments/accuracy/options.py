@@ -1,6 +1,6 @@
 """What each training option does on dev, in a fine-tune small enough to repeat.
 
-    python -m experiments.options --out runs/options
+    python -m experiments.accuracy.options --out runs/options
 
 Every row has the same seed, and so the same starting head and order of rows.
 """
@@ -9,11 +9,12 @@ import argparse
 import csv
 from pathlib import Path
 
+from experiments import RESULTS
 from humor_jax.config.recipes import load_recipe
 from humor_jax.runtime.allocator import restart_with_huge_pages
 from humor_jax.stages.recipe import train_recipe
 
-TABLE = Path(__file__).parent / "results" / "options.csv"
+TABLE = RESULTS / "options.csv"
 SHARED = {
     "data.funlines": True,
     "encoder.name": "all-MiniLM-L6-v2",

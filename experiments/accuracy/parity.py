@@ -1,6 +1,6 @@
 """How far our hidden states are from transformers', on real weights and real headlines, in float32.
 
-python -m experiments.parity SmolLM2-1.7B-Instruct gpt2 xlm-roberta-base ModernBERT-large
+python -m experiments.accuracy.parity SmolLM2-1.7B-Instruct gpt2 xlm-roberta-base ModernBERT-large
 """
 
 import sys

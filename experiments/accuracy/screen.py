@@ -1,6 +1,6 @@
 """Which frozen encoders earn a place in a stack, by cross-validation and on dev.
 
-    python -m experiments.screen --out runs/screen [--only NAME]...
+    python -m experiments.accuracy.screen --out runs/screen [--only NAME]...
 
 Every candidate is a kernel head with one untuned setting, on train without FunLines. Its figures
 go into results/screen.csv and its out-of-fold grades into results/screen, so candidates that were
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from experiments.record import RESULTS
+from experiments import RESULTS
 from humor_jax.analysis.tables import markdown
 from humor_jax.batching.views import make_views
 from humor_jax.benchmark.arithmetic import forward_flops

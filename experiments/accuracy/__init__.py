@@ -1,0 +1,1 @@
+"""How well models grade: recording results, and comparing encoders and options."""

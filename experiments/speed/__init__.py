@@ -1,0 +1,1 @@
+"""Timings: beside PyTorch, beside another checkout, and of the host."""
