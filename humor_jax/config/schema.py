@@ -35,6 +35,7 @@ class DataConfig(Section):
     funlines: bool = False
     sample: bool = False
     limit: Count | None = None
+    dev_limit: Count | None = None
     features: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
     refit: bool = False
@@ -131,7 +132,7 @@ class AdaptConfig(Section):
 
 
 # A head that is solved for takes no steps, and reads only these of `train`.
-_WITHOUT_STEPS = {"precision", "devices", "parallel"}
+_WITHOUT_STEPS = {"precision", "devices", "parallel", "autotune", "seed"}
 
 
 class Config(Section):

@@ -63,7 +63,8 @@ def test_an_ensembles_overrides_reach_one_member_or_all(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "key", "value", "reason"),
     [
-        ("fast", "train.seed", 1, "head.kind=kernel"),
+        ("fast", "train.epochs", 1, "head.kind=kernel"),
+        ("fast", "train.seed", 2, None),
         ("fast", "head.hidden", 3, "head.kind=kernel"),
         ("fast", "train.precision", "float32", None),
         ("quickstart", "head.dropout", 0, "head.kind=contrast"),
@@ -74,8 +75,8 @@ def test_an_ensembles_overrides_reach_one_member_or_all(tmp_path):
         ("duluth-roberta-frozen", "encoder.dropout", 0, "encoder.kind=transformer"),
         ("duluth-roberta-frozen", "head.dropout", 0, None),
         ("baseline", "data.features", ["x"], "head.kind=mean"),
-        ("best", "train.seed", 2, None),
-        ("best", "members.base.train.seed", 2, "head.kind=kernel"),
+        ("best", "train.epochs", 2, None),
+        ("best", "members.base.train.epochs", 2, "head.kind=kernel"),
     ],
 )
 def test_a_key_that_the_parts_ignore_gets_a_warning(recipe, key, value, reason):

@@ -13,7 +13,6 @@ members:
         - {pool: span, depth: [0.62, 0.88], weight: 0.25}
         - {pool: headline, depth: [0.46, 0.88], weight: 0.2}
     kernel: {widths: [0.9], ridges: [0.7, 1.1], same_source: 1.13}
-    train: {precision: bfloat16}
   bert:
     <<: *large
     encoder: {name: bert-large-uncased}
@@ -30,4 +29,3 @@ members:
       layer_decay: 0.9
       source_offset: true
       validations_per_epoch: 1
-      precision: bfloat16

@@ -10,4 +10,3 @@ head:
     - {pool: span, depth: [0.62, 0.88], weight: 0.25}
     - {pool: headline, depth: [0.46, 0.88], weight: 0.2}
 kernel: {widths: [0.9], ridges: [1.0]}
-train: {precision: bfloat16}
