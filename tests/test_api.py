@@ -6,7 +6,7 @@ import pytest
 
 import humor_jax
 from humor_jax.data.sources import SAMPLE
-from humor_jax.inference import scorers
+from humor_jax.inference import scorer
 from tests.support import assert_close, history, small
 
 HEADLINE = "Senate passes <budget/> bill"
@@ -23,7 +23,7 @@ def test_a_rows_grade_does_not_depend_on_its_neighbours(runs, recipe, monkeypatc
     model = humor_jax.load(runs(recipe))
     together = model.predict(FRAME).pred
     assert_close(model.score(FRAME.original[7], FRAME.edit[7])[0], together[7])
-    monkeypatch.setattr(scorers, "CHUNK", 64)
+    monkeypatch.setattr(scorer, "CHUNK", 64)
     shuffled = FRAME.sample(frac=1, random_state=0)
     shuffled.loc[999] = [999, "~ " * 100 + "<long/>", "one", 0]
     assert_close(model.predict(shuffled).pred[FRAME.index].to_numpy(), together.to_numpy())

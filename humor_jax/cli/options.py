@@ -1,7 +1,6 @@
 """Arguments and output that several commands share."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -45,26 +44,9 @@ def open_model(path: str) -> "Stored":
 
 
 def source_for(stored: "Stored", data: str | None) -> "Source":
-    """The data asked for; or else what the model was trained on."""
-    from humor_jax.data.sources import DEFAULT, FRAMES, open_source
+    from humor_jax.api import recorded_data
 
-    recorded, kinds = stored.source, stored.data_kinds
-    if data is not None:
-        return open_source(data)
-    if recorded and recorded not in (FRAMES, DEFAULT) and os.path.exists(recorded):
-        return open_source(recorded)
-    if kinds != {"sample"} and recorded != DEFAULT and (recorded or "own" in kinds):
-        if recorded == FRAMES:
-            origin = "frames, which it does not keep"
-        elif recorded:
-            origin = f"{recorded}, which is no longer there"
-        else:
-            origin = "its author's own data, and an export does not say where that is"
-        raise HumorJaxError(f"The model was trained on {origin}. Pass --data.")
-    source = open_source(None, kinds == {"sample"})
-    if not recorded:
-        print(f"An export has no data, so {source.name} is used. --data chooses.", file=sys.stderr)
-    return source
+    return recorded_data.source_for(stored, data)
 
 
 def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:

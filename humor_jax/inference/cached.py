@@ -1,7 +1,10 @@
 """A frozen encoder's vectors, from the feature cache as far as it has them."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from urllib.parse import quote
 
@@ -12,29 +15,41 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Params
 from humor_jax.batching.views import Views
 from humor_jax.config.schema import EncoderConfig
-from humor_jax.inference.encoding import FEWEST_RESULTS, encode, pack
+from humor_jax.inference.calls import Calls
 from humor_jax.inference.progress import ProgressLog, part_of
 from humor_jax.models.siamese import Siamese
 from humor_jax.runs.feature_cache import FeatureStore
 from humor_jax.runtime.devices import Devices
 
 _SHARD_SPANS = 2048  # The most that an interrupted pass loses.
-_SHARD_BYTES = 2**29  # Beyond this, shards are as small as an encoder's results come.
+_SHARD_BYTES = 2**29  # An encoder whose shards would be larger gets half as many spans in each.
 
 log = logging.getLogger(__name__)
 
 
 def cache_names(fingerprint: str, model: Siamese) -> list[str]:
-    """Where a model's vectors go, and then where others that would serve it are."""
-    kind, execution = model.encoder_part[1].kind, model.execution
-    whole = f"{fingerprint[:24]}-{execution.dtype}"
-    if kind != EncoderConfig().kind:
-        whole += f"-{quote(kind, safe='')}"
-    return [f"{whole}-{execution.layers}", whole] if execution.layers else [whole]
+    """Where a model's vectors are stored, and then where deeper ones that serve it too may be."""
+    (encoder, config), execution = model.encoder_part, model.execution
+    name = f"{fingerprint[:24]}-{execution.dtype}"
+    if config.kind != EncoderConfig().kind:
+        name += f"-{quote(config.kind, safe='')}"
+    if not encoder.__module__.startswith("humor_jax."):
+        name += f"-{_digest(replace(model, execution=replace(execution, layers=None)))}"
+    return [f"{name}-{execution.layers}", name] if execution.layers else [name]
+
+
+@lru_cache(maxsize=32)
+def _digest(model: Siamese) -> str:
+    """Of a registered encoder's own keys and of what its code computes. Either may be edited."""
+    keys = model.encoder_part[1].model_dump_json(exclude=set(EncoderConfig.model_fields))
+    one_token = Views(*map(np.array, ([0], [0], [0, 1], [[0, 0, 1, 0, 1]], [[0]])))
+    device = Devices(tuple(jax.local_devices()[:1]))
+    calls = Calls.on_tokens(Siamese.pool, model, device, one_token, one_token.examples)
+    return hashlib.sha256((keys + calls.lower({}).as_text()).encode()).hexdigest()[:16]
 
 
 def vectors_shape(model: Siamese, views: Views) -> tuple[int, ...]:
-    """Of what `cached_vectors` gives."""
+    """The shape of what `cached_vectors` returns."""
     pooled = jax.ShapeDtypeStruct((len(views.spans), *_pooled_shape(model)), np.float32)
     return jax.eval_shape(model.head.abstract.select, pooled).shape
 
@@ -66,13 +81,12 @@ def cached_vectors(
     todo = np.array(sorted(missing.values(), key=lambda place: views.spans[place, 0]))
     params, progress = weights(), ProgressLog(f"Encoding {len(todo)} views")
     large = 4 * prod(_pooled_shape(model)) * _SHARD_SPANS > _SHARD_BYTES
-    shards = np.array_split(todo, -(-len(todo) // (FEWEST_RESULTS if large else _SHARD_SPANS)))
+    shards = np.array_split(todo, -(-len(todo) // (_SHARD_SPANS // (1 + large))))
     if len(shards) > 1:
         log.info("Encoding %d views.", len(todo))
     for number, places in enumerate(shards):
-        packed, report = pack(views, places, devices), part_of(progress, number, len(shards))
-        pooled = np.asarray(encode(Siamese.pool, model, params, packed, devices, report))
-        store.add(names[0], ([keys[place] for place in places], pooled[: len(places)]))
-        vectors[places] = select(pooled[: len(places)])
-        report(1)
+        calls = Calls.on_tokens(Siamese.pool, model, devices, views, places)
+        pooled = calls.run(params, part_of(progress, number, len(shards)))
+        store.add(names[0], ([keys[place] for place in places], pooled))
+        vectors[places] = select(pooled)
     return vectors

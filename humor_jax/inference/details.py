@@ -17,7 +17,8 @@ from humor_jax.data.rows import Rows
 from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, fit_interval
-from humor_jax.inference.scorers import Scorer, open_scorer
+from humor_jax.inference.scorer import Scorer
+from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import require_held_out
 from humor_jax.runs.stored import Stored, read_attached

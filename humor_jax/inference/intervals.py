@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.inference.pipeline import clip
+from humor_jax.inference.scorer import clip
 
 COVERAGE = 0.8
 Interval = dict[str, Any]  # As a summary holds it.

@@ -6,7 +6,8 @@ from safetensors.numpy import load_file, save_file
 import humor_jax
 from humor_jax.config.recipes import load_recipe
 from humor_jax.inference import cached
-from humor_jax.inference.pipeline import Pipeline
+from humor_jax.inference.calls import Calls
+from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
@@ -18,7 +19,7 @@ from tests.support import DEV, assert_close, assert_identical, small
 def encode(encoders, cache, monkeypatch):
     """Features for the sample's dev edits, and how many spans had to be encoded for them."""
     monkeypatch.setattr(cached, "_SHARD_SPANS", 10)
-    pack = cached.pack
+    pack = Calls.on_tokens
 
     def run(folder=encoders["roberta"], precision="float32", fail_after=None):
         counts = []
@@ -26,14 +27,14 @@ def encode(encoders, cache, monkeypatch):
         def counting(*arguments):
             if len(counts) == fail_after:
                 raise KeyboardInterrupt
-            counts.append(len(arguments[1]))
+            counts.append(len(arguments[-1]))
             return pack(*arguments)
 
-        monkeypatch.setattr(cached, "pack", counting)
+        monkeypatch.setattr(Calls, "on_tokens", counting)
         config, pretrained = load_recipe("fast"), HuggingFaceFolder(folder)
         model = Siamese.of(config, pretrained.architecture, precision)
-        reader = Pipeline(config, pretrained, model, Devices.choose(1))
-        return reader.cached(reader.views(DEV.edits), DiskStore()), sum(counts)
+        reader = JaxScorer(config, pretrained, model, Devices.choose(1))
+        return reader.cached(reader.tokenize(DEV.edits), DiskStore()), sum(counts)
 
     return run
 

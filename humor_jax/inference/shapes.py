@@ -1,0 +1,90 @@
+"""Sharing sequences out among calls of an encoder, in a few shapes so that few are compiled."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, doubled, lay_out, row_width
+from humor_jax.batching.views import Views
+from humor_jax.runtime.devices import Devices
+
+# Tokens in one device's largest call: enough to keep its matrix units busy.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16384
+_FRACTIONS = 16, 4, 1  # The sizes of a call are the largest divided by these.
+_CALL_COST = 1 / 32  # What any call costs to read the weights, as a share of the largest.
+_ONE_ROW_WIDTHS = 32, 48, 64  # For an edit or two on a CPU, where each padding token takes time.
+_ITEMS_IN_A_ROW, _SPAN_TOKENS_AN_ITEM = 8, 2
+
+Grid = tuple[int, int]  # The rows of a call, and their width.
+Share = tuple[NDArray, Layout]  # The items in one device's call, and where their tokens go.
+
+
+def usual_grids(devices: Devices) -> list[Grid]:
+    """Those that `share_out` chooses from, unless a sequence is longer than `MIN_WIDTH`."""
+    narrow = [(1, width) for width in _ONE_ROW_WIDTHS if devices.is_cpu]
+    return narrow + [(rows, MIN_WIDTH) for rows in _row_counts(MIN_WIDTH, devices)]
+
+
+def share_out(
+    views: Views, items: NDArray, devices: Devices, grid: Grid | None = None
+) -> tuple[Shape, list[Share]]:
+    """One shape, and a share for each device in each call.
+
+    `items` is [items, spans]: each row has the spans that must be in one call, such as an edit's.
+    """
+    sequences = views.spans[items, 0]
+    most_sequences = 1 if (sequences == sequences[:, :1]).all() else items.shape[1]
+    rows, width = grid or _cheapest_grid(views, sequences, most_sequences, devices)
+    split = _deal_rows if most_sequences == 1 else _fill_in_turn
+    shares = split(views, items, rows, width)
+    shares += [(items[:0, 0], lay_out(views, items[:0, 0], width))] * (-len(shares) % len(devices))
+    needed = max(max(len(own), layout.span_tokens / _SPAN_TOKENS_AN_ITEM) for own, layout in shares)
+    slots = doubled(_ITEMS_IN_A_ROW * rows, int(np.ceil(needed)))
+    return Shape(rows, width, slots * items.shape[1], slots * _SPAN_TOKENS_AN_ITEM), shares
+
+
+def _row_counts(width: int, devices: Devices) -> list[int]:
+    most = (_CPU_TOKENS if devices.is_cpu else _ACCELERATOR_TOKENS) // width
+    return [max(1, most // fraction) for fraction in _FRACTIONS]
+
+
+def _cheapest_grid(views: Views, sequences: NDArray, fewest_rows: int, devices: Devices) -> Grid:
+    tokens, width = int(views.lengths[np.unique(sequences)].sum()), row_width(views)
+    if devices.is_cpu and tokens <= _ONE_ROW_WIDTHS[-1]:
+        return 1, min(narrow for narrow in _ONE_ROW_WIDTHS if narrow >= tokens)
+    counts = [max(rows, fewest_rows) for rows in _row_counts(width, devices)]
+
+    def cost(rows: int) -> float:
+        calls = -(-tokens // (rows * width * len(devices)))
+        return calls * (rows + _CALL_COST * counts[-1])
+
+    return min(counts, key=cost), width
+
+
+def _deal_rows(views: Views, items: NDArray, rows: int, width: int) -> list[Share]:
+    """Pack all the sequences at once, and deal the rows like cards to even out the spans."""
+    whole = lay_out(views, items.ravel(), width)
+    count, shares = -(-whole.rows // rows), []
+    for turn in range(count):
+        mine = whole.row % count == turn
+        chosen = mine[whole.spans[:, 0]]
+        spans = whole.spans[chosen]
+        spans[:, 0] = (np.cumsum(mine) - 1)[spans[:, 0]]
+        layout = Layout(whole.sequences[mine], whole.row[mine] // count, whole.column[mine], spans)
+        shares.append((np.flatnonzero(chosen[:: items.shape[1]]), layout))
+    return shares
+
+
+def _fill_in_turn(views: Views, items: NDArray, rows: int, width: int) -> list[Share]:
+    """Give each call as many items as fit. Those that share a sequence come side by side."""
+    waiting, shares = np.argsort(views.spans[items[:, -1], 0], kind="stable"), []
+    while len(waiting):
+        sequences = views.spans[items[waiting[: rows * width]], 0]
+        distinct, first = np.unique(sequences, return_index=True)
+        new_tokens = np.bincount(first // items.shape[1], views.lengths[distinct], len(sequences))
+        count = int(np.searchsorted(new_tokens.cumsum(), rows * width, "right"))
+        while (layout := lay_out(views, items[waiting[:count]].ravel(), width)).rows > rows:
+            count = min(count - 1, -(-count * rows // layout.rows))
+        assert count, "The grid is too small for one item."
+        shares.append((waiting[:count], layout))
+        waiting = waiting[count:]
+    return shares
