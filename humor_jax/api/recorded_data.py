@@ -10,7 +10,7 @@ from humor_jax.runs.stored import Stored
 log = logging.getLogger(__name__)
 
 
-def source_for(stored: Stored, data: Data | None) -> Source:
+def source_for(stored: Stored, data: "Data | None") -> Source:
     """The data asked for; or else what the model was trained on."""
     recorded, kinds = stored.source, stored.data_kinds
     if data is not None:
