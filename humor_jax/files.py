@@ -3,12 +3,11 @@
 import json
 import os
 import re
-import shutil
-import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from etils import epath
@@ -18,7 +17,6 @@ from humor_jax.errors import HumorJaxError
 PathLike = str | os.PathLike[str]
 
 MAX_JSON_BYTES = 16 << 20
-_MAX_JSON_DEPTH = 64
 # One slash is enough, since that is all that `pathlib` leaves of `gs://`.
 _ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+):/+(.*)", re.DOTALL)
 
@@ -40,6 +38,8 @@ def local_path(path: PathLike) -> Path:
             f"{scheme}://{rest} is not a local path. Only runs, sweeps, exports and ensembles can "
             "be in a bucket, and only at gs://. Name a local path."
         )
+    if os.fspath(path) == "-":
+        raise HumorJaxError("Standard input or output (-) cannot be used here. Name a path.")
     return Path(os.path.expanduser(path)).absolute()
 
 
@@ -70,18 +70,14 @@ def is_partial(name: str) -> bool:
 def staged(target: PathLike) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, and move it to the local `target` once whole."""
     target = local_path(target)
-    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        scratch.replace(target)
+        with TemporaryDirectory(".partial", ".", target.parent, ignore_cleanup_errors=True) as home:
+            scratch = Path(home, target.name)
+            yield scratch
+            scratch.replace(target)
     except OSError as error:
         raise HumorJaxError(f"Could not write {target}: {error.strerror or error}.") from error
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch, ignore_errors=True)
-        elif scratch.exists():
-            scratch.unlink()
 
 
 def write_bytes(target: PathLike, content: bytes) -> None:
@@ -104,28 +100,24 @@ def write_json(target: PathLike, value: Any) -> None:
     write_bytes(target, json_bytes(value))
 
 
-def read_json(path: PathLike, limit: int = MAX_JSON_BYTES) -> Any:
-    """A value that is small and shallow enough for any code to walk."""
+def read_bounded(path: PathLike, limit: int) -> bytes:
     try:
         with locate(path).open("rb") as file:
             content = file.read(limit + 1)
-        if len(content) > limit:
-            raise ValueError(f"it is over the limit of {limit >> 20} MB")
-        value = json.loads(content)
-        level = [value]
-        for _ in range(_MAX_JSON_DEPTH):
-            level = [child for item in level for child in _children(item)]
-        if level:
-            raise RecursionError
+    except OSError as error:
+        raise HumorJaxError(f"Could not read {path}: {error.strerror or error}.") from error
+    if len(content) > limit:
+        raise HumorJaxError(f"{path} is over the limit of {limit >> 20} MB.")
+    return content
+
+
+def read_json(path: PathLike, limit: int = MAX_JSON_BYTES) -> Any:
+    try:
+        return json.loads(read_bounded(path, limit))
     except RecursionError:
-        raise HumorJaxError(f"{path} is nested over {_MAX_JSON_DEPTH} levels deep.") from None
-    except (OSError, ValueError) as error:
+        raise HumorJaxError(f"{path} is nested too deeply.") from None
+    except ValueError as error:
         raise HumorJaxError(f"Could not read {path}: {error}.") from error
-    return value
-
-
-def _children(value: Any) -> Iterable[Any]:
-    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def require_vacant(target: PathLike, remedy: str = "Choose another name or remove it.") -> None:

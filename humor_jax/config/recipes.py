@@ -2,16 +2,16 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from humor_jax.config.schema import Config, EnsembleConfig, Recipe, known_keys
-from humor_jax.config.yaml_text import parse_yaml, read_yaml
+from humor_jax.config.schema import Config, EnsembleConfig, Recipe, known_keys, models_of
+from humor_jax.config.yaml_text import dump_yaml, parse_value, read_yaml
 from humor_jax.errors import HumorJaxError, suggestion
 from humor_jax.files import PathLike
 
@@ -19,6 +19,7 @@ RecipeLike = PathLike | Mapping[str, Any]
 
 _PACKAGED = Path(__file__).parent / "packaged"
 _MOST_DEPTH, _MOST_MEMBERS, _MOST_FILES = 20, 1000, 2000
+_ANSWER = re.compile(r"(meangrade|grades|label)[12]?")  # Without case or punctuation.
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,10 @@ def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Re
         origin, chosen = str(recipe), list(overrides)
         settings = _read(origin, Path(), "", (), files)
     config = from_settings(settings, origin, overrides)
+    # The schema does not refuse these, so that a model that was stored with one still opens.
+    for name in (name for model in models_of(config) for name in model.data.features):
+        if _ANSWER.fullmatch(re.sub(r"[\W_]", "", name.lower())):
+            raise HumorJaxError(f"{origin}: data.features names {name}, which holds the answer.")
     # A printed recipe lists every key, so a default in a file is not a choice.
     defaults = to_jsonable_python(known_keys(), serialize_unknown=True)
     for prefix, path, own in files:
@@ -105,12 +110,12 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise HumorJaxError(f"--set takes KEY=VALUE, not {assignment!r}.")
         is_text = key.endswith((".name", ".revision", ".init_from", ".template", "description"))
-        overrides[key] = text if is_text and text != "null" else parse_yaml(text, f"--set {key}")
+        overrides[key] = text if is_text and text != "null" else parse_value(text, f"--set {key}")
     return overrides
 
 
 def to_yaml(recipe: Recipe) -> str:
-    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return dump_yaml(recipe.model_dump(mode="json"))
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from importlib import import_module, metadata
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from humor_jax.errors import HumorJaxError
-
-if TYPE_CHECKING:
-    from humor_jax.config import schema
 
 T = TypeVar("T")
 
 ENTRY_POINTS = "humor_jax"
-_BUILT_IN = "humor_jax.models"
+
+SOURCES: list[Callable[[], None]] = []
+"""Functions that import parts, which registers them. They run when a part is first wanted."""
 
 
 class Part:
@@ -22,17 +21,17 @@ class Part:
     """The keys of the part's section, with their defaults."""
 
     @classmethod
-    def conflicts(cls, config: "schema.Config") -> Iterable[str]:
+    def conflicts(cls, config: Any) -> Iterable[str]:
         """A sentence for each thing that the part needs and `config` does not give it."""
         return ()
 
     @classmethod
-    def misfits(cls, config: "schema.Config", shape: Any) -> Iterable[str]:
+    def misfits(cls, config: Any, shape: Any) -> Iterable[str]:
         """The same for the `Architecture` that `encoder.name` turns out to have."""
         return ()
 
     @classmethod
-    def ignores(cls, config: "schema.Config") -> Iterable[str]:
+    def ignores(cls, config: Any) -> Iterable[str]:
         """The keys and sections that have no effect on the part, as `config` sets it up."""
         return ()
 
@@ -48,7 +47,7 @@ class Registry:
             raise HumorJaxError(f'Name the {self.noun}, as in @register_{self.noun}("mine").')
         return decorator
 
-    def of_class(self, name: str, base: type[Part]) -> Callable[[T], T]:
+    def of_class(self, name: str, base: Any) -> Callable[[T], T]:
         def register(part: Any) -> Any:
             if not (isinstance(part, type) and issubclass(part, base)):
                 raise HumorJaxError(f"{part!r} is not a subclass of humor_jax.{base.__name__}.")
@@ -59,17 +58,16 @@ class Registry:
 
         return self.named(name, register)
 
-    def add(self, name: str, part: type[Part]) -> None:
+    def add(self, name: str, part: type) -> None:
         """A name can be registered again, as a notebook's cell does, unless it is built in."""
-        # Importing the built-in parts is what registers them, so they must not wait for it.
-        if not part.__module__.startswith(_BUILT_IN):
-            taken = self.parts().get(name)
-            if taken and taken.__module__.startswith(_BUILT_IN):
-                raise HumorJaxError(f"The {self.noun} {name} is built in. Choose another name.")
+        if not _is_built_in(part) and _is_built_in(self.parts().get(name)):
+            raise HumorJaxError(f"The {self.noun} {name} is built in. Choose another name.")
         self._parts[name] = part
 
     def parts(self) -> dict[str, Any]:
-        import_module(_BUILT_IN)  # By name and late, since the parts import their config from here.
+        import_module("humor_jax.models")
+        for import_parts in SOURCES:
+            import_parts()
         return self._parts
 
     def __getitem__(self, name: object) -> Any:
@@ -82,6 +80,10 @@ class Registry:
             f"the {self.noun} {name!r} is not installed (there are {', '.join(self.parts())}). "
             f"Install the package that registers it, or import its module first.{failures}"
         )
+
+
+def _is_built_in(part: type | None) -> bool:
+    return part is not None and part.__module__.startswith("humor_jax.")
 
 
 def _load_entry_points() -> str:

@@ -1,131 +1,83 @@
-"""YAML text to plain values, within limits that bound the time and memory of what reads them."""
+"""YAML text to plain values, and back. OmegaConf refuses repeated keys and alias bombs."""
 
+import io
+import re
 from typing import Any
 
 import yaml
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, locate
+from humor_jax.files import PathLike, read_bounded
 
-MAX_BYTES = 1_000_000
+MAX_BYTES = 2**20
 MAX_VALUES = 20_000  # Keys count, and so does every use of an alias.
-MAX_DEPTH = 20
-MAX_WORD = 200  # Characters in a key or a number.
-_CHARACTERS_A_VALUE = MAX_BYTES // MAX_VALUES
-_TAG = "tag:yaml.org,2002:"
+
+# OmegaConf gives a meaning to `${`, to `???` and to a commit such as 12345e6, which are all text
+# here. A character that Unicode never assigns is put inside each while OmegaConf reads it.
+_SPECIAL = re.compile(r"\$(?=\{)|\?(?=\?\?)|(?<![\w.])\d+(?=[eE]\d)")
+_MASK = "\ufdd0"
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
-    try:
-        with locate(path).open("rb") as file:
-            text = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise HumorJaxError(f"Could not read {path}: {error.strerror or error}.") from None
-    content = parse_yaml(text, str(path))
-    if not isinstance(content, dict):
+    content = _load(read_bounded(path, MAX_BYTES), str(path))
+    if not (content and isinstance(content, dict)):
         raise HumorJaxError(f"{path} must hold a YAML mapping.")
     return content
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
-    if len(text) > MAX_BYTES:
-        raise HumorJaxError(f"{origin} is larger than {MAX_BYTES:,} bytes.")
+def parse_value(text: str, origin: str) -> Any:
+    """One value. OmegaConf reads only collections, so it is given a list of one."""
+    return _load("- " + text.replace("\n", "\n  "), origin)[0]
+
+
+def dump_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _load(content: str | bytes, origin: str) -> Any:
+    from omegaconf import OmegaConf  # Late, for the commands that read no YAML.
+
     try:
-        return yaml.load(text, _Loader)
-    except _Refused as error:
-        raise HumorJaxError(f"{origin}, {error}.") from None
+        text = content if isinstance(content, str) else _decode(content)
+        masked = io.StringIO(_SPECIAL.sub(rf"\g<0>{_MASK}", text))
+        loaded = OmegaConf.load(masked, max_yaml_expanded_nodes=MAX_VALUES)
+        # What `<<` merges in may be overridden, and cannot be told from a repeat once it is read.
+        return _plain(OmegaConf.to_container(loaded), "", None if "<<" in text else set())
+    except RecursionError:
+        raise HumorJaxError(f"{origin} is nested too deeply.") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise HumorJaxError(f"{origin} is not valid YAML: {place}{problem}.") from None
-    except (yaml.YAMLError, ValueError, OverflowError) as error:  # The last two from bad escapes.
-        problem = " ".join(str(error).split())
-        raise HumorJaxError(f"{origin} is not valid YAML: {problem}.") from None
+        place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        problem = f"{place}{error.problem}".replace(_MASK, "").partition(". See ")[0]
+    except Exception as error:  # A value that does not fit its tag raises whatever Python does.
+        problem = str(error).partition("\n")[0][:200]
+    raise HumorJaxError(f"{origin} is not valid YAML: {problem.rstrip('.')}.")
 
 
-class _Refused(Exception):
-    def __init__(self, place: Any, problem: str) -> None:
-        super().__init__(f"line {place.start_mark.line + 1}: {problem}")
+def _decode(content: bytes) -> str:
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML has no limits, and lets the last of two equal keys win."""
-
-    def __init__(self, text: Any) -> None:
-        super().__init__(text)
-        self._values = self._depth = self._deepest = 0
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # Each whole node's values and depth.
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()
-        if isinstance(event, yaml.AliasEvent):
-            node = super().compose_node(parent, index)
-            if node not in self._extents:
-                raise _Refused(event, f"the alias *{event.anchor} refers to itself")
-            self._count(event, *self._extents[node])
-            return node
-        values, deepest, self._deepest = self._values, self._deepest, 0
-        self._count(event, 1 + len(getattr(event, "value", "")) // _CHARACTERS_A_VALUE, 1)
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        assert node is not None
-        self._extents[node] = self._values - values, self._deepest - self._depth
-        self._deepest = max(deepest, self._deepest)
-        return node
-
-    def _count(self, event: yaml.Event, values: int, depth: int) -> None:
-        self._values += values
-        self._deepest = max(self._deepest, self._depth + depth)
-        if self._values > MAX_VALUES:
-            raise _Refused(event, f"there are over {MAX_VALUES:,} values, with aliases expanded")
-        if self._deepest > MAX_DEPTH:
-            raise _Refused(event, f"values are nested more than {MAX_DEPTH} deep")
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        _refuse_repeated_keys(node, "", {})
-        return super().construct_document(node)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        kind = node.tag.removeprefix(_TAG)
-        if kind in ("int", "float") and len(node.value) > MAX_WORD:
-            raise _Refused(node, f"a number has over {MAX_WORD} digits")
-        try:
-            value = super().construct_object(node, deep)
-            if not isinstance(value, str):
-                return value
-            # JSON writes an emoji as two escapes, which PyYAML does not join.
-            value = value.encode("utf-16", "surrogatepass").decode("utf-16")
-        except UnicodeError:
-            raise _Refused(node, "an escape is half of a character") from None
-        except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
-            shown = repr(node.value[:MAX_WORD]) if isinstance(node.value, str) else "this"
-            raise _Refused(node, f"{shown} is not a valid {kind}. Put text in quotes") from None
-        if "\0" in value:
-            raise _Refused(node, "text cannot hold a null character")
-        return value
+def _plain(value: Any, key: str, keys: set[str] | None) -> Any:
+    """Take the masks out. `keys` has the dotted keys so far: `a.b: 1` repeats `a: {b: 1}`."""
+    if isinstance(value, dict):
+        names = {name: _plain(name, "", None) for name in value}
+        return {new: _plain(value[old], f"{key}.{new}", keys) for old, new in names.items()}
+    if keys is not None:
+        if key in keys:
+            raise ValueError(f"found duplicate key {key[1:]}")
+        keys.add(key)
+    if isinstance(value, list):
+        return [_plain(item, "", None if keys is None else set()) for item in value]
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("text cannot hold a null character")
+    return value.replace(_MASK, "") if isinstance(value, str) else value
 
 
-def _refuse_repeated_keys(node: yaml.Node, prefix: str, settings: dict[str, yaml.Node]) -> None:
-    """`settings` has the dotted keys met so far: `a.b: 1` repeats `a: {b: 1}`."""
-    if isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _refuse_repeated_keys(item, "", {})
-    if not isinstance(node, yaml.MappingNode):
-        return
-    siblings: dict[str, yaml.Node] = {}
-    for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode) or len(key.value) > MAX_WORD:
-            raise _Refused(key, f"a key must be text of at most {MAX_WORD} characters")
-        name = prefix + key.value
-        # What `<<` merges in is there to be overridden.
-        section = isinstance(value, yaml.MappingNode) and key.tag != f"{_TAG}merge"
-        if first := siblings.get(name) or (not section and settings.get(name)):
-            raise _Refused(key, f"the key {name} is repeated from line {first.start_mark.line + 1}")
-        siblings[name] = key
-        if section:
-            _refuse_repeated_keys(value, f"{name}.", settings)
-        else:
-            settings[name] = key
-            _refuse_repeated_keys(value, "", {})
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.Node:
+        """Outside double quotes, U+0085 would be read as a space, and `1e-3` as a number."""
+        needs_quotes = not text.isprintable() or re.match(r"[-+.]?\d", text)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if needs_quotes else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

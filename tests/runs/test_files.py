@@ -37,13 +37,19 @@ def test_a_local_folder_named_like_a_scheme_stays_local(path):
     ("content", "message"),
     [
         (b"[" * 100_000, "nested"),
-        (b'{"a":' * 500 + b"1" + b"}" * 500, "nested"),
         (b" " * (files.MAX_JSON_BYTES + 1), "limit of 16 MB"),
         (b"9" * 100_000, "digits"),
     ],
-    ids=["unclosed", "closed", "large", "long number"],
+    ids=["unclosed", "large", "long number"],
 )
 def test_json_has_limits(tmp_path, content, message):
     (tmp_path / "a.json").write_bytes(content)
     with pytest.raises(HumorJaxError, match=message):
         files.read_json(tmp_path / "a.json")
+
+
+def test_no_file_is_named_after_standard_output(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(HumorJaxError, match="Name a path"):
+        files.write_text(Path("-"), "")
+    assert not list(tmp_path.iterdir())
