@@ -61,14 +61,13 @@ class Checks:
         return values
 
     def numbers(self, column: str, wanted: str, allows: Callable[[float], bool]) -> list[float]:
-        """Plain decimals, with a point or a comma."""
+        """Plain decimals that `allows` accepts. `wanted` describes those in a message."""
 
         @lru_cache(1024)
         def parse(cell: str) -> float:
-            text = tidy(cell).replace(",", ".").replace("\u2212", "-")
-            if not (_NUMBER.fullmatch(text) and allows(float(text))):
+            if (number := parse_number(cell)) is None or not allows(number):
                 raise ValueError(f"{column} is {cell[:40]!r}, not {wanted}")
-            return float(text)
+            return number
 
         return self.parse(parse, column)
 
@@ -83,20 +82,26 @@ class Checks:
         ids = self.parse(_parse_id, "id")
         if len(set(ids)) < len(ids):
             named = frame[[key for key in frame if "_" not in key]]
-            firsts: dict[str, int] = {}
-            rivals = (
-                (i, firsts[ids[i]])
+            first_with: dict[str, int] = {}
+            clashes = (
+                i
                 for i in np.flatnonzero(~named.duplicated()).tolist()
-                if ids[i] and firsts.setdefault(ids[i], i) != i
+                if ids[i] and first_with.setdefault(ids[i], i) != i
             )
-            for i, first in islice(rivals, self._most):
-                file, row = frame.index[first]
+            for i in islice(clashes, self._most):
+                file, row = frame.index[first_with[ids[i]]]
                 where = f"row {row}" if file == frame.index[i][0] else f"{file}, row {row}"
                 self._faults[i] = (
                     f"the id {ids[i][:40]} is also on {where}, with other cells; "
                     "give each row its own id, or remove the id column"
                 )
         return ids
+
+
+def parse_number(cell: str) -> float | None:
+    """A plain decimal, with a point or a comma."""
+    text = tidy(cell).replace(",", ".").replace("\u2212", "-")
+    return float(text) if _NUMBER.fullmatch(text) else None
 
 
 def _parse_id(cell: str) -> str:

@@ -11,39 +11,59 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
 
+from humor_jax.data.encodings import decode, mark_garbled, why_garbled
 from humor_jax.data.limits import MAX_BYTES, check_shape, check_size, gunzip, refusing
 from humor_jax.data.tables import (
     TITLE_ROWS,
+    BadCell,
     Table,
     cell_text,
     column_key,
     find_header,
     from_frame,
+    join_tables,
     make_table,
 )
 from humor_jax.data.workbooks import parse_workbook
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
-_ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{o}" for n in (16, 32) for o in ("", "_le", "_be"))]
-# How UTF-8 spells accents, punctuation, emoji and other scripts. In cp1252 these are gibberish.
-_UTF8 = re.compile(
-    rb"[\xc2-\xc5\xe2]([\x80-\xbf]|\Z)|\xf0\x9f|\xef\xbb\xbf|([\xc6-\xef][\x80-\xbf]{1,2}){2}"
-)
+# An array or an object at the start; or, where the first line is broken, an object on the second.
+_JSON = re.compile(r'\s*+(\{|\[\s*+[][{]|.*\n\s*+\{\s*+"\w+"\s*+:)')
+_GZIP = b"\x1f\x8b"
+_MISQUOTED = "a cell's quotes do not pair up"
 _SPARE_CELLS = 32  # Past the header's, so that a row that is too long is one fault among others.
 
 
-def read_table(path: PathLike, expected: Collection[str]) -> Table:
-    """Read a file whose header is the early row with the most of the `expected` columns."""
+def read_bytes(path: PathLike) -> bytes:
     with refusing(f"Could not read {path}"), Path(path).expanduser().open("rb") as file:
         size = Path(file.name).stat().st_size
         check_size(str(path), size, size)
         content = file.read(MAX_BYTES + 1)  # A pipe has no size until it is read.
     check_size(str(path), len(content), len(content))
-    return parse_table(content, str(path), expected)
+    return content
+
+
+def read_table(path: PathLike, expected: Collection[str]) -> Table:
+    """Read a file whose header is the early row with the most of the `expected` columns."""
+    return parse_table(read_bytes(path), str(path), expected)
+
+
+def read_text(path: PathLike) -> str:
+    """A plain text file, such as a list of words, with `\\n` for its line ends."""
+    content = read_bytes(path)
+    if content.startswith(_GZIP):
+        content = gunzip(content, str(path))
+    text, encoding = decode(content, str(path))
+    if "\0" in text:
+        raise HumorJaxError(f"{path} is not a text file.")
+    lines = re.split(r"\r\n?|\n", text)
+    for number, line in enumerate(lines, 1):
+        if fault := why_garbled(line, encoding):
+            raise HumorJaxError(f"{path}, line {number}: {fault}.")
+    return "\n".join(lines)
 
 
 def read_standard_input(expected: Collection[str]) -> Table:
@@ -54,38 +74,26 @@ def read_standard_input(expected: Collection[str]) -> Table:
 
 
 def parse_table(content: bytes, name: str, expected: Collection[str]) -> Table:
-    if content.startswith(b"\x1f\x8b"):
+    return join_tables(name, list(parse_sheets(content, name, expected).values()))
+
+
+def parse_sheets(content: bytes, name: str, expected: Collection[str]) -> dict[str, Table]:
+    """A workbook's sheets by title. Any other file is one sheet with no title."""
+    if content.startswith(_GZIP):
         content = gunzip(content, name)
     if content.startswith(b"PAR1"):
-        return _parquet(content, name)
+        return {"": _parquet(content, name)}
     if content.startswith(b"PK\x03\x04"):
         return parse_workbook(content, name, expected)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise HumorJaxError(f"{name} is an old or locked Excel file. Save it as .xlsx or CSV.")
+    text, encoding = decode(content, name)
     # pandas would end a cell at a NUL.
-    text = _decode(content, name).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     if not text or text.isspace():
         raise HumorJaxError(f"{name} is empty.")
-    if re.match(r"\s*+(\{|\[\s*+[][{])", text):
-        return _json(text, name)
-    return _delimited(text, name, expected)
-
-
-def _decode(content: bytes, name: str) -> str:
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    # charset_normalizer takes a short UTF-8 file with one bad byte for cp1252.
-    if match and not (match.encoding == "cp1252" and _UTF8.search(content)):
-        return str(match)
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
-        raise HumorJaxError(
-            f"{name}, line {line}: the byte {error.object[error.start]:#x} is not UTF-8, and the "
-            "file is not UTF-16 or Windows-1252 either. Mend the line, or save the file as UTF-8."
-        ) from None
+    table = _json(text, name) if _JSON.match(text) else _delimited(text, name, expected)
+    return {"": mark_garbled(table, encoding)}
 
 
 def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
@@ -102,24 +110,20 @@ def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
     found, first, _ = headers[sep]
     if not found:
         raise HumorJaxError(f"{name} has no header row that names {', '.join(expected)}.")
-    start = sum(len(line) + 1 for line in head[: first - 1])
-    lines = text.count("\n", start) + (not text.endswith("\n"))
-
-    # pandas drops misplaced quotes without a word, and headlines hold quotes.
-    inside = r'[^"\t]' if sep == "\t" else '[^"]'
-    cell = rf' *+(?:"(?:{inside}++|"")*+" *+|(?!")[^{sep}\n]*+)'
-    sound = re.compile(rf"(?:{cell}(?:[{sep}\n]|\Z))*+").match(text, start)
-    end = sound.end() if sound else start
-    if end < len(text) and sep != "\t":  # Many programs write tab-separated text with no quoting.
-        row = text.count("\n", 0, end) + 1
-        raise HumorJaxError(f"{name}, row {row}: a cell's quotes do not pair up.")
-
-    quoting: Any = csv.QUOTE_MINIMAL if end == len(text) else csv.QUOTE_NONE
+    body = text[sum(len(line) + 1 for line in head[: first - 1]) :]
+    lines = body.count("\n") + (not body.endswith("\n"))
+    check_shape(name, lines, 1)
+    sound, misquoted = _blank_misquoted_rows(body, sep)
+    quoting: Any = csv.QUOTE_MINIMAL
+    if misquoted and sep == "\t":  # Many programs write tab-separated text with no quoting.
+        sound, misquoted, quoting = body, [], csv.QUOTE_NONE
+    if 0 in misquoted:
+        raise HumorJaxError(f"{name}, row {first}: {_MISQUOTED}.")
 
     def read(width: int) -> pd.DataFrame:
         check_shape(name, lines, width)
         return pd.read_csv(
-            io.BytesIO(("\n" * (first - 1) + text[start:]).encode()),
+            io.BytesIO(("\n" * (first - 1) + sound).encode()),
             sep=sep,
             names=range(width),
             skiprows=first - 1,  # Blanked, not cut, so that pandas names the right line.
@@ -132,8 +136,8 @@ def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
         )
 
     with refusing(f"{name} has a row that does not fit its header"):
-        body = (line[0] for line in re.compile(".*\n?").finditer(text, start))
-        header = next(csv.reader(body, delimiter=sep, skipinitialspace=True, quoting=quoting))
+        each_line = (line[0] for line in re.finditer(".*\n?", sound))
+        header = next(csv.reader(each_line, delimiter=sep, skipinitialspace=True, quoting=quoting))
         try:
             cells = read(len(header))
         except pd.errors.ParserError:
@@ -142,36 +146,59 @@ def _delimited(text: str, name: str, expected: Collection[str]) -> Table:
     if len(cells) < lines:  # Some cells have several lines.
         breaks = pd.Series(["".join(row).count("\n") for row in cells.to_numpy()])
         cells.index += (breaks.cumsum() - breaks).to_numpy()
+    if misquoted:
+        cells.loc[[first + line for line in misquoted], : len(header) - 1] = BadCell(_MISQUOTED)
     return make_table(name, header, cells.iloc[1:])
+
+
+def _blank_misquoted_rows(text: str, sep: str) -> tuple[str, list[int]]:
+    """The text with those rows emptied, and their lines' numbers from 0.
+
+    pandas drops misplaced quotes without a word, and headlines hold quotes.
+    """
+    inside = r'[^"\t]' if sep == "\t" else '[^"]'
+    cell = rf' *+(?:"(?:{inside}++|"")*+" *+|(?!")[^{sep}\n]*+)'
+    sound_rows = rf"(?:{cell}(?:[{sep}]{cell})*+(?:\n|\Z))*+"
+    pieces, misquoted, line = [], [], 0
+    for found in re.finditer(rf"({sound_rows})(.+\n?)?", text):
+        pieces.append(found[1] + "\n" * bool(found[2]))
+        line += pieces[-1].count("\n")
+        if found[2]:
+            misquoted.append(line - 1)
+    return "".join(pieces), misquoted
 
 
 def _json(text: str, name: str) -> Table:
     # pandas.read_json would rewrite an id of 1.10 as 1.1, and names no line at fault.
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+    parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
     is_array = text.lstrip().startswith("[")
     most = text.count("{" if is_array else "\n")
     check_shape(name, most, 1)
     with refusing(f"{name} is not a JSON array of objects"):
-        items = decode(text) if is_array else (line[0] for line in re.finditer("(?m)^.*", text))
+        items = parse(text) if is_array else (line[0] for line in re.finditer("(?m)^.*", text))
     key = cache(column_key)
-    numbers: list[int] = []
-    cells: dict[str, list[Any]] = {}
+    headers: dict[str, str] = {}
+    records: dict[int, dict[str, Any]] = {}
+    broken = []
     for number, item in enumerate(items, 1):
         if not is_array:
             if not item.strip():
                 continue
             with suppress(ValueError, RecursionError):
-                item = decode(item)
+                item = parse(item)
         if not isinstance(item, dict):
-            raise HumorJaxError(f"{name}, row {number}: not one JSON object.")
-        record = {key(column): cell_text(value) for column, value in item.items()}
-        if new := [column for column in record if column not in cells]:
-            check_shape(name, most, len(cells) + len(new))
-            cells |= {column: [""] * len(numbers) for column in new}
-        numbers.append(number)
-        for column, values in cells.items():
-            values.append(record.get(column, ""))
-    return make_table(name, list(cells), pd.DataFrame(cells, numbers, dtype=object))
+            broken.append(number)
+            item = {}
+        records[number] = {key(column): cell_text(value) for column, value in item.items()}
+        if not records[number].keys() <= headers.keys():
+            headers |= {key(column): column for column in item}
+            check_shape(name, most, len(headers))
+    if broken and not headers:
+        raise HumorJaxError(f"{name}, row {broken[0]}: not one JSON object.")
+    columns = {column: [row.get(column, "") for row in records.values()] for column in headers}
+    cells = pd.DataFrame(columns, list(records), dtype=object)
+    cells.loc[broken] = BadCell("not one JSON object")
+    return make_table(name, list(headers.values()), cells)
 
 
 def _parquet(content: bytes, name: str) -> Table:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
 
-SPAN = re.compile(r"<([^<]*?)/>")
+# Scraped text holds HTML, whose line breaks and tags with attributes mark no span.
+SPAN = re.compile(r"<(?!(?:br|BR|hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b"))
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
@@ -49,7 +50,7 @@ def checked_text(text: str, what: str) -> str:
     limit = MAX_EDIT if what == "edit" else MAX_HEADLINE
     if len(text) > limit:
         raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
-    if _UNDECODED.search(text):
+    if not text.isascii() and _UNDECODED.search(text):
         raise ValueError(f"the {what} holds bytes that are not Unicode text")
     return tidy(text)
 

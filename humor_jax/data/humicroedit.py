@@ -1,26 +1,16 @@
 """The task's data as a tensorflow-datasets builder. It needs no TensorFlow."""
 
-import hashlib
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import requests
 import tensorflow_datasets as tfds
 
+from humor_jax.data import download
 from humor_jax.data.formats import parse_table
 from humor_jax.data.tables import column_key
-from humor_jax.errors import HumorJaxError
-from humor_jax.files import cache_folder, write_bytes
-
-URLS = (
-    "https://cs.rochester.edu/u/nhossain/semeval-2020-task-7-dataset.zip",
-    "https://zenodo.org/records/3969509/files/semeval-2020-task-7-dataset.zip?download=1",
-)
-SHA256 = "12a6cbf28c8b698ad80be42a65ac867b57e4c71662eedab607805e167ba791ab"
-_TIMEOUT = (3, 15)  # Seconds to connect, and between bytes.
 
 _FILES = {"train": "train", "funlines": "train_funlines", "dev": "dev", "test": "test"}
 _EDIT = {"original": np.str_, "edit": np.str_, "grades": np.str_, "meanGrade": np.float64}
@@ -45,9 +35,10 @@ class Humicroedit(tfds.core.GeneratorBasedBuilder):
     def __init__(
         self, *, urls: Sequence[str] | None = None, sha256: str | None = None, **kwargs: Any
     ) -> None:
-        self._urls, self._sha256 = urls or URLS, sha256 or SHA256
         # TFDS never notices a changed source, so each archive gets a folder of its own.
-        kwargs.setdefault("data_dir", cache_folder("datasets", self._sha256[:16]))
+        folder = kwargs["data_dir"] = kwargs.get("data_dir") or download.dataset_folder(sha256)
+        # TFDS's own downloader has no mirrors, and retries for minutes.
+        self._archive = partial(download.official_zip, folder, urls, sha256)
         kwargs.setdefault("file_format", "parquet")
         super().__init__(**kwargs)
 
@@ -81,30 +72,3 @@ class Humicroedit(tfds.core.GeneratorBasedBuilder):
         for index, row in enumerate(table.frame.to_dict("records")):
             cells = {name: kind(row[column_key(name)]).item() for name, kind in columns.items()}
             yield index, {"id": row["id"]} | cells
-
-    def _archive(self) -> Path:
-        """The official zip. TFDS's downloader has no mirrors, and retries for minutes."""
-        path = Path(self._data_dir_root) / "downloads" / f"{self._sha256}.zip"
-        if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == self._sha256:
-            return path
-        failures = []
-        for url in self._urls:
-            try:
-                response = requests.get(url, timeout=_TIMEOUT)
-                response.raise_for_status()
-            except requests.exceptions.ChunkedEncodingError:
-                failures.append(f"{url}: the download was cut off")
-            except requests.HTTPError:
-                failures.append(f"{url}: HTTP status {response.status_code}")
-            except requests.RequestException:
-                failures.append(f"{url}: could not connect")
-            else:
-                if hashlib.sha256(response.content).hexdigest() == self._sha256:
-                    write_bytes(path, response.content)
-                    return path
-                failures.append(f"{url}: its sha256 is not the expected one")
-        raise HumorJaxError(
-            "Could not download the Humicroedit data:\n  "
-            + "\n  ".join(failures)
-            + "\nPass a local copy, the zip or its folder, with --data or HUMOR_JAX_DATA."
-        )

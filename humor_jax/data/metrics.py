@@ -18,9 +18,9 @@ def pearson(a: NDArray, b: NDArray) -> float | None:
 
 
 def spearman(a: NDArray, b: NDArray) -> float | None:
-    from scipy.stats import rankdata
+    import pandas as pd  # Reading rows has imported it, whereas SciPy's ranks take a second.
 
-    return pearson(rankdata(a), rankdata(b))
+    return pearson(pd.Series(a).rank().to_numpy(), pd.Series(b).rank().to_numpy())
 
 
 def antipodal_rmse(gold: NDArray, predicted: NDArray, percent: int) -> float | None:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,17 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.data.checks import Checks, Skipped
-from humor_jax.data.differences import find_edit
-from humor_jax.data.headlines import Edit, parse_edit
+from humor_jax.data.columns import COLUMNS, layout_of
+from humor_jax.data.features import read_features
+from humor_jax.data.headlines import Edit
 from humor_jax.data.metrics import Metrics, funnier, grade_metrics, pair_metrics, rmse
-from humor_jax.data.tables import Table, column_key, from_frame
+from humor_jax.data.tables import BadCell, Table, column_key, from_frame, join_tables
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-
-_PAIRED = ("original1", "edit1", "edited1", "original2", "edit2", "edited2")
-COLUMNS = ("id", "original", "edit", "edited", *_PAIRED)
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
-_LARGEST = float(np.finfo(np.float32).max)
 
 log = logging.getLogger(__name__)
 
@@ -74,15 +70,27 @@ class Rows(Table):
         return self.frame["_source"].to_numpy(np.int32, copy=True)
 
     def take(self, indices: Sequence[int] | NDArray) -> Self:
-        return type(self)(self.name, self.frame.take(np.asarray(indices, int)))
+        return replace(self, frame=self.frame.take(np.asarray(indices, int)))
 
     def without(self, skipped: Skipped) -> Self:
         return self.take(np.flatnonzero(~self.frame.index.isin(skipped))) if skipped else self
 
     def joined(self, extra: Self, source: int = 0) -> Self:
-        import pandas as pd
+        extra = replace(extra, frame=extra.frame.assign(_source=source))
+        both = join_tables(self.name, [self, extra])
+        return replace(self, frame=both.frame, headers=both.headers)
 
-        return type(self)(self.name, pd.concat([self.frame, extra.frame.assign(_source=source)]))
+    def as_read(self) -> dict[str, NDArray]:
+        """The file's own columns but `id`, as text, in its order and under its spelling."""
+        columns: dict[str, NDArray] = {}
+        for place, (key, header) in enumerate(self.headers.items(), 1):
+            cells = [c.text if isinstance(c, BadCell) else c for c in self.frame[key].fillna("")]
+            if key != "id" and (header or any(cells)):
+                name = header or f"column {place}"
+                while name in columns or name.lower() in ("id", "pred", "low", "high"):
+                    name += " (input)"
+                columns[name] = np.array(cells, object)
+        return columns
 
     def features(self, names: Sequence[str], skipped: Skipped | None = None) -> NDArray:
         """[edits, names] from numeric columns. Pairs have NAME1 and NAME2, or NAME for both."""
@@ -91,16 +99,18 @@ class Rows(Table):
             for side in self._sides
             for name in names
         ]
-        with Checks(self, skipped) as checks:
-            values = [
-                checks.numbers(column, "a finite number", lambda value: abs(value) <= _LARGEST)
-                for column in columns
-            ]
-            for column in columns:
-                commas = [c for c in self.frame[column_key(column)] if "," in str(c)]
-                if commas and all(_THOUSANDS.fullmatch(str(cell)) for cell in commas):
-                    checks.parse(_refuse_comma, column)
-        return np.array(values, np.float32).T.reshape(len(self.edits), len(names))
+        return read_features(self, columns, skipped).reshape(len(self.edits), len(names))
+
+    def refuse_answers(self, names: Sequence[str]) -> None:
+        """Refuse a feature that is a copy of the grades or the labels under another name."""
+        answers = self.grades.ravel(), self.labels.repeat(self.subtask)
+        for name, values in zip(names, self.features(names).T, strict=True):
+            # A copy may be rounded. A constant, or a handful of rows, can match by chance.
+            is_copy = any(np.allclose(values, answer, rtol=0, atol=0.051) for answer in answers)
+            if is_copy and len(self) >= 10 and np.ptp(values):
+                raise HumorJaxError(
+                    f"data.features names {name}, which holds the answer in {self.name}."
+                )
 
     def judges(self) -> NDArray:
         """[edits, 4]: the share of the judges who gave 0, 1, 2 and 3."""
@@ -165,41 +175,31 @@ def parse_rows(table: Table, graded: bool, skipped: Skipped | None = None) -> Ro
 
     Given `skipped`, bad rows are noted there and left out, where otherwise they are an error.
     """
-    is_pair = not table.has("original") and any(map(table.has, _PAIRED))
-    sides = ("1", "2") if is_pair else ("",)
-    is_plain = table.has(f"edited{sides[0]}") and not table.has(f"edit{sides[0]}")
-    change, parser = ("edited", find_edit) if is_plain else ("edit", parse_edit)
-    table.require(*(stem + side for side in sides for stem in ("original", change)))
+    layout = layout_of(table)
+    table.require(*(column for side in layout.sides for column in side.texts))
     if table.frame.empty:
         raise HumorJaxError(f"{table.name} has a header but no rows.")
-    if graded and not any(any(table.frame.get(f"meangrade{side}", "")) for side in sides):
-        wanted = ", ".join(f"meanGrade{side}" for side in sides)
-        raise UngradedError(f"{table.name} has no column {wanted} with grades in it.")
+    grades = [side.grade for side in layout.sides]
+    if graded and not any(any(table.frame.get(column_key(grade), "")) for grade in grades):
+        raise UngradedError(f"{table.name} has no column {', '.join(grades)} with grades in it.")
+    low, high = layout.scale
+    wanted = f"a number from {low:g} to {high:g}"
     with Checks(table, skipped) as checks:
         parsed: dict[str, Any] = {"_id": np.array(checks.ids(), object), "_source": 0}
-        for side in sides:
-            edits = checks.parse(parser, f"original{side}", change + side)
-            parsed[f"_edit{side}"] = np.fromiter(edits, object)
-            parsed[f"_grade{side}"] = (
-                checks.numbers(f"meanGrade{side}", "a number from 0 to 3", lambda x: 0 <= x <= 3)
-                if graded
-                else np.nan
+        for side in layout.sides:
+            edits = checks.parse(side.parse, *side.texts)
+            parsed[f"_edit{side.suffix}"] = np.fromiter(edits, object)
+            parsed[f"_grade{side.suffix}"] = (
+                checks.numbers(side.grade, wanted, lambda x: low <= x <= high) if graded else np.nan
             )
-        labels = checks.choices("label") if graded and is_pair and table.has("label") else None
+        labels = checks.choices(layout.label) if graded and layout.label else None
     frame = table.frame.assign(**parsed)
-    first, last = frame[f"_grade{sides[0]}"], frame[f"_grade{sides[-1]}"]
+    first, last = (frame[f"_grade{layout.sides[i].suffix}"] for i in (0, -1))
     frame["_label"] = np.array(labels or (first > last) + 2 * (first < last), int)
     if graded and (repeats := frame["_id"].duplicated()).any():
         log.warning("%s: left out %d rows that repeat an earlier row.", table.name, repeats.sum())
         frame = frame[~repeats]
-    return Rows(table.name, frame).without(skipped or {})
-
-
-def _refuse_comma(cell: str) -> None:
-    if "," in cell:
-        raise ValueError(
-            f"the comma in {cell!r} may mark thousands or decimals; use a point or none"
-        )
+    return Rows(table.name, frame, table.headers).without(skipped or {})
 
 
 def _count_votes(cell: str) -> list[int]:

@@ -1,21 +1,21 @@
-"""Where rows come from: the download, the official zip, a folder or one file."""
+"""Where rows come from: the download, the official zip, a folder, one file or frames."""
 
 import os
-import re
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from filelock import FileLock
-
+from humor_jax.data import download
+from humor_jax.data.columns import COLUMNS, layout_of
 from humor_jax.data.limits import unzip, zip_members
-from humor_jax.data.rows import COLUMNS, Rows, parse_rows, read_rows, rows_from_frame
-from humor_jax.data.tables import column_key
+from humor_jax.data.rows import Rows, parse_rows
+from humor_jax.data.split_names import SPLIT_OF, SPLITS, divide, rank_file
+from humor_jax.data.tables import Table, column_key, from_frame, join_tables
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, cache_folder
+from humor_jax.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,45 +29,58 @@ SAMPLE = Path(__file__).parent / "sample"
 # Subtask 1's dev rows as published and in the Duluth authors' copy, and subtask 2's.
 _OFFICIAL_DEV = ("f2bdc29d3afe9828", "92541ec2311f9c57", "092583270a8e02ef")
 
-# Each split's spellings, once case and punctuation are dropped. The first is the task's own.
-_SPLITS = {
-    "train": ("train", "training"),
-    "funlines": ("trainfunlines", "funlines", "funlinestrain"),
-    "dev": ("dev", "validation", "valid", "val", "development"),
-    "test": ("test", "testing"),
-}
-_SPLIT_OF = {spelling: split for split, spellings in _SPLITS.items() for spelling in spellings}
-_TASK = r"(?:sub)?task0?(?P<task>[12])"
-_STEM = re.compile(
-    rf"(?:{_TASK})?(?P<split>{'|'.join(_SPLIT_OF)})(?:set|data|split)?"
-    r"(?P<labelled>withlabels?|labell?ed|gold)?(?:\d+of\d+)?"
-)
-_FILE = re.compile(r"(\w.*)\.(?:(csv|tsv|txt|jsonl|parquet|xlsx)|json|ndjson)(\.gz)?", re.I)
 
-
+@dataclass(eq=False)
 class Source(ABC):
+    """Finds each split's file, and reads it once."""
+
     name: str
+    divides_files: bool = field(default=True, kw_only=True)  # By sheets, or a `split` column.
+    _parts: dict[str, list[tuple[str, Table]]] = field(default_factory=dict, init=False)
+    _rows: dict[tuple[Table, ...], Rows] = field(default_factory=dict, init=False)
 
     @abstractmethod
+    def _find(self, subtask: int, split: str) -> str | None:
+        """The name of the split's own file, if it has one."""
+
+    @abstractmethod
+    def _sheets(self, file: str) -> dict[str, Table]: ...
+
     def read(self, subtask: int, split: str) -> Rows | None:
         """A split's graded rows, if it has any. A user's folder has the same for both subtasks."""
+        # A split with no file of its own may be a part of the training file.
+        own = split if self._find(subtask, split) else "train"
+        if (file := self._find(subtask, own)) is None:
+            return None
+        if (key := f"{own}:{file}") not in self._parts:
+            sheets = self._sheets(file)
+            whole = [(own, sheet) for sheet in sheets.values()]
+            self._parts[key] = divide(sheets, own) if self.divides_files else whole
+        tables = tuple(table for name, table in self._parts[key] if name == split)
+        # A workbook may have sheets of both subtasks.
+        tables = tuple(t for t in tables if len(layout_of(t).sides) == subtask) or tables
+        if tables and tables not in self._rows:
+            self._rows[tables] = parse_rows(join_tables(tables[0].name, tables), graded=True)
+        return self._rows.get(tables)
 
     def as_in_format_1(self) -> "Source":
-        """With only the files that a run of format 1 would have found."""
-        return self
+        return _OfficialNames(self.name) if isinstance(self, Tree) else self
 
 
 def open_source(source: "Data | None", sample: bool = False) -> Source:
     if source is None:
         source = SAMPLE if sample else os.environ.get("HUMOR_JAX_DATA") or DEFAULT
     if not isinstance(source, str | os.PathLike):
-        return _Frames(source)
+        return _Given(FRAMES, _by_split(source))
     path = Path(source).expanduser()
     if str(source) == DEFAULT and not path.exists():
-        return _Download()
+        return Tree(DEFAULT)
     if not path.exists():
         raise HumorJaxError(f"The data source {source} does not exist.")
-    return (_Tree if path.is_dir() or path.suffix.lower() == ".zip" else _OneFile)(path.resolve())
+    name = str(path.resolve())
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        return Tree(name)
+    return _Given(name, {"train": name})
 
 
 def data_kind(source: Source, dev: Rows) -> Literal["sample", "humicroedit", "own"]:
@@ -78,77 +91,67 @@ def data_kind(source: Source, dev: Rows) -> Literal["sample", "humicroedit", "ow
     return "humicroedit" if official else "own"
 
 
-class _Frames(Source):
-    """One frame to train on, or a frame or file for each split."""
+@dataclass(eq=False)
+class _Given(Source):
+    """A file, or the table of a frame, for each split."""
 
-    name = FRAMES
+    splits: Mapping[str, PathLike | Table]
 
-    def __init__(self, data: Any) -> None:
-        import pandas as pd
+    def _find(self, subtask: int, split: str) -> str | None:
+        return split if split in self.splits else None
 
-        if not isinstance(data, pd.DataFrame | Mapping):
-            raise HumorJaxError(
-                "data must be a path, a pandas DataFrame, or a dictionary such as "
-                f'{{"train": frame, "dev": other}}, not {type(data).__name__}.'
-            )
-        self._splits: dict[str, Rows] = {}
-        for key, value in (data if isinstance(data, Mapping) else {"train": data}).items():
-            split = _SPLIT_OF.get(column_key(key))
-            if split is None:
-                raise HumorJaxError(f"data has the split {key!r}, not one of {', '.join(_SPLITS)}.")
-            if split in self._splits:
-                raise HumorJaxError(f"data has the {split} split twice. Keep one.")
-            if isinstance(value, pd.DataFrame):
-                self._splits[split] = rows_from_frame(value, f"the {key} frame", graded=True)
-            elif isinstance(value, str | os.PathLike):
-                self._splits[split] = read_rows(value, graded=True)
-            else:
-                kind = type(value).__name__
-                raise HumorJaxError(f"data[{key!r}] must be a DataFrame or a path, not {kind}.")
+    def _sheets(self, file: str) -> dict[str, Table]:
+        from humor_jax.data.formats import parse_sheets, read_bytes
 
-    def read(self, subtask: int, split: str) -> Rows | None:
-        return self._splits.get(split)
+        if isinstance(given := self.splits[file], Table):
+            return {"": given}
+        return parse_sheets(read_bytes(given), str(given), COLUMNS)
 
 
-class _Download(Source):
-    name = DEFAULT
+def _by_split(data: Any) -> dict[str, PathLike | Table]:
+    import pandas as pd
 
-    def read(self, subtask: int, split: str) -> Rows:
-        import pandas as pd
-
-        from humor_jax.data.humicroedit import Humicroedit
-
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        # TFDS reports its progress on standard output, which is kept for results.
-        with FileLock(cache_folder("datasets.lock")), redirect_stdout(sys.stderr):
-            builder = Humicroedit(config=f"subtask-{subtask}")
-            builder.download_and_prepare()
-        frame = pd.DataFrame(list(builder.as_data_source(split=split)))
-        return rows_from_frame(frame, f"{DEFAULT} {split}", graded=True)
-
-
-class _OneFile(Source):
-    def __init__(self, path: Path) -> None:
-        self.name = str(path)
-
-    def read(self, subtask: int, split: str) -> Rows | None:
-        return read_rows(self.name, graded=True) if split == "train" else None
+    if not isinstance(data, pd.DataFrame | Mapping):
+        raise HumorJaxError(
+            "data must be a path, a pandas DataFrame, or a dictionary such as "
+            f'{{"train": frame, "dev": other}}, not {type(data).__name__}.'
+        )
+    splits: dict[str, PathLike | Table] = {}
+    for key, value in (data if isinstance(data, Mapping) else {"train": data}).items():
+        split = SPLIT_OF.get(column_key(key))
+        if split is None:
+            raise HumorJaxError(f"data has the split {key!r}, not one of {', '.join(SPLITS)}.")
+        if split in splits:
+            raise HumorJaxError(f"data has the {split} split twice. Keep one.")
+        if not isinstance(value, pd.DataFrame | str | os.PathLike):
+            kind = type(value).__name__
+            raise HumorJaxError(f"data[{key!r}] must be a DataFrame or a path, not {kind}.")
+        is_frame = isinstance(value, pd.DataFrame)
+        splits[split] = from_frame(value, f"the {key} frame") if is_frame else value
+    return splits
 
 
-class _Tree(Source):
+@dataclass(eq=False)
+class Tree(Source):
     """A folder or zip with files in `subtask-N/` or `task-N/` folders, or else side by side."""
 
-    def __init__(self, path: Path, any_spelling: bool = True) -> None:
-        self.name, self._path, self._is_zip = str(path), path, not path.is_dir()
-        self._any_spelling = any_spelling
+    @cached_property
+    def path(self) -> Path:
+        if self.name == DEFAULT:
+            return download.official_zip(download.dataset_folder())
+        return Path(self.name)
 
-    def as_in_format_1(self) -> Source:
-        return _Tree(self._path, any_spelling=False)
+    def members(self) -> list[str]:
+        if not self.path.is_dir():
+            return zip_members(self.path)
+        task = "*[Tt][Aa][Ss][Kk]*[12]/*"
+        paths = (
+            p for pattern in ("*", "data/*", task, f"*/{task}") for p in self.path.glob(pattern)
+        )
+        return [path.relative_to(self.path).as_posix() for path in paths]
 
-    def read(self, subtask: int, split: str) -> Rows | None:
-        from humor_jax.data.formats import parse_table
-
-        ranks = {m: rank for m in self._members() if (rank := self._rank(m, subtask, split))}
+    def _find(self, subtask: int, split: str) -> str | None:
+        ranks = {m: rank for m in self.members() if (rank := rank_file(m, subtask, split))}
         if not ranks:
             return None
         best, *rivals = sorted(m for m, rank in ranks.items() if rank == min(ranks.values()))
@@ -156,35 +159,17 @@ class _Tree(Source):
             raise HumorJaxError(
                 f"{self.name} has both {best} and {rivals[0]}. Keep one, or join them."
             )
-        if not self._is_zip:
-            return read_rows(self._path / best, graded=True)
-        table = parse_table(unzip(self._path, best), f"{self.name}:{best}", COLUMNS)
-        return parse_rows(table, graded=True)
+        return best
 
-    def _members(self) -> list[str]:
-        if self._is_zip:
-            return zip_members(self._path)
-        task = "*[Tt][Aa][Ss][Kk]*[12]/*"
-        paths = (
-            p for pattern in ("*", "data/*", task, f"*/{task}") for p in self._path.glob(pattern)
-        )
-        return [path.relative_to(self._path).as_posix() for path in paths]
+    def _sheets(self, file: str) -> dict[str, Table]:
+        from humor_jax.data.formats import parse_sheets, read_bytes
 
-    def _rank(self, member: str, subtask: int, split: str) -> tuple[int, ...] | None:
-        """How well a file's name fits, lowest first, if it is this split's at all."""
-        *folders, name = re.split(r"[/\\]", member.removeprefix("./"))
-        file = _FILE.fullmatch(name)
-        stem = file and _STEM.fullmatch(column_key(file[1]))
-        if not file or not stem or _SPLIT_OF[stem["split"]] != split:
-            return None
-        folder = re.search(rf"{_TASK}$", column_key(folders[-1])) if folders else None
-        task = stem["task"] or (folder and folder["task"])
-        if not (int(task) == subtask if task else len(folders) <= 1 or folders[-1] == "data"):
-            return None
-        official = (
-            stem[0].removesuffix("withlabel") == _SPLITS[split][0] and file[2] and not file[3]
-        )
-        if not (official or self._any_spelling):
-            return None
-        # Older releases have an unlabelled test.csv beside test_with_label.csv.
-        return not stem["labelled"], not official, len(folders)
+        if self.path.is_dir():
+            return parse_sheets(read_bytes(self.path / file), str(self.path / file), COLUMNS)
+        return parse_sheets(unzip(self.path, file), f"{self.name}:{file}", COLUMNS)
+
+
+class _OfficialNames(Tree):
+    def members(self) -> list[str]:
+        ranks = ((m, rank_file(m, n, s)) for m in super().members() for n in (1, 2) for s in SPLITS)
+        return list({member for member, rank in ranks if rank and not rank[1]})

@@ -1,4 +1,4 @@
-"""An .xlsx workbook as a table. pandas.read_excel hides number formats and error cells."""
+"""A workbook's sheets as tables. pandas.read_excel hides number formats and error cells."""
 
 import io
 import logging
@@ -14,6 +14,7 @@ import pandas as pd
 from humor_jax.data.limits import SHEET_ROWS, check_shape, check_size, refusing
 from humor_jax.data.tables import (
     TITLE_ROWS,
+    BadCell,
     Header,
     Table,
     cell_text,
@@ -29,8 +30,8 @@ _FORMAT_PART = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].|.')
 log = logging.getLogger(__name__)
 
 
-def parse_workbook(content: bytes, name: str, expected: Collection[str]) -> Table:
-    """The rows of every sheet that has the columns."""
+def parse_workbook(content: bytes, name: str, expected: Collection[str]) -> dict[str, Table]:
+    """Every sheet that has the columns, by its title."""
     from openpyxl.reader.excel import ExcelReader
 
     with (
@@ -56,10 +57,10 @@ def parse_workbook(content: bytes, name: str, expected: Collection[str]) -> Tabl
         sheets = [s for s, h in headers.items() if h.found and len(h.found - {"id"}) >= enough]
         if not sheets:
             raise HumorJaxError(f"{name} has no header row that names {', '.join(expected)}.")
-        frames = [_read(s, f"{name}, sheet {s.title}", headers[s]).frame for s in sheets]
+        tables = {s.title: _read(s, f"{name}, sheet {s.title}", headers[s]) for s in sheets}
     if others := [sheet.title for sheet in headers if sheet not in sheets]:
         log.warning("%s: left out sheets without the columns: %s.", name, ", ".join(others))
-    return Table(name, pd.concat(frames))
+    return tables
 
 
 def _read(sheet: Any, name: str, header: Header) -> Table:
@@ -77,16 +78,19 @@ def _read(sheet: Any, name: str, header: Header) -> Table:
     return make_table(name, header.cells[:width], frame)
 
 
-def _text(cell: Any, as_shown: object) -> str | ValueError:
+def _text(cell: Any, as_shown: object) -> str | BadCell:
     if cell.data_type == "e":
-        return ValueError(f"the cell {cell.coordinate} holds the error {cell.value}")
+        return BadCell(f"the cell {cell.coordinate} holds the error {cell.value}", cell.value)
     if as_shown and type(cell.value) in (int, float):
         return _shown(cell.value, cell.number_format) or cell_text(cell.value)
     return cell_text(cell.value)
 
 
 def _shown(value: float, number_format: str) -> str | None:
-    """7 under `000` or `"A-"0.0`, unless digits would be lost. openpyxl applies no formats."""
+    """A number as its format shows it, such as 007 for 7 under `000`. openpyxl applies none.
+
+    None for a format that would lose digits, or that is not one of plain digits and literal text.
+    """
     parts = [p for p in _FORMAT_PART.findall(number_format.split(";")[0]) if p[0] not in "[_*"]
     codes = "".join(part for part in parts if part in "0#.,%?/@EG")
     shape = re.fullmatch(r"[#,]*([0,]*)(?<=[#0])(?:\.(0+))?(%?)", codes)

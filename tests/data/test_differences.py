@@ -19,6 +19,14 @@ from tests.support import REAL_DATA, TRAIN, needs_data
         ('"No <deal/>" -- May', "\u201cNo soup\u201d \u2014 May", "soup"),
         ("<U.S./> jobs fall", "U.K. jobs fall", "U.K."),
         ("Bank loses <1,000/> jobs", "Bank loses 2,000 jobs", "2,000"),
+        ("Bank loses <1,000/> jobs", "Bank loses 1,000,000 jobs", "1,000,000"),
+        ("Senate passes <budget/> bill.", "Senate passes nap bill", "nap"),
+        ("Senate passes <bill/>.", "Senate passes nap", "nap"),
+        ("Senate passes <budget/> bill", "Senate passes nap bill!", "nap"),
+        ("Senate, again, passes <budget/> bill", "Senate again passes nap bill", "nap"),
+        ("Cat visits the <U.S./>", "Cat visits the zoo.", "zoo"),
+        ("Cat meets <vice/> squad", "Cat meets vice-president squad", "vice-president"),
+        ("Senate<br/> passes <budget/> bill", "Senate<br/> passes nap bill", "nap"),
         ("He <said/> said it", "He sang said it", "sang"),
         ("Caf\u00e9 bans <dogs/>", "Cafe\u0301 bans dogsleds", "dogsleds"),
     ],
@@ -26,6 +34,35 @@ from tests.support import REAL_DATA, TRAIN, needs_data
 def test_plain_headlines_give_the_marked_row(marked, edited, edit):
     expected = parse_edit(marked, edit)
     assert find_edit(expected.original, edited) == expected
+    assert parse_edits([expected.original], [edited]) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("edited", "edit"),
+    [
+        ("Senate passes nap bill", "nap"),
+        ("senate passes hot dog bill.", "hot dog"),
+        ("Senate passes <nap/> bill", "nap"),
+        ("Senate passes big budget bill", "big budget"),
+        ("dollar bill", "dollar bill"),
+        ("the Senate cafeteria", "the Senate cafeteria"),
+    ],
+)
+def test_a_marked_headline_may_come_with_the_whole_edited_one(edited, edit):
+    marked = "Senate passes <budget/> bill"
+    rows = rows_from_frame(pd.DataFrame({"original": [marked], "edit": edited}), "it", False)
+    assert rows.edits == parse_edits([marked], [edited]) == [parse_edit(marked, edit)]
+
+
+def test_a_whole_headline_that_differs_outside_the_span_is_refused():
+    with pytest.raises(HumorJaxError, match="outside the marked span"):
+        parse_edits(["Senate passes <budget/> bill"], ["Cat passes budget bill"])
+
+
+@pytest.mark.parametrize("tag", ["<br/>", "<br />", '<img src="a.png"/>', "<item/>"])
+def test_a_tag_in_both_headlines_is_text(tag):
+    (edit,) = parse_edits([f"Senate {tag} passes tax bill"], [f"Senate {tag} passes nap bill"])
+    assert edit == (f"Senate {tag} passes ", "tax", " bill", "nap")
 
 
 @pytest.mark.parametrize(
@@ -35,6 +72,7 @@ def test_plain_headlines_give_the_marked_row(marked, edited, edit):
         ("Senate passes big budget bill", "only inserts 'big'"),
         ("Senate passes bill", "only deletes 'budget'"),
         ("Cat passes nap bill", "two separate changes, either side of 'passes'"),
+        ("Senate passes budget bill.", "are the same"),
         ("nap", "no span"),
         ("nap bill", "no span"),
         ("bill", "no span"),

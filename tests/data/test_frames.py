@@ -47,6 +47,27 @@ def test_a_comma_that_may_mark_thousands_is_not_guessed_at():
         graded(SINGLES.assign(a=["1,250", "900"])).features(["a"])
 
 
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ([True, False], [1, 0]),
+        (["FALSE", " Yes"], [0, 1]),
+        (["1,000", "1,000,000"], [1e3, 1e6]),
+        (["1,000.5", "2,000"], [1000.5, 2000]),
+    ],
+)
+def test_features_as_people_write_them(cells, values):
+    assert graded(SINGLES.assign(a=cells)).features(["a"]).ravel().tolist() == values
+
+
+def test_a_copy_of_the_answer_is_no_feature():
+    frame = pd.read_csv(SAMPLE / "dev.csv")
+    rows = graded(frame.assign(score=frame.meanGrade.round(1), size=frame.edit.str.len(), flat=0))
+    rows.refuse_answers(["size", "flat"])
+    with pytest.raises(HumorJaxError, match="names score, which holds the answer"):
+        rows.refuse_answers(["size", "score"])
+
+
 def test_a_missing_column_is_named_with_its_file():
     rows = graded(SINGLES.assign(a=1)).joined(graded(SINGLES, "extra"))
     with pytest.raises(HumorJaxError, match="extra, row 1: there is no column a"):

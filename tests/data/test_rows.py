@@ -7,7 +7,8 @@ import pytest
 
 from humor_jax import HumorJaxError
 from humor_jax.data import limits
-from humor_jax.data.rows import read_rows
+from humor_jax.data.formats import parse_table, read_text
+from humor_jax.data.rows import COLUMNS, parse_rows, read_rows
 
 CELLS = [
     ["007", '"Café" shuts, says <owner/>', "None", "0.2"],
@@ -25,6 +26,7 @@ VARIANTS = {
     "utf-16": CSV.encode("utf-16"),
     "utf-16 without a mark": CSV.encode("utf-16-be"),
     "windows": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "mac roman": CSV.replace("\n", "\r").encode("mac_roman"),
     "old mac line ends": CSV.replace("\n", "\r").encode(),
     "semicolons and decimal commas": COMMAS.to_csv(index=False, sep=";").encode(),
     "sep line": b"sep=|\n" + FRAME.to_csv(index=False, sep="|").encode(),
@@ -92,10 +94,51 @@ def test_an_id_that_a_spreadsheet_made_a_date_is_refused(tmp_path):
         read_rows(path, graded=True)
 
 
-@pytest.mark.parametrize("edit", ["café", "\u201cCAFÉ\u201d", "Spaß\u2026", "£5", "São"])
+@pytest.mark.parametrize(
+    "edit", ["café", "\u201cCAFÉ\u201d", "Spaß", "it\u2019s", "\u2122", "£5", "São"]
+)
 def test_short_windows_files_are_not_taken_for_damaged_utf8(edit, tmp_path):
     rows = read(tmp_path, f"original,edit\n<a/>,{edit}".encode("cp1252"), graded=False)
     assert rows.edits[0].replacement == edit
+
+
+@pytest.mark.parametrize("edit", ["plan \u0412", "\u2122", "\u0151", "\u65e5", "caf\u00c3\u00a9"])
+def test_valid_utf8_is_taken_as_it_is(edit, tmp_path):
+    rows = read(tmp_path, f"original,edit\nSenate passes <budget/> bill,{edit}\n", graded=False)
+    assert rows.edits[0].replacement == edit
+
+
+@pytest.mark.parametrize("edit", ["pi\u00f1ata", "it\u2019s", "\u2122", "\U0001f600", "\u0412"])
+def test_a_stray_byte_does_not_garble_the_other_rows(edit, tmp_path):
+    content = f"original,edit\n<a/>,b\n<a/>,{edit}\n".encode() + b"Caf\xe9 <a/>,b\n"
+    with pytest.raises(HumorJaxError, match=r"row 3: .* is garbled"):
+        read(tmp_path, content, graded=False)
+    with pytest.raises(HumorJaxError, match=r"line 3: .* is garbled"):
+        read_text(tmp_path / "rows.txt")
+
+
+def test_a_file_cut_inside_a_character_is_refused(tmp_path):
+    for content in b"<a/>,caf\xc3", b"<a/>,it\xe2\x80", b"<caf\xc3\xa9/>,caf\xc3":
+        with pytest.raises(HumorJaxError, match=r"(row|line) 2: "):
+            read(tmp_path, b"original,edit\n" + content, graded=False)
+
+
+GOOD = '{"original": "<a/>", "edit": "b"}\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "bad", "ids"),
+    [
+        (GOOD + '{"original": "<a\n' + GOOD + "7\n", [2, 4], ["1", "3"]),
+        ('a/>", "edit": "b"}\n' + GOOD, [1], ["2"]),
+        ('original,edit\n"<a/>,b\n"<a/>\nc",b\n"Big" <a/>,b\n<a/>,b', [2, 5], ["2", "4"]),
+        ('original,edit\n<a/>,b\n"<a/>,b', [3], ["1"]),
+    ],
+)
+def test_a_broken_line_can_be_skipped(text, bad, ids):
+    skipped = {}
+    rows = parse_rows(parse_table(text.encode(), "x", COLUMNS), False, skipped)
+    assert (sorted(row for _, row in skipped), rows.ids) == (bad, ids)
 
 
 def test_repeated_rows_are_all_answered_and_graded_once(tmp_path, capsys):
@@ -142,17 +185,14 @@ def test_one_message_lists_the_faults_by_row(tmp_path):
         (b"id,original,edit,meanGrade\n1\x07,<a/>,b,1", "control character"),
         (b"original,edit,Edit,meanGrade\n<a/>,b,c,1", "edit twice"),
         (b'original,edit,meanGrade\n"<a/>,b,1\n<a/>,b,1', "row 2: .*quotes"),
-        (b'{"original": "<a/>"}\n[', "row 2: not one JSON object"),
+        (b'{"original": "<a/>", "edit": "b", "meanGrade": 1}\n[', "row 2: not one JSON object"),
         (b'original,edit,meanGrade\n"Big" <a/>,b,1', "row 2: .*quotes"),
         (b'T\n\noriginal,edit,meanGrade\n"<a/>\n\nb",b,1\n\nc,d,1', "row 8: .*no span"),
         (b"original,edit,meanGrade\n<a/>,b,1,,x", "row 2: .*more cells"),
         (b"original,edit,meanGrade\n<a/>,b,1" + b",x" * 99, "does not fit its header.*line 2"),
         (b"original,edit,meanGrade\n<a/>,b,", "no column meanGrade"),
         (b"id,original,edit,meanGrade\n1,<a/>,b,1\n1,<a/>,c,1", "row 3: .*its own id"),
-        (b"original,edit\n<caf\xc3\xa9/>,b\n<caf\xe9/>,b\n", "line 3: the byte 0xe9"),
-        (b"original,edit\r<caf\xe9/>,b\r<a/>,b\xe2\x80\x99s", "line 2: the byte 0xe9"),
-        (b"original,edit\n<a/>,caf\xc3", "line 2: the byte 0xc3"),
-        (b"original,edit\n<a/>,it\xe2\x80", "line 2: the byte 0xe2"),
+        (b"Id,Original,New Word\n1,<a/>,b", "It has: Id, Original, New Word"),
         (b'[{"original": "<a/>"},\n{', "not a JSON array.*line 2"),
         (b'[{"original": "<a/>", "edit": [1], "meanGrade": 1}]', "row 1: a cell holds a list"),
         pytest.param(b"[" * 100_000, "not a JSON array", id="deep array"),

@@ -11,7 +11,7 @@ import pytest
 import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.config.schema import DataConfig
-from humor_jax.data import humicroedit
+from humor_jax.data import download
 from humor_jax.data.sources import SAMPLE, open_source
 from humor_jax.data.splits import evaluation_rows, load_splits
 
@@ -54,12 +54,12 @@ def serve(cache, monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     server.requests = []
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setattr(humicroedit, "SHA256", hashlib.sha256(ZIP).hexdigest())
+    monkeypatch.setattr(download, "SHA256", hashlib.sha256(ZIP).hexdigest())
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
     def at(*paths):
         urls = [f"http://127.0.0.1:{server.server_port}{path}" for path in paths]
-        monkeypatch.setattr(humicroedit, "URLS", urls)
+        monkeypatch.setattr(download, "URLS", urls)
         return server.requests
 
     yield at
@@ -93,7 +93,9 @@ def test_the_mirror_stands_in(serve, first):
 
 def test_bad_downloads_are_named_and_not_kept(serve, cache):
     serve("/cut", "/wrong")
-    with pytest.raises(HumorJaxError, match=r"(?s)cut off.*sha256.*--data"):
+    with pytest.raises(
+        HumorJaxError, match=r"(?s)/cut: ..Connection broken.*/wrong: SHA256.*--data"
+    ):
         open_source(None).read(1, "train")
     assert not list(cache.rglob("*.zip"))
 
@@ -101,8 +103,8 @@ def test_bad_downloads_are_named_and_not_kept(serve, cache):
 def test_with_no_network_it_says_how_to_pass_a_copy(cache, monkeypatch):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(humicroedit, "URLS", [f"http://127.0.0.1:{unheard.getsockname()[1]}/"])
-        with pytest.raises(HumorJaxError, match=r"(?s)could not connect.*HUMOR_JAX_DATA"):
+        monkeypatch.setattr(download, "URLS", [f"http://127.0.0.1:{unheard.getsockname()[1]}/"])
+        with pytest.raises(HumorJaxError, match=r"(?s)Connection refused.*HUMOR_JAX_DATA"):
             open_source(None).read(1, "train")
 
 
