@@ -14,6 +14,7 @@ from humor_jax.errors import HumorJaxError
 
 MAX_FAULTS = 8
 _CONTROL = re.compile("[\0-\x1f\ud800-\udfff]")
+_SIGNS = str.maketrans(",\uff0c\uff0e\u2212\uff0d", "...--")  # Full-width ones too.
 _NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
 
 Skipped = dict[tuple[str, int], str]  # What is wrong with each row, by its file and number.
@@ -100,7 +101,7 @@ class Checks:
 
 def parse_number(cell: str) -> float | None:
     """A plain decimal, with a point or a comma."""
-    text = tidy(cell).replace(",", ".").replace("\u2212", "-")
+    text = tidy(cell).translate(_SIGNS)
     return float(text) if _NUMBER.fullmatch(text) else None
 
 

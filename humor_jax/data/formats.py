@@ -90,6 +90,8 @@ def parse_sheets(content: bytes, name: str, expected: Collection[str]) -> dict[s
     text, encoding = decode(content, name)
     # pandas would end a cell at a NUL.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    if text.startswith("```"):  # A Markdown fence, as a chat model writes. Rows keep their numbers.
+        text = re.sub(r"\A.*|```\s*\Z", "", text)
     if not text or text.isspace():
         raise HumorJaxError(f"{name} is empty.")
     table = _json(text, name) if _JSON.match(text) else _delimited(text, name, expected)
@@ -185,7 +187,7 @@ def _json(text: str, name: str) -> Table:
             if not item.strip():
                 continue
             with suppress(ValueError, RecursionError):
-                item = parse(item)
+                item = parse(item.rstrip().removesuffix(","))
         if not isinstance(item, dict):
             broken.append(number)
             item = {}

@@ -41,8 +41,9 @@ class Edit(NamedTuple):
 
 def tidy(text: str) -> str:
     """Single plain spaces and composed accents: either would otherwise change the tokens."""
-    if not (text.isascii() and text.isprintable()):
-        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    if text.isprintable() and "  " not in text:  # Then its only spaces are single and plain.
+        return unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())
 
 

@@ -37,6 +37,11 @@ VARIANTS = {
     "column order": FRAME[HEADER[::-1]].assign(note="x").to_csv().encode(),
     "spaces": CSV.replace("None", "\u00a0None ").replace(" shuts", "\u00a0 shuts").encode(),
     "json lines": FRAME.to_json(orient="records", lines=True).encode(),
+    "json lines with commas": FRAME.to_json(orient="records", lines=True)
+    .replace("\n", ",\n")
+    .encode(),
+    "a markdown fence": f"```csv\n{CSV}```\n".encode(),
+    "full-width digits": CSV.replace("0.2", "\uff10\uff0e\uff12").encode(),
     "json array": FRAME.to_json(orient="records", indent=2).encode(),
     "a header of two lines": FRAME.assign(**{"a\nb": 1, "c": 2}).to_csv(index=False).encode(),
     "gzip": gzip.compress(CSV.encode()),
