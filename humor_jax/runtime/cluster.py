@@ -110,7 +110,7 @@ def _bind_address(coordinator: str) -> str:
 
 
 def _slurm_gpus() -> list[int] | None:
-    """This task's equal share of its node's GPUs. JAX would give it one, whatever it was granted.
+    """This task's share of the GPUs that it sees. JAX would give it one, whatever it was granted.
 
     None leaves the choice to JAX, and an empty list means every GPU that is visible.
     """
@@ -119,11 +119,25 @@ def _slurm_gpus() -> list[int] | None:
         return None
     layout = env.get("SLURM_STEP_TASKS_PER_NODE") or env.get("SLURM_TASKS_PER_NODE", "1")
     tasks = max(int(group.partition("(")[0]) for group in layout.split(","))  # As in 2(x3),1.
-    gpus = len(re.findall(r"[^,]+", env.get("CUDA_VISIBLE_DEVICES", "")))
-    if tasks == 1 or "SLURM_GPUS_PER_TASK" in env or 0 < gpus < tasks:
-        return list(range(gpus))  # All that it sees are its own.
-    share, place = max(1, gpus // tasks), int(env["SLURM_LOCALID"])
-    return list(range(place * share, (place + 1) * share))
+    visible, asked = (
+        len(re.findall(r"[^,]+", env.get("CUDA_VISIBLE_DEVICES", ""))),
+        _gpus_per_task(),
+    )
+    if tasks == 1 or (visible <= asked if asked else 0 < visible < tasks):
+        return list(range(visible))  # SLURM has hidden the other tasks' GPUs, or there are none.
+    share = asked or max(1, visible // tasks)
+    first = share * int(env["SLURM_LOCALID"])
+    return [gpu % visible if visible else gpu for gpu in range(first, first + share)]
+
+
+def _gpus_per_task() -> int:
+    """From --gpus-per-task=[TYPE:]N or --tres-per-task=gres/gpu[:TYPE]=N; 0 without either."""
+    requests = re.findall(r"[^,]+", os.environ.get("SLURM_GPUS_PER_TASK", ""))
+    requests = requests or re.findall(
+        r"gres[/:]gpu[^,;]*", os.environ.get("SLURM_TRES_PER_TASK", "")
+    )
+    counts = [re.split("[:=]", request)[-1] for request in requests]
+    return sum(int(count) if count.isdigit() else 1 for count in counts)
 
 
 def is_leader() -> bool:

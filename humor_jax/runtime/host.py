@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
@@ -14,7 +14,6 @@ import jax
 from humor_jax.errors import HumorJaxError
 from humor_jax.runtime.accelerators import configure_backends
 from humor_jax.runtime.compilation_cache import keep_compiled_programs
-from humor_jax.runtime.streams import point_at_null
 from humor_jax.version import __version__
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")
@@ -22,23 +21,18 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers"
 log = logging.getLogger("humor_jax")
 
 
-class _CurrentStderr(logging.Handler):
+class _StderrHandler(logging.StreamHandler):
     """Looks the stream up each time, since a progress bar replaces it to keep lines apart."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        # No run is worth losing for a line of progress. A closed descriptor's stream is None.
-        with suppress(Exception):
-            try:
-                sys.stderr.write(f"{self.format(record)}\n")
-                sys.stderr.flush()
-            except BrokenPipeError:
-                point_at_null(sys.stderr.fileno())  # Python's flush at exit would fail too.
+        self.stream = sys.stderr
+        super().emit(record)
 
 
 def prepare() -> None:
     """Set up logging, devices and the compilation cache, unless the host program has chosen."""
     if not log.handlers and log.level == logging.NOTSET:
-        log.addHandler(_CurrentStderr())
+        log.addHandler(_StderrHandler())
         log.setLevel(logging.INFO)
         log.propagate = False
     configure_backends()
@@ -46,11 +40,8 @@ def prepare() -> None:
 
 
 def is_terminal() -> bool:
-    """Whether a progress bar can be drawn on standard error, which may be closed."""
-    try:
-        return sys.stderr.isatty()
-    except (AttributeError, ValueError):
-        return False
+    """Whether a progress bar can be drawn on standard error, which a process may lack."""
+    return sys.stderr is not None and sys.stderr.isatty()
 
 
 @contextmanager

@@ -74,6 +74,14 @@ def test_the_coordinator_listens_where_it_was_named(join, address, bound):
         ("2(x3),1", 1, "4,5,6,7", {}, [2, 3]),
         ("4", 3, "0", {}, [0]),
         ("2", 1, "0,1", {"SLURM_GPUS_PER_TASK": "2"}, [0, 1]),
+        # With --gpu-bind=none, every task sees the whole node's.
+        ("4", 2, "0,1,2,3", {"SLURM_GPUS_PER_TASK": "1"}, [2]),
+        ("2", 1, "0,1,2,3,4,5,6,7", {"SLURM_GPUS_PER_TASK": "a100:2"}, [2, 3]),
+        ("4,2", 1, "0,1", {"SLURM_GPUS_PER_TASK": "1"}, [1]),
+        ("4", 3, "2,3", {"SLURM_GPUS_PER_TASK": "1"}, [1]),
+        ("2", 1, "0,1", {"SLURM_TRES_PER_TASK": "cpu=8,gres/gpu=2"}, [0, 1]),
+        ("2", 1, "0,1,2,3", {"SLURM_TRES_PER_TASK": "gres/gpu:h100:1"}, [1]),
+        ("2", 1, "0,1,2,3", {"SLURM_TRES_PER_TASK": "cpu=8"}, [2, 3]),
         ("1", 0, "0,1", {"JAX_LOCAL_DEVICE_IDS": "1"}, None),
     ],
 )

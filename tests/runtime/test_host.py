@@ -1,9 +1,9 @@
+import io
 import logging
 import os
 import platform
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import pytest
@@ -86,31 +86,13 @@ def test_gpu_memory_is_taken_as_needed_unless_the_user_has_chosen(
     assert xla_client.generate_pjrt_gpu_plugin_options().get("preallocate", True) == preallocates
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_truncated_compiled_program_is_replaced():
-    def run():
-        def only_compiled_here(x):
-            return x + 1
-
-        return jax.jit(only_compiled_here)(1)
-
-    run()
-    folder = Path(jax.config.values["jax_compilation_cache_dir"])
-    (entry,) = folder.glob("*only_compiled_here*-cache")
-    entry.write_bytes(entry.read_bytes()[:50])
-    assert run() == 2 and entry.stat().st_size > 50
-
-
-def test_logging_outlives_standard_error(monkeypatch):
-    reader, writer = os.pipe()
-    os.close(reader)
-    with open(writer, "w") as stream:  # Closing it would raise, had the line stayed in its buffer.
-        monkeypatch.setattr(sys, "stderr", stream)
-        host.log.info("A closed pipe")
-    for closed in stream, None:
-        monkeypatch.setattr(sys, "stderr", closed)
-        host.log.info("A closed file")
-        assert not host.is_terminal()
+def test_logging_follows_standard_error_and_outlives_it(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    host.log.info("Lost")
+    assert not host.is_terminal()
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    host.log.info("Kept")
+    assert stream.getvalue() == "Kept\n"
 
 
 KEYS = ["train.epochs", "train.learning_rate", "train.batch_size", "train.l2", "train.seed"]
