@@ -20,7 +20,7 @@ import torch
 from experiments.speed.pytorch_model import DEVICE, GPU, Duluth, compile_layers, graphed
 from experiments.speed.turns import await_turn
 from humor_jax.batching.batch import Labels
-from humor_jax.batching.feeds import Examples, Shards, TokenFeed
+from humor_jax.batching.feeds import LabelledViews, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.views import make_views
 from humor_jax.benchmark.cases import Case
@@ -55,7 +55,7 @@ def time_training(case, form, model, pretrained, splits):
     order = Order(np.arange(len(rows))[:, None], config.train.batch_size, config.train.seed)
     grades = rows.grades.ravel().astype(np.float32)
     feed = TokenFeed(
-        Examples(views, Labels(grades, rows.sources)), order, Shards(), 2 if GPU else 5
+        LabelledViews(views, Labels(grades, rows.sources)), order, Shards(), 2 if GPU else 5
     )
     records, low = GPU and form != "eager", config.train.precision == "bfloat16"
     optimizer = torch.optim.Adam(

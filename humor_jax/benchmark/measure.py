@@ -21,8 +21,7 @@ from humor_jax.benchmark.cases import Case
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
-from humor_jax.inference import encoding
-from humor_jax.inference.pipeline import Pipeline
+from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.siamese import Siamese
 from humor_jax.runtime import host
@@ -107,32 +106,29 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     edits = splits.dev.edits[: case.rows]
     features = splits.dev.features(config.features)[: case.rows]
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
-    pipeline = Pipeline(config, pretrained, model, devices)
-    model, whole = pipeline.model, pretrained.architecture
-    shape = replace(whole, layers=model.execution.layers or whole.layers)
-    params = pipeline.place(initial_params(config, model, pretrained, features))
-    params |= pipeline.frozen if config.cacheable else {}
-    views = pipeline.views(edits)
-    prepared = pipeline.prepare(views, features, None)
-    packed = prepared.inputs
-    assert isinstance(packed, encoding.Packed)
+    params = initial_params(config, model, pretrained, features)
+    scorer = JaxScorer(config, pretrained, model, devices, params)
+    whole = pretrained.architecture
+    shape = replace(whole, layers=scorer.model.execution.layers or whole.layers)
+    views = scorer.tokenize(edits)
+    calls = scorer.encoder_calls(views, features, devices)
     result: dict[str, Any] = {"shapes": 1}
     if case.compiled and not await_turn:
-        read, batch = encoding.compiled(Siamese.read, model, devices), packed.batches[0]
-        result |= _compile_times(lambda: read.lower(params, devices.shard(batch)).compile())
+        result |= _compile_times(lambda: calls.lower(scorer.params).compile())
 
     seconds = []
     with jax.disable_jit(not case.compiled):
-        # Two calls of the encoder warm everything up, without a whole pass.
-        few = packed._replace(batches=packed.batches[:2], places=packed.places[:2])
-        jax.block_until_ready(pipeline.run(params, prepared._replace(inputs=few)))
+        if case.compiled:
+            scorer.grades(edits, features=features)
+        else:  # Two calls of the encoder warm up, where a whole pass would be slow.
+            params = (scorer.frozen if config.cacheable else {}) | scorer.params
+            jax.block_until_ready(list(islice(calls.launch(params), 2)))
         if await_turn:
             await_turn()
         with _tracing(case):
             for _ in range(case.steps):
                 started = time.perf_counter()
-                prepared = pipeline.prepare(pipeline.views(edits), features, None)
-                pipeline.finish(prepared, pipeline.run(params, prepared))
+                scorer.grades(edits, features=features)
                 seconds.append(time.perf_counter() - started)
     each, tokens = float(np.mean(seconds)), int(np.diff(views.spans[:, 3:5]).sum())
     passes = int(config.encoder_type.starts_from == "checkpoint")
@@ -140,9 +136,7 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
         **_spread(seconds),
         **_rates(shape, views.lengths, tokens, each, passes),
         "rows_per_second": len(edits) / each,
-        "packing_efficiency": float(
-            views.lengths.sum() / sum(b.tokens.size for b in packed.batches)
-        ),
+        "packing_efficiency": float(views.lengths.sum() / calls.tokens),
     }
 
 

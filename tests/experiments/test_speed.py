@@ -15,8 +15,11 @@ def measurements(platform, scratch):
     return speed.measurements(speed.parse_options(SMALL), MACHINE | {"platform": platform}, scratch)
 
 
-def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path, capsys):
+def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(
+    tmp_path, capsys, monkeypatch
+):
     pytest.importorskip("torch")
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Compiling would take minutes.
     out, machine = tmp_path / "speed.json", MACHINE | {"platform": "cpu"}
     arguments = [*SMALL, f"--out={out}", "--stages", "train"]
     with pytest.raises(SystemExit, match="The same command takes them up"):
@@ -24,11 +27,11 @@ def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(tmp_path,
     assert "| PyTorch         | float32   | not run |" in capsys.readouterr().out
 
     log, kept = json.loads(out.read_text()), {"rows_per_second": 32.0}
-    log["stages"]["train"]["float32"] |= {"compiled": kept, "packed": kept}
+    log["stages"]["train"]["float32"] |= dict.fromkeys(["humor-jax", "eager", "compiled"], kept)
     out.write_text(json.dumps(log))
-    speed.main(speed.parse_options([*arguments, "--together=2"]), machine, tmp_path)
+    speed.main(speed.parse_options(arguments), machine, tmp_path)
     systems = json.loads(out.read_text())["stages"]["train"]["float32"]
-    assert systems["packed"] == kept and all(systems.values())
+    assert systems["eager"] == kept and all(systems.values())
 
 
 def test_a_job_is_timed_with_empty_caches_and_then_with_its_own(tmp_path):
