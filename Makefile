@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test test-accelerator lint
 
 quickstart: $(VENV)/installed
 	$(BIN)/humor-jax train quickstart
 	$(BIN)/humor-jax score runs/quickstart "Senate passes <budget/> bill" nap tax
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal --durations 25
+
+# In the environment at hand, which has the JAX for this machine's devices. Nothing is installed.
+test-accelerator:
+	$(PYTHON) -m pytest --accelerator --durations 5 tests/accelerator
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check

@@ -1,13 +1,13 @@
 """The command as a process: how it starts, and what becomes of it when its streams fail."""
 
 import os
+import platform
 import subprocess
 import sys
 
 import pytest
 
 import humor_jax
-from humor_jax import __main__ as entry
 from tests.support import as_arguments, finish, small, start
 
 # A command that writes in each of the ways that ours do, and logs between.
@@ -47,20 +47,14 @@ def test_version(cli):
     assert cli("--version").out == f"humor-jax {humor_jax.__version__}\n"
 
 
-@pytest.mark.parametrize(
-    ("line", "restarts"),
-    [
-        *[(line, False) for line in ("", "--help", "--version", "train --help", "recipes")],
-        *[(line, True) for line in ("train fast", "sweep grid.yaml --out a")],
-    ],
-)
-def test_only_heavy_commands_start_twice(line, restarts, monkeypatch):
-    calls = []
-    monkeypatch.setattr(entry, "restart_with_huge_pages", lambda: calls.append("restart"))
-    monkeypatch.setattr("humor_jax.cli.main", lambda: calls.append("main"))
-    monkeypatch.setattr(sys, "argv", ["humor-jax", *line.split()])
-    entry.launch()
-    assert calls == ["restart"] * restarts + ["main"]
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a glibc setting")
+@pytest.mark.parametrize(("line", "huge_pages"), [("train --help", False), ("train nothing", True)])
+def test_training_gets_huge_pages_and_help_does_not_wait_for_them(line, huge_pages, monkeypatch):
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    code = "import atexit, os; atexit.register(lambda: print(os.environ.get('GLIBC_TUNABLES')))\n"
+    code += "from humor_jax.__main__ import launch; launch()"
+    done = subprocess.run([sys.executable, "-c", code, *line.split()], capture_output=True)
+    assert (b"hugetlb=1" in done.stdout) == huge_pages and b"Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])

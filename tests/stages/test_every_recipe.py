@@ -9,11 +9,27 @@ from humor_jax.data.sources import SAMPLE
 from humor_jax.runs.stored import open_stored
 from tests.support import DEV, assert_close, assert_identical, history, small, stop_after
 
-SINGLE = [name for name in names() if isinstance(load_recipe(name), Config)]
+
+def distinct_recipes():
+    """One of each group of recipes that differ only in the transformer that they start from."""
+    found = {}
+    for name in sorted(names(), key=lambda name: "roberta" in name):  # Other tests train these too.
+        if isinstance(config := load_recipe(name), Config):
+            unread = {"description": True, "encoder": {"name"}, "data": {"sample"}}
+            unread["train"] = {
+                "epochs",
+                "batch_size",
+                "learning_rate",
+                "shapes",
+            }  # `small` sets them.
+            found[config.model_dump_json(exclude=unread)] = name
+    return list(found.values())
+
+
 FRAME = pd.read_csv(SAMPLE / "dev.csv")
 
 
-@pytest.mark.parametrize("recipe", SINGLE)
+@pytest.mark.parametrize("recipe", distinct_recipes())
 def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monkeypatch, cli):
     unbroken, run, overrides = runs(recipe), tmp_path / "run", small(recipe, encoders)
     by_gradient = not load_recipe(recipe).head_type.solved
