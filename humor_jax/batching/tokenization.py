@@ -19,6 +19,17 @@ class Spanned(NamedTuple):
     stop: int
 
 
+class SpecialTokens(NamedTuple):
+    """The ids that a transformer's tokenizer adds to a text, and those that stand for a word."""
+
+    opening: Sequence[int]
+    closing: Sequence[int]
+    between: Sequence[int] | None  # None if a pair is not: opening, text, between, text, closing.
+    unknown: int
+    mask: int | None = None
+    has_types: bool = False  # Whether the second text of a pair has token type 1.
+
+
 class Tokenizer(ABC):
     mask: int
     unknown: int
@@ -28,6 +39,8 @@ class Tokenizer(ABC):
     closing: tuple[int, ...] = ()
     between: tuple[int, ...] = ()
     has_types = False
+    has_mask = True
+    joins_pairs = True
 
     @abstractmethod
     def split(self, texts: list[str]) -> Iterator[Pieces]:
@@ -65,29 +78,36 @@ class Tokenizer(ABC):
 class SubwordTokenizer(Tokenizer):
     """A transformer's own tokenizer, from the text of its tokenizer.json."""
 
-    def __init__(self, definition: str, max_length: int, has_types: bool, causal: bool) -> None:
-        self.max_length, self.has_types = max_length, has_types
+    def __init__(
+        self,
+        definition: str,
+        special: SpecialTokens | None,
+        *,
+        embeddings: int,
+        max_length: int,
+        has_types: bool,
+        causal: bool,
+    ) -> None:
         self._backend = backend = tokenizers.Tokenizer.from_str(definition)
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True  # A typed `<mask>` or `[SEP]` stays text.
-        self.size = backend.get_vocab_size()
-        if causal:  # Its first token soaks up attention and has no probability, so it is no word.
-            self.unknown = self._special("<|endoftext|>", "<|begin_of_text|>", "<s>")
-            self.opening = self.between = (self.unknown,)
-            return
-        self.mask = self._special("<mask>", "[MASK]")
-        self.unknown = self._special("<unk>", "[UNK]")
-        first, last = self._special("<s>", "[CLS]"), self._special("</s>", "[SEP]")
-        self.opening, self.closing = (first,), (last,)
-        self.between = (last,) * max(1, backend.num_special_tokens_to_add(is_pair=True) - 2)
+        if isinstance(backend.model, tokenizers.models.BPE):
+            backend.model.dropout = None  # It would split words at random.
+        self.size, self.max_length = min(backend.get_vocab_size(), embeddings), max_length
 
-    def lower_cases_a_cased_vocabulary(self) -> bool:
-        normalizer = self._backend.normalizer
-        if normalizer is None or "A" in normalizer.normalize_str("A"):
-            return False
-        words = (token.removeprefix("##") for token in self._backend.get_vocab(False))
-        return any(word.isalpha() and word != word.lower() for word in words)
+        special = special or _by_spelling(backend, causal)
+        self.opening, self.closing = tuple(special.opening), tuple(special.closing)
+        self.between, self.joins_pairs = tuple(special.between or ()), special.between is not None
+        self.unknown, self.has_types = special.unknown, has_types and special.has_types
+        self.has_mask = special.mask is not None
+        if special.mask is not None:
+            self.mask = special.mask
+
+    @property
+    def definition(self) -> str:
+        """The text of a tokenizer.json that splits as this does, given `encode_special_tokens`."""
+        return self._backend.to_str()
 
     def whole_words(self) -> dict[str, int]:
         """The id of each word that is a single token in the middle of a sentence."""
@@ -96,17 +116,29 @@ class SubwordTokenizer(Tokenizer):
         pieces = zip(words, self.ids([f" {word}" for word in words]), strict=True)
         return {word: ids[0] for word, ids in pieces if len(ids) == 1}
 
-    def _special(self, *spellings: str) -> int:
-        for number, token in self._backend.get_added_tokens_decoder().items():
-            if token.content in spellings:
-                return number
-        raise ValueError(f"it has no {' or '.join(spellings)} token")
-
     def split(self, texts: list[str]) -> Iterator[Pieces]:
         return ((each.ids, each.offsets) for each in _encode(self._backend.encode_batch, texts))
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         return [each.ids for each in _encode(self._backend.encode_batch_fast, texts)]
+
+
+def _by_spelling(backend: tokenizers.Tokenizer, causal: bool) -> SpecialTokens:
+    """A stored model that lists no special tokens was trained with those of these spellings."""
+
+    def find(*spellings: str) -> int:
+        for number, token in backend.get_added_tokens_decoder().items():
+            if token.content in spellings:
+                return number
+        raise ValueError(f"it has no {' or '.join(spellings)} token")
+
+    if causal:
+        first = find("<|endoftext|>", "<|begin_of_text|>", "<s>")
+        return SpecialTokens([first], [], [first], unknown=first)
+    first, last = find("<s>", "[CLS]"), find("</s>", "[SEP]")
+    between = [last] * max(1, backend.num_special_tokens_to_add(is_pair=True) - 2)
+    unknown, mask = find("<unk>", "[UNK]"), find("<mask>", "[MASK]")
+    return SpecialTokens([first], [last], between, unknown, mask, has_types=True)
 
 
 def _encode(method: Callable[..., Any], texts: list[str]) -> list[tokenizers.Encoding]:

@@ -13,7 +13,7 @@ from humor_jax.models.architecture import Architecture
 
 
 class Pretrained:
-    """On its own, this is the baseline's: it has nothing."""
+    """The base class. The baseline, which starts from nothing, uses it as it is."""
 
     name = "none"  # What finds it again: a hub id or an absolute path.
     revision: str | None = None
@@ -31,6 +31,9 @@ class Pretrained:
 
     def prepare(self) -> None:
         """Refuse now what training would refuse, and cache what it would work out first."""
+
+    def keep_weights(self, keep: bool) -> None:
+        """Whether `weights` holds on to its arrays, read-only, and gives the same ones again."""
 
     def as_described_in(self, folder: PathLike) -> Self:
         """These weights, with the `description_files` that a run keeps in `folder`, if it has any.

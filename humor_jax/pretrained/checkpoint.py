@@ -23,8 +23,10 @@ _WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_m
 # Buffers and task heads: in a checkpoint, but no part of its encoder.
 _NOT_ENCODER = re.compile(
     r"embeddings\.(position|token_type)_ids|(pooler|cls|lm_head|vocab_\w+|(pre_)?classifier|"
-    r"qa_outputs|score|head|decoder)\..*|h\.\d+\.attn\.(masked_)?bias|.*rotary_emb\.inv_freq"
+    r"qa_outputs|score|head|decoder)\..*|h\.\d+\.attn\.(masked_)?bias|.*rotary_emb\.inv_freq|"
+    r"h\.\d+\.(crossattention|ln_cross_attn)\..*"
 )
+_LAYER = re.compile(r"(?:(?:encoder|transformer)\.layer|layers|h)\.(\d+)\.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,11 @@ class WeightFiles:
     def __getitem__(self, name: str) -> NDArray:
         """A view of the file, in the file's own precision."""
         tensor = self._find(name)
+        if tensor.dtype not in _FLOATS:
+            raise HumorJaxError(
+                f"{self._origin} has {tensor.name} as {tensor.dtype}. Quantised weights are not "
+                "supported."
+            )
         return tensor.content.view(_FLOATS[tensor.dtype]).reshape(tensor.shape)
 
     def require(self, shapes: Shapes) -> None:
@@ -75,25 +82,29 @@ class WeightFiles:
         if missing := [name for name in shapes if not self._candidates(name)]:
             raise HumorJaxError(f"{self._origin} has no weights for {', '.join(missing[:4])}.")
         for name, shape in shapes.items():
-            tensor = self._find(name)
-            if tensor.dtype not in _FLOATS:
-                raise HumorJaxError(
-                    f"{self._origin} has {tensor.name} as {tensor.dtype}. Quantised weights are "
-                    "not supported."
-                )
-            if tensor.shape != shape:
+            if self[name].shape != shape:
+                tensor = self._find(name)
                 raise HumorJaxError(
                     f"{self._origin} does not fit its config.json: {tensor.name} has shape "
                     f"{tensor.shape}, not {shape}."
                 )
 
-    def refuse_others(self, encoder: Shapes) -> None:
-        """An unknown tensor inside the encoder means that it computes something we do not."""
+    def unties(self) -> bool:
+        """Whether two tensors that should be one are both here, and differ."""
+        pairs = [pair for pair in self._tied.items() if all(self._by_ending[n] for n in pair)]
+        return any(not np.array_equal(self[first], self[second]) for first, second in pairs)
+
+    def refuse_others(self, encoder: Shapes, layers: int) -> None:
+        """An unknown tensor inside the encoder means that it computes something we do not.
+
+        Layers above the config's number are left out, as transformers leaves them.
+        """
         *_, last = encoder  # It is shared with no head, so what precedes its name is the prefix.
         prefix = _modern(self._find(last).name).removesuffix(last)
         used = {self._find(name) for name in encoder}
         unused = [name for name, tensor in self._tensors.items() if tensor not in used]
         inside = [name.removeprefix(prefix) for name in unused if name.startswith(prefix)]
+        inside = [n for n in inside if not (layer := _LAYER.match(n)) or int(layer[1]) < layers]
         if others := [name for name in inside if not _NOT_ENCODER.fullmatch(name)]:
             raise HumorJaxError(f"{self._origin} has unmapped weights: {', '.join(others[:4])}.")
 

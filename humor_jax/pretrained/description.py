@@ -1,19 +1,25 @@
 """A transformer's config and tokenizer, as transformers reads them or as we stored them."""
 
+import json
 import logging
-import os
+import subprocess
+import sys
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
 
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import read_json
+from humor_jax.files import json_bytes, read_json
+from humor_jax.pretrained import reading
 from humor_jax.pretrained.memo import Memo
 
 MANIFEST = "humor_jax.json"
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 FILES = ("config.json", *VOCABULARIES, "merges.txt", "added_tokens.json", *TOKENIZER_SETTINGS)
+# The key of a stored config.json that holds the fields of `SpecialTokens`.
+SPECIAL_TOKENS = "humor_jax_special_tokens"
 # These tell how the weights were once saved or loaded, which is untrue of a copy that we write.
 _PROVENANCE = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version")
 
@@ -23,6 +29,24 @@ log = logging.getLogger(__name__)
 class Description(NamedTuple):
     config: dict[str, Any]
     tokenizer: str  # The text of a tokenizer.json.
+    special_tokens: dict[str, Any] | None = None
+    tokenizer_settings: Mapping[str, Any] = {}  # What we add to the folder's tokenizer_config.json.
+    changed_keys: Sequence[str] = ()  # Those of transformers' config class that are not defaults.
+
+    def files(self, folder: epath.Path) -> dict[str, bytes]:
+        """What `read_stored` and transformers both read as this description of `folder`."""
+        paths = [folder / name for name in TOKENIZER_SETTINGS]
+        files = {path.name: path.read_bytes() for path in paths if path.exists()}
+        if self.tokenizer_settings:
+            saved = json.loads(files.get("tokenizer_config.json", b"{}"))
+            files["tokenizer_config.json"] = json_bytes(saved | self.tokenizer_settings)
+        # Without `dtype`, transformers computes in whatever precision the weights are stored in.
+        config = self.config | {"dtype": "float32"}
+        config |= {SPECIAL_TOKENS: self.special_tokens} if self.special_tokens else {}
+        return files | {
+            "config.json": json.dumps(config, indent=2).encode(),
+            "tokenizer.json": self.tokenizer.encode(),
+        }
 
 
 def is_stored(folder: epath.Path) -> bool:
@@ -36,15 +60,16 @@ def read_stored(folder: epath.Path) -> Description:
         tokenizer = (folder / "tokenizer.json").read_bytes().decode()
     except (OSError, ValueError) as error:
         raise HumorJaxError(f"Could not read {folder / 'tokenizer.json'}: {error}.") from error
-    return Description(_portable(read_json(folder / "config.json")), tokenizer)
+    config = read_json(folder / "config.json")
+    return Description(_portable(config), tokenizer, config.get(SPECIAL_TOKENS))
 
 
-def read_pretrained(folder: epath.Path, origin: str) -> Description:
+def read_pretrained(folder: epath.Path, causal: bool, origin: str) -> Description:
     """Importing transformers takes seconds, so it reads any one set of files only once."""
     memo = memo_of(folder)
-    if kept := memo.read():
-        return Description(*kept)
-    description = _ask_transformers(folder, origin)
+    if known := memo.read():
+        return Description(*known)
+    description = _ask_transformers(folder, causal, origin)
     memo.write(description)
     return description
 
@@ -55,44 +80,40 @@ def memo_of(folder: epath.Path) -> Memo:
         contents = [(folder / name).read_bytes() for name in present]
     except OSError as error:
         raise HumorJaxError(f"Could not read {folder}: {error}.") from error
-    return Memo("encoders", [" ".join(present).encode(), *contents])
+    return Memo("encoders", [" ".join([*Description._fields, *present]).encode(), *contents])
 
 
-def require_vocabulary(folder: epath.Path, origin: str) -> None:
+def require_vocabulary(listed: Collection[str], origin: str) -> None:
     # Without one, transformers makes a tokenizer that knows nothing but its special tokens.
-    if not any((folder / name).exists() for name in VOCABULARIES):
+    if not any(name in listed for name in VOCABULARIES):
         raise HumorJaxError(f"{origin} has no tokenizer: none of {', '.join(VOCABULARIES)}.")
-    if not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt", "merges.txt")):
+    if not any(name in listed for name in ("tokenizer.json", "vocab.txt", "merges.txt")):
         raise HumorJaxError(f"The tokenizer of {origin} has a vocab.json but no merges.txt.")
 
 
-def _ask_transformers(folder: epath.Path, origin: str) -> Description:
-    require_vocabulary(folder, origin)
+def _ask_transformers(folder: epath.Path, causal: bool, origin: str) -> Description:
+    require_vocabulary([name for name in FILES if (folder / name).exists()], origin)
     saved = _portable(read_json(folder / "config.json"))
     if saved.get("pad_token_id") is None:
         saved.pop("pad_token_id", None)  # PyTorch cannot run a RoBERTa that has a null here.
     log.info("Reading the config and tokenizer of %s, once.", origin)
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That torch is missing.
-    from transformers import AutoConfig, AutoTokenizer
+    question: dict[str, Any] = {"folder": str(folder), "saved": saved, "causal": causal}
+    answer = reading.read(**question) if "transformers" in sys.modules else _read_apart(question)
+    if "unusable" in answer:
+        raise HumorJaxError(f"The {answer['unusable']} of {origin} is unusable: {answer['fault']}")
+    # Through JSON, so that the first reading equals those from the cache.
+    return Description(**answer | {"config": json.loads(json.dumps(_portable(answer["config"])))})
 
-    # A bad file can end in any kind of exception, and the tokenizers library raises plain ones.
-    try:
-        config = AutoConfig.for_model(**saved)
-    except Exception as error:
-        raise HumorJaxError(f"The config.json of {origin} is unusable: {_line(error)}") from error
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            str(folder), config=config, trust_remote_code=False, local_files_only=True
-        )
-        definition = tokenizer.backend_tokenizer.to_str()
-    except Exception as error:
-        raise HumorJaxError(f"The tokenizer of {origin} is unusable: {_line(error)}") from error
-    return Description(_portable(config.to_diff_dict()), definition)
+
+def _read_apart(question: dict[str, Any]) -> dict[str, Any]:
+    """In a process of its own, where torch can be hidden from transformers without harm."""
+    command = [sys.executable, "-P", reading.__file__]
+    done = subprocess.run(command, input=json.dumps(question).encode(), capture_output=True)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise HumorJaxError(f"transformers could not be run (status {done.returncode}). {reason}")
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def _portable(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key not in _PROVENANCE}
-
-
-def _line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+    return {k: v for k, v in config.items() if k not in _PROVENANCE and k != SPECIAL_TOKENS}

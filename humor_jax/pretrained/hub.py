@@ -1,12 +1,13 @@
 """A Hugging Face repository on this machine, downloaded or brought up to date if need be."""
 
+import glob
 import logging
-import re
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from fnmatch import fnmatch
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import NamedTuple
 
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import write_text
@@ -32,89 +33,141 @@ _FULL_NAMES = {
 # Seconds to wait for the hub to say where a branch is: with a copy to fall back on, and without.
 SHORT_WAIT, LONG_WAIT = 2.0, 30.0
 
+# Seconds before a busy hub is asked again. They double each time.
+FIRST_PAUSE = 1.0
+_BUSY = (408, 429, 500, 502, 503, 504)
+
 # Given the folder so far and the repository's file list: further files to download, or a refusal.
-Choice = Callable[[Path, list[str]], list[str]]
+Choice = Callable[[Path, list[str]], Sequence[str]]
 
 log = logging.getLogger(__name__)
+
+
+class _Copy(NamedTuple):
+    repository: str
+    folder: Path  # It is named after its commit.
+    checked: bool  # Whether the commit's list of files is cached too, and shows none missing.
 
 
 def full_name(name: str) -> str:
     return f"{_FULL_NAMES[name]}/{name}" if name in _FULL_NAMES else name
 
 
-def snapshot(
-    name: str,
-    revision: str | None,
-    patterns: Sequence[str],
-    complete: Callable[[Path], bool],
-    then: Choice | None = None,
+def download(
+    name: str, revision: str | None, first: Sequence[str], then: Choice = lambda *_: ()
 ) -> Path:
-    """The folder, named after its commit, with the files that match `patterns` or `then` chooses.
+    """The folder, named after its commit, with the files `first` and those that `then` chooses.
 
-    A cached copy that is `complete` is used for a commit, and for a branch or a tag that has not
-    moved or that the hub cannot be asked about.
+    A cached copy is used for a commit, and for a branch or a tag that has not moved or that the
+    hub cannot be asked about. The client's own fallback would wait for ever on a silent hub.
     """
-    repository, revision = full_name(name), revision or "main"
-    cached = _cached(repository, revision, complete)
-    if cached and re.fullmatch("[0-9a-f]{40}", revision):
-        return cached
+    revision = revision or "main"
+    copy = _cached(name, revision, first, then)
+    if copy and copy.checked and copy.folder.name == revision:
+        return copy.folder
+
+    def refresh() -> Path:
+        repository = copy.repository if copy else full_name(name)
+        commit = _commit(repository, revision, SHORT_WAIT if copy else LONG_WAIT)
+        if copy and copy.checked and copy.folder.name == commit:
+            return copy.folder
+        folder = _snapshot(repository, commit, first, then, offline=False).folder
+        if revision != commit:
+            # The client would move the branch first, and an interruption would lose the old copy.
+            with suppress(HumorJaxError):  # A shared cache may be read-only.
+                write_text(folder.parents[1] / "refs" / revision, commit)
+        return folder
+
     try:
-        commit, files = _look_up(repository, revision, SHORT_WAIT if cached else LONG_WAIT)
-        wanted = [file for file in files if any(fnmatch(file, pattern) for pattern in patterns)]
-        if cached and cached.name == commit and all((cached / file).exists() for file in wanted):
-            return cached
-        folder = _download(repository, commit, patterns)
-        if then:
-            _download(repository, commit, then(folder, files))
+        return refresh() if copy else _patiently(refresh)
     except HumorJaxError:
         raise
     except Exception as error:  # The client raises errors of its HTTP library as well as its own.
-        if not cached:
+        # The attempt may have shown that the copy lacks a file.
+        if not (copy := _cached(name, revision, first, then)):
             raise HumorJaxError(_explain(name, revision, error)) from error
         log.info("Using the cached copy of %s, which the hub could not refresh.", name)
-        return cached
-    if revision != commit:
-        # The client would move the branch first, and an interruption would lose the old copy.
-        with suppress(HumorJaxError):  # A shared cache may be read-only.
-            write_text(folder.parents[1] / "refs" / revision, commit)
-    return folder
+        return copy.folder
 
 
-def _cached(repository: str, revision: str, complete: Callable[[Path], bool]) -> Path | None:
-    with suppress(Exception):
-        if complete(folder := _download(repository, revision, [], offline=True)):
-            return folder
+def snapshot(name: str, revision: str | None, patterns: Sequence[str], complete: object) -> Path:
+    return download(name, revision, ["humor_jax.json"], lambda _, listed: listed)
+
+
+def _cached(name: str, revision: str, first: Sequence[str], then: Choice) -> _Copy | None:
+    full, short = full_name(name), name.rpartition("/")[2]
+    for repository in [full, short] if full_name(short) == full else [full]:
+        with suppress(Exception):
+            return _snapshot(repository, revision, first, then, offline=True)
     return None
 
 
-def _look_up(repository: str, revision: str, seconds: float) -> tuple[str, list[str]]:
-    """The revision's commit, and its files."""
+def _snapshot(
+    repository: str, revision: str, first: Sequence[str], then: Choice, offline: bool
+) -> _Copy:
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+
+    def get(names: Sequence[str]) -> Path:
+        patterns = [glob.escape(name) for name in names]
+        return Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=patterns, local_files_only=offline
+            )
+        )
+
+    folder = get(first)
+    try:
+        tree = get_cached_repo_tree(repository, revision=folder.name)
+        listed, checked = [file.path for file in tree], True
+    except errors.CachedRepoTreeNotFoundError:  # Other programs download files one by one.
+        listed, checked = os.listdir(folder), False
+    if rest := then(folder, listed):
+        get(rest)
+    if missing := [name for name in rest if not (folder / name).exists()]:
+        raise HumorJaxError(f"{repository} lacks {', '.join(missing[:4])}.")
+    return _Copy(repository, folder, checked)
+
+
+def _commit(repository: str, revision: str, seconds: float) -> str:
     from huggingface_hub import HfApi
 
     # The client's timeout starts again at each of the host's addresses, and leaves out DNS.
     with ThreadPool(1) as pool:
         options = {"revision": revision, "timeout": seconds}
-        info = pool.apply_async(HfApi().model_info, (repository,), options).get(seconds)
-    return str(info.sha), [file.rfilename for file in info.siblings or []]
+        return str(pool.apply_async(HfApi().model_info, (repository,), options).get(seconds).sha)
 
 
-def _download(
-    repository: str, revision: str, patterns: Sequence[str], offline: bool = False
-) -> Path:
-    from huggingface_hub import snapshot_download
+def _patiently(attempt: Callable[[], Path]) -> Path:
+    """The client asks a busy hub again for a file, but not for a commit or its list of files."""
+    import tenacity
 
-    return Path(
-        snapshot_download(
-            repository, revision=revision, allow_patterns=list(patterns), local_files_only=offline
-        )
-    )
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: _status(error) in _BUSY),
+        wait=tenacity.wait_exponential(FIRST_PAUSE),
+        stop=tenacity.stop_after_attempt(5) | tenacity.stop_after_delay(2 * LONG_WAIT),
+        before_sleep=lambda _: log.info("The Hugging Face hub is busy; asking again."),
+        reraise=True,
+    )(attempt)
 
 
-def _explain(name: str, revision: str, error: Exception) -> str:
+def _cause(error: BaseException) -> BaseException:
+    """The client reports any failed request as a miss in its cache."""
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    return (error.__cause__ or error) if isinstance(error, LocalEntryNotFoundError) else error
+
+
+def _status(error: BaseException) -> int | None:
+    from huggingface_hub.errors import HfHubHTTPError
+
+    error = _cause(error)
+    return error.response.status_code if isinstance(error, HfHubHTTPError) else None
+
+
+def _explain(name: str, revision: str, error: BaseException) -> str:
     from huggingface_hub import errors
 
-    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
-        error = error.__cause__  # The client reports any failed request as a miss in its cache.
+    error, status = _cause(error), _status(error)
     if isinstance(error, errors.GatedRepoError):
         return (
             f"{name} is gated. Ask for access on its page on the Hugging Face hub, and then log in "
@@ -130,12 +183,14 @@ def _explain(name: str, revision: str, error: Exception) -> str:
             f"{name} was not found, as a folder or on the Hugging Face hub. Check the spelling. If "
             "it is private, log in with `hf auth login` or set HF_TOKEN."
         )
-    start = f"{name} is not on this machine, and could not be downloaded"
+    start = f"{name} is not on this machine, or only in part, and could not be downloaded"
     if isinstance(error, errors.OfflineModeIsEnabled):
         return f"{start}: HF_HUB_OFFLINE keeps this process offline. Unset it, or name a folder."
-    if isinstance(error, errors.HfHubHTTPError):
-        status = error.response.status_code
-        return f"{start}: the Hugging Face hub answered with HTTP {status}. Try again later."
+    if status:
+        answered = f"{start}: the Hugging Face hub answered with HTTP {status}."
+        if status in (401, 403):
+            return f"{answered} It refused your token: renew it with `hf auth login` or HF_TOKEN."
+        return f"{answered} Try again later." if status in _BUSY else answered
     if isinstance(error, OSError) and error.errno:
         return f"{start} into the Hugging Face cache: {error}. Make room there, or set HF_HOME."
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,6 +1,10 @@
 """Opening what a config's encoder starts from."""
 
 import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 from humor_jax.batching.tokenization import Tokenizer
@@ -11,6 +15,10 @@ from humor_jax.files import PathLike
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.word_vectors import WordVectors
+
+_MOST_REUSED = 4  # Encoders whose tokenizers are held. Only the last one's weights are.
+# Inside `reusing_encoders`: what has been opened, with the newest last.
+_reused: dict[tuple, Pretrained] | None = None
 
 
 class TokenizerOnly(Pretrained):
@@ -36,17 +44,68 @@ class TokenizerOnly(Pretrained):
 
 
 def open_pretrained(config: EncoderConfig) -> Pretrained:
-    match ENCODERS[config.kind].starts_from:
-        case "checkpoint":
-            return HuggingFaceFolder.find(config.name, config.revision)
-        case "tokenizer":
-            return TokenizerOnly(HuggingFaceFolder.find(config.name, config.revision))
-        case "vectors":
-            return WordVectors.find(config.name)
-    return Pretrained()
+    starts_from, name = ENCODERS[config.kind].starts_from, config.name
+    if (reused := _reused) is None or starts_from == "nothing":
+        return _open(starts_from, name, config.revision)
+    source = starts_from, name, _stamps(Path(os.path.expanduser(name)))
+    wanted = config.revision or "main"
+    # A run names its encoder by the commit that its branch was found at.
+    same = (k for k, p in reused.items() if k[0] == source and wanted in (k[1], p.revision))
+    key = next(same, (source, wanted))
+    pretrained = reused.pop(key, None) or _open(starts_from, name, config.revision)
+    for other in reused.values():
+        other.keep_weights(False)
+    pretrained.keep_weights(True)
+    reused[key] = pretrained
+    if len(reused) > _MOST_REUSED:
+        del reused[next(iter(reused))]
+    return pretrained
+
+
+@contextmanager
+def reusing_encoders() -> Iterator[None]:
+    """For a process that trains many models: open each encoder once, while its files stay the same.
+
+    The hub is not asked again, and the last encoder's `weights` stay in memory, read-only.
+    """
+    global _reused
+    outer, _reused = _reused, {}
+    try:
+        yield
+    finally:
+        for pretrained in (_reused or {}).values():
+            pretrained.keep_weights(False)
+        _reused = outer
 
 
 def require_fit(config: Config, pretrained: Pretrained) -> None:
+    for reason in _misfits(config, pretrained):
+        raise HumorJaxError(f"{pretrained.name} does not suit this recipe: {reason}.")
+
+
+def _misfits(config: Config, pretrained: Pretrained) -> Iterator[str]:
     for part in config.encoder_type, config.head_type:
-        for reason in part.misfits(config, pretrained.architecture):
-            raise HumorJaxError(f"{pretrained.name} does not suit this recipe: {reason}.")
+        yield from part.misfits(config, pretrained.architecture)
+    if isinstance(pretrained, HuggingFaceFolder | TokenizerOnly):
+        if "context" in config.views.names and not pretrained.tokenizer.has_mask:
+            yield "it has no mask token for views.feature=context. Use edit or original"
+        if config.views.joint and not pretrained.tokenizer.joins_pairs:
+            yield "its tokenizer frames a pair of texts in a way that views.joint cannot"
+
+
+def _open(starts_from: str, name: str, revision: str | None) -> Pretrained:
+    match starts_from:
+        case "checkpoint":
+            return HuggingFaceFolder.find(name, revision)
+        case "tokenizer":
+            return TokenizerOnly(HuggingFaceFolder.find(name, revision))
+        case "vectors":
+            return WordVectors.find(name)
+    return Pretrained()
+
+
+def _stamps(path: Path) -> frozenset[tuple]:
+    """Changes whenever a local file does, or any file in a local folder. Empty for a hub id."""
+    paths = path.iterdir() if path.is_dir() else [path]
+    stats = [(each.name, each.stat()) for each in paths if each.is_file()]
+    return frozenset((name, s.st_ino, s.st_size, s.st_ctime_ns) for name, s in stats)

@@ -112,7 +112,7 @@ class WordVectors(Pretrained):
 
 def _download_glove() -> Path:
     name = f"{GLOVE}.zip"
-    path = hub.snapshot("stanfordnlp/glove", None, [name], lambda f: (f / name).exists()) / name
+    path = hub.download("stanfordnlp/glove", None, [name], lambda *_: [name]) / name
     with path.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != GLOVE_SHA256:
             raise HumorJaxError(f"{path} does not have the expected sha256. Remove it and retry.")

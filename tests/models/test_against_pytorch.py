@@ -69,7 +69,8 @@ def test_every_layer_and_the_logits_match_with_real_weights(name, views):
     ids=["plain Adam, on the used embeddings", "LMML's optimiser", "AdamW, sharded"],
 )
 def test_optimiser_steps_match(encoders, settings):
-    from experiments.peer import Duluth, padded
+    from experiments.speed.pytorch_model import Duluth
+    from experiments.speed.pytorch_step import padded
 
     recipe = "duluth-roberta-finetune"
     task = make_task(recipe, small(recipe, encoders, train__max_steps=8, **settings) | NO_DROPOUT)

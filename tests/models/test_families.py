@@ -14,7 +14,7 @@ from humor_jax.batching.packing import Shape, fill, lay_out
 from humor_jax.batching.views import make_views
 from humor_jax.config.recipes import load_recipe
 from humor_jax.data.sources import SAMPLE
-from humor_jax.inference.pipeline import Pipeline
+from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import MemoryStore
@@ -30,10 +30,10 @@ LOWER_HALF = [
 ]
 
 
-def pipeline_of(overrides, dtype="float32"):
+def scorer_of(overrides, dtype="float32"):
     config, pretrained = load_recipe("fast", overrides), HuggingFaceFolder(GOLDEN / "llama")
     model = Siamese.of(config, pretrained.architecture, dtype)
-    return Pipeline(config, pretrained, model, Devices.choose(1))
+    return JaxScorer(config, pretrained, model, Devices.choose(1))
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "modernbert"])
@@ -61,12 +61,12 @@ def test_a_sharded_fine_tune_is_exported_to_pytorch(family, encoders, tmp_path):
 
 
 def test_only_the_layers_read_are_held_and_they_give_what_the_whole_model_does():
-    shallow = pipeline_of(LLAMA | {"head.bands": LOWER_HALF})
-    whole = pipeline_of(LLAMA)
+    shallow = scorer_of(LLAMA | {"head.bands": LOWER_HALF})
+    whole = scorer_of(LLAMA)
     assert {name.split(".")[2] for name in shallow.frozen} == {"words", "0", "1"}
     assert shallow.frozen.keys() < whole.frozen.keys()
 
-    views, store = shallow.views(DEV.edits), MemoryStore()
+    views, store = shallow.tokenize(DEV.edits), MemoryStore()
     whole.cached(views, store)
     expected = shallow.cached(views, MemoryStore())
     shallow.frozen = None  # The whole model's entries serve it, so it needs no weights.
@@ -81,7 +81,7 @@ def test_only_the_layers_read_are_held_and_they_give_what_the_whole_model_does()
 
 
 def test_a_frozen_encoder_is_read_straight_into_bfloat16():
-    rounded, exact = pipeline_of(LLAMA, "bfloat16").frozen, pipeline_of(LLAMA).frozen
+    rounded, exact = scorer_of(LLAMA, "bfloat16").frozen, scorer_of(LLAMA).frozen
     for name, array in rounded.items():
         assert array.dtype == ("float32" if name.endswith("scale") else "bfloat16")
         np.testing.assert_array_equal(array, exact[name].astype(array.dtype))

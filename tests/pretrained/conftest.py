@@ -1,6 +1,13 @@
+import importlib
 import shutil
 
 import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def transformers_imported():
+    """Otherwise each of the many folders here would be read by a process of its own."""
+    importlib.import_module("transformers")
 
 
 @pytest.fixture

@@ -97,6 +97,12 @@ def test_an_untied_decoder_does_not_stand_in_for_the_embeddings(folder):
         HuggingFaceFolder(folder).weights()
 
 
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_decoder_that_was_saved_too_is_tied_only_if_it_is_equal(folder, factor):
+    resave(folder, lambda t: t | {"cls.predictions.decoder.weight": factor * t[WORDS]})
+    assert HuggingFaceFolder(folder).architecture.tied == (factor == 1)
+
+
 def test_the_metadatas_aliases_are_followed(folder):
     expected, names = contents(folder), load_file(folder / "model.safetensors")
     # Two towers that share one encoder, whose embeddings a third module shares too.
@@ -148,7 +154,7 @@ def test_a_fingerprint_is_hashed_once_and_again_after_any_write(folder, monkeypa
     monkeypatch.setattr(huggingface, "CLOCK_TICK", -1)
     first, path = HuggingFaceFolder(folder).fingerprint, folder / "model.safetensors"
     with monkeypatch.context() as patch:
-        patch.setattr(huggingface, "WeightFiles", None)
+        patch.setattr(huggingface, "hashlib", None)
         assert HuggingFaceFolder(folder).fingerprint == first
     before, word = path.stat(), load_file(path)[WORDS][7].tobytes()
     changed = path.read_bytes().replace(word, bytes(len(word)))

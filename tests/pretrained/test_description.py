@@ -10,7 +10,7 @@ import tokenizers
 from humor_jax import HumorJaxError
 from humor_jax.benchmark import synthetic
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-from tests.support import ROOT
+from tests.support import GOLDEN, ROOT
 
 TEXT = "Mayor's new Café plan: 12 345 NAPS"
 
@@ -44,18 +44,24 @@ def make_cased(folder, file):
 
 @pytest.mark.parametrize("file", ["vocab.txt", "tokenizer.json"])
 @pytest.mark.parametrize("lower", [None, True, False])
-def test_case_follows_transformers_with_a_warning(folder, tmp_path, caplog, file, lower):
+def test_a_cased_vocabulary_keeps_its_case_unless_told_not_to(folder, tmp_path, file, lower):
     mayor = make_cased(folder, file)
     if lower is not None:
         update(folder / "tokenizer_config.json", do_lower_case=lower)
-    for _ in "resolved", "cached":
-        caplog.clear()
+    for _ in "read", "cached":
         pretrained = HuggingFaceFolder(folder)
-        assert ours(pretrained) == theirs(folder)
-        assert (mayor in ours(pretrained)) == (lower is False)
-        assert ("will be lower-cased" in caplog.text) == (lower is not False)
-    pretrained.save_inputs(tmp_path)
-    assert theirs(tmp_path) == theirs(folder)
+        assert (mayor in ours(pretrained)) == (not lower)
+        assert lower is None or ours(pretrained) == theirs(folder)
+        pretrained.save_inputs(tmp_path)
+        assert theirs(tmp_path) == ours(pretrained)
+
+
+def test_another_process_reads_the_same_and_this_one_imports_nothing(tmp_path, monkeypatch):
+    expected = HuggingFaceFolder(GOLDEN / "modernbert").description_files()
+    monkeypatch.setenv("HUMOR_JAX_CACHE", str(tmp_path))
+    monkeypatch.delitem(sys.modules, "transformers")
+    assert HuggingFaceFolder(GOLDEN / "modernbert").description_files() == expected
+    assert "transformers" not in sys.modules
 
 
 def test_byte_pairs_come_from_their_two_files_and_their_settings(encoders, tmp_path):
@@ -72,14 +78,13 @@ def test_byte_pairs_come_from_their_two_files_and_their_settings(encoders, tmp_p
 
 
 @pytest.mark.parametrize("name", ["roberta", "bert", "distilbert", "synthetic"])
-def test_our_stand_ins_cache_what_transformers_reads(name, encoders, monkeypatch, tmp_path, caplog):
+def test_our_stand_ins_cache_what_transformers_reads(name, encoders, monkeypatch, tmp_path):
     folder = encoders.get(name) or synthetic.random_encoder("tiny")
     cached = HuggingFaceFolder(folder)
     expected = cached.architecture, ours(cached)
     monkeypatch.setenv("HUMOR_JAX_CACHE", str(tmp_path))
     read = HuggingFaceFolder(folder)
     assert (read.architecture, ours(read)) == expected
-    assert "lower-cased" not in caplog.text
 
 
 def test_transformers_reads_a_folder_once_unless_the_cache_is_damaged(
@@ -106,9 +111,11 @@ def test_a_stored_model_never_needs_transformers(stored, tmp_path, monkeypatch):
 
 def test_a_run_keeps_the_tokens_that_it_began_with(folder, tmp_path, monkeypatch):
     fingerprint = HuggingFaceFolder(folder).fingerprint
-    mayor = make_cased(folder, "tokenizer.json")  # transformers would lower-case it.
+    mayor = make_cased(folder, "tokenizer.json")
     shutil.copytree(folder, tmp_path / "run/encoder", ignore=shutil.ignore_patterns("model*"))
     (tmp_path / "run/humor_jax.json").write_text("{}")
+    update(folder / "tokenizer_config.json", do_lower_case=True)
+    (folder / "adapter_config.json").write_text("{}")
     monkeypatch.setitem(sys.modules, "transformers", None)
     reopened = HuggingFaceFolder.find(str(folder)).as_described_in(tmp_path / "run/encoder")
     assert mayor in ours(reopened) and reopened.fingerprint == fingerprint
@@ -142,16 +149,16 @@ def test_what_a_config_leaves_out_is_transformers_default(encoders, tmp_path):
     "change",
     [
         *({"model_type": "t5"}, {"model_type": ["bert"]}, {"hidden_act": "relu"}),
-        *({"is_decoder": True}, {"position_embedding_type": "relative_key"}),
+        *({"is_decoder": True}, {"is_causal": True}, {"per_layer_config": {"0": {}}}),
         *({"hidden_size": "16"}, {"num_attention_heads": 0}, {"num_hidden_layers": 10**9}),
-        *({"layer_norm_eps": None}, {"type_vocab_size": True}, {"hidden_dropout_prob": [0.1]}),
+        *({"type_vocab_size": True}, {"hidden_dropout_prob": [0.1]}),
     ],
     ids=str,
 )
 def test_an_unsupported_config_is_refused_by_its_key(folder, change):
     update(folder / "config.json", **change)
     with pytest.raises(HumorJaxError, match=f"not supported: its {next(iter(change))}"):
-        HuggingFaceFolder(folder)
+        HuggingFaceFolder(folder).prepare()
 
 
 @pytest.mark.parametrize(
@@ -159,6 +166,8 @@ def test_an_unsupported_config_is_refused_by_its_key(folder, change):
     [
         ("config.json", [], "JSON object"),
         ("config.json", {"pad_token_id": "zero"}, "pad_token_id"),
+        ("config.json", {"layer_norm_eps": None}, "layer_norm_eps"),
+        ("adapter_config.json", {"peft_type": "LORA"}, "has an adapter"),
         ("config.json", {"id2label": 3}, r"config\.json"),
         ("config.json", {"num_attention_heads": 3}, "do not divide"),
         ("config.json", {"vocab_size": 9}, "9 embeddings"),

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from humor_jax import HumorJaxError
+from humor_jax.config.schema import Config
 from humor_jax.pretrained import hub
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
+from humor_jax.pretrained.opening import open_pretrained, reusing_encoders
 
 NAME, FIRST, SECOND = "someone/bert", "a" * 40, "b" * 40
 
@@ -23,6 +26,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.commits, self.asked = {FIRST: files}, []
         self.refusals = {}  # By a part of the path: the status, and the hub's code for the error.
+        self.busy = set()  # Parts of paths, each of which is answered with 429 once.
         self.awake = threading.Event()
         self.awake.set()
 
@@ -32,10 +36,13 @@ class Hub(ThreadingHTTPServer):
     def answer(self, path):
         self.asked.append(path)
         self.awake.wait()
+        for part in self.busy & set(path.split("/")):
+            self.busy.remove(part)
+            return 429, {}, b""
         refusals = self.refusals if NAME in path else {"/": (404, "RepoNotFound")}
         for part, (status, code) in refusals.items():
             if part in path:
-                return status, {"X-Error-Code": code}, b""
+                return status, {"X-Error-Code": code, "X-Error-Message": code}, b""
         verb, revision, *name = path.partition(f"{NAME}/")[2].split("/")
         commit = list(self.commits)[-1] if revision == "main" else revision
         if commit not in self.commits:
@@ -77,6 +84,7 @@ def server(folder, tmp_path, monkeypatch):
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():
             monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(hub, "FIRST_PAUSE", 0)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.awake.set()
@@ -111,6 +119,42 @@ def test_the_cached_copy_serves_while_the_hub_fails_or_is_silent(server, monkeyp
     assert commit_of() == FIRST
 
 
+def test_a_busy_hub_is_asked_again(server):
+    server.busy = {"revision", "tree"}
+    assert commit_of() == FIRST and not server.busy
+
+
+@pytest.mark.parametrize("name", ["bert", NAME])
+def test_a_copy_cached_under_the_short_name_is_found(server, tmp_path, monkeypatch, name):
+    monkeypatch.setitem(hub._FULL_NAMES, "bert", "someone")
+    commit_of()
+    (tmp_path / "hub/models--someone--bert").rename(tmp_path / "hub/models--bert")
+    shutil.rmtree(tmp_path / "hub/models--bert/trees")  # transformers keeps no list of files.
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    found = HuggingFaceFolder.find(name)
+    assert (found.name, found.revision) == (NAME, FIRST) and found.weights()
+
+
+def test_a_partial_copy_of_a_commit_is_completed_or_refused(server):
+    server.commits[FIRST]["tokenizer_config.json"] = b'{"do_lower_case": false}'
+    for name in "config.json", "tokenizer.json", "model.safetensors":
+        hf_hub_download(NAME, name, revision=FIRST)
+    server.refusals = {"tokenizer_config": (404, "")}
+    with pytest.raises(HumorJaxError, match="only in part"):
+        commit_of(FIRST)
+    server.refusals = {}
+    assert (HuggingFaceFolder.find(NAME, FIRST).folder / "tokenizer_config.json").exists()
+
+
+def test_a_reused_encoder_asks_the_hub_once(server):
+    branch = Config().encoder.model_copy(update={"name": NAME})
+    with reusing_encoders():
+        first = open_pretrained(branch)
+        server.asked.clear()
+        assert open_pretrained(branch) is first and not server.asked
+        assert open_pretrained(branch.model_copy(update={"revision": FIRST})) is first
+
+
 def test_only_the_weights_that_are_read_are_downloaded(server):
     files = server.commits[FIRST]
     files["a.safetensors"] = files.pop("model.safetensors")
@@ -124,6 +168,7 @@ def test_only_the_weights_that_are_read_are_downloaded(server):
     ("changes", "message"),
     [
         ({"config.json": b'{"model_type": "t5"}'}, "its model_type is 't5'"),
+        ({"adapter_config.json": b"{}"}, "has an adapter"),
         ({"config.json": None}, "no config.json"),
         ({"tokenizer.json": None}, "no tokenizer"),
         ({"model.safetensors": None, "pytorch_model.bin": b"pickle"}, "Pickled"),
@@ -151,6 +196,8 @@ def test_each_failure_has_its_own_message(server, monkeypatch):
     assert "is gated" in message()
     server.refusals = {"/": (503, "")}
     assert "HTTP 503" in message()
+    server.refusals = {"/": (401, "Invalid credentials in Authorization header")}
+    assert "refused your token" in message() and "later" not in message()
     server.awake.clear()
     monkeypatch.setattr(hub, "LONG_WAIT", 0.05)
     assert "out of reach" in message()

@@ -38,7 +38,7 @@ def test_glove_840b_is_checked_and_fetched_once(cache, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "glove.840B.300d.zip", "w") as archive:
         archive.writestr("glove.840B.300d.txt", GLOVE)
     asked = []
-    monkeypatch.setattr(hub, "snapshot", lambda name, *_: asked.append(name) or tmp_path)
+    monkeypatch.setattr(hub, "download", lambda name, *_: asked.append(name) or tmp_path)
     with pytest.raises(HumorJaxError, match="sha256"):
         WordVectors.find("glove.840B.300d")
     digest = hashlib.sha256((tmp_path / "glove.840B.300d.zip").read_bytes()).hexdigest()

@@ -26,6 +26,7 @@ from humor_jax.models.families.base import (
     select_tokens,
 )
 from humor_jax.models.families.family import (
+    ExactGelu,
     Family,
     FamilyConfig,
     Index,
@@ -120,7 +121,8 @@ class BertConfig(FamilyConfig):
     num_hidden_layers: Layers
     num_attention_heads: Size
     intermediate_size: Size
-    hidden_act: Literal["gelu"] = "gelu"
+    hidden_act: ExactGelu = "gelu"
+    is_decoder: Literal[False] = False
     type_vocab_size: Index = 2
     layer_norm_eps: NonNegativeFloat = 1e-12
     hidden_dropout_prob: Rate = 0.1

@@ -1,10 +1,8 @@
-"""DistilBERT: BERT's computation under other names, with no token types."""
-
-from typing import Literal
+"""DistilBERT: BERT's layers under other names, with no token types and one dropout fewer."""
 
 from humor_jax.models.families import bert
 from humor_jax.models.families.bert import Bert
-from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Size
+from humor_jax.models.families.family import ExactGelu, Family, FamilyConfig, Layers, Rate, Size
 
 
 class DistilBertConfig(FamilyConfig):
@@ -13,7 +11,7 @@ class DistilBertConfig(FamilyConfig):
     n_layers: Layers
     n_heads: Size
     hidden_dim: Size
-    activation: Literal["gelu"] = "gelu"
+    activation: ExactGelu = "gelu"
     dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
 

@@ -98,7 +98,10 @@ class Gpt2Config(FamilyConfig):
     n_layer: Layers
     n_head: Size
     n_inner: Size | None = None
-    activation_function: Literal["gelu_new"] = "gelu_new"
+    # All of these are the same approximation of GELU.
+    activation_function: Literal[
+        "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"
+    ] = "gelu_new"
     scale_attn_weights: Literal[True] = True
     scale_attn_by_inverse_layer_idx: Literal[False] = False
     layer_norm_epsilon: NonNegativeFloat = 1e-5
@@ -138,4 +141,5 @@ FAMILY = Family(
     },
     tied={"wte.weight": "lm_head.weight"},
     outputs_first=False,
+    causal=True,
 )

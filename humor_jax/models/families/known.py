@@ -4,7 +4,7 @@ from typing import Any
 
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.families import bert, distilbert, gpt2, llama, modernbert, roberta
-from humor_jax.models.families.family import Family
+from humor_jax.models.families.family import Family, unsupported
 
 _MASKED = bert.FAMILY, roberta.FAMILY, distilbert.FAMILY, roberta.XLM, modernbert.FAMILY
 FAMILIES = {family.name: family for family in (*_MASKED, gpt2.FAMILY, llama.FAMILY)}
@@ -16,9 +16,6 @@ def family_of(config: Any, origin: str) -> Family:
         raise HumorJaxError(f"The config.json of {origin} must hold a JSON object.")
     name = config.get("model_type")
     if not isinstance(name, str) or name not in FAMILIES:
-        raise HumorJaxError(
-            f"The encoder {origin} is not supported: its model_type is {name!r:.60}; supported "
-            f"are {', '.join(FAMILIES)}."
-        )
+        raise unsupported(origin, "model_type", name, f" Supported are {', '.join(FAMILIES)}.")
     FAMILIES[name].check(config, origin)
     return FAMILIES[name]

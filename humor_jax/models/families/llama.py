@@ -22,7 +22,15 @@ from humor_jax.models.families.base import (
     look_up,
     select_tokens,
 )
-from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Rotary, Size
+from humor_jax.models.families.family import (
+    Family,
+    FamilyConfig,
+    Layers,
+    Rate,
+    Rotary,
+    RotaryKind,
+    Size,
+)
 from humor_jax.models.layers import (
     Dense,
     Seed,
@@ -121,12 +129,12 @@ class LlamaConfig(FamilyConfig):
     head_dim: Size | None = None
     intermediate_size: Size
     rope_parameters: Rotary
-    rope_scaling: None = None
-    hidden_act: Literal["silu"] = "silu"
+    rope_scaling: RotaryKind | None = None
+    hidden_act: Literal["silu", "swish"] = "silu"
     attention_bias: Literal[False] = False
     mlp_bias: Literal[False] = False
     rms_norm_eps: NonNegativeFloat = 1e-6
-    attention_dropout: Rate = 0.0
+    attention_dropout: Rate | None = 0.0
     tie_word_embeddings: bool = False
 
     def architecture(self) -> Llama:
@@ -145,7 +153,7 @@ class LlamaConfig(FamilyConfig):
             rotary_base=self.rope_parameters.rope_theta,
             epsilon=self.rms_norm_eps,
             hidden_dropout=0.0,
-            attention_dropout=self.attention_dropout,
+            attention_dropout=self.attention_dropout or 0.0,
         )
 
 
@@ -167,4 +175,5 @@ FAMILY = Family(
         "encoder.norm": ["norm"],
     },
     tied={"embed_tokens.weight": "lm_head.weight"},
+    causal=True,
 )

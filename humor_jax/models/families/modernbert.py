@@ -18,7 +18,16 @@ from humor_jax.models.families.base import (
     look_up,
     select_tokens,
 )
-from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Rotary, Size
+from humor_jax.models.families.family import (
+    ExactGelu,
+    Family,
+    FamilyConfig,
+    Layers,
+    Rate,
+    Rotary,
+    RotaryKind,
+    Size,
+)
 from humor_jax.models.layers import (
     Dense,
     Seed,
@@ -120,13 +129,11 @@ class ModernBertConfig(FamilyConfig):
     layer_types: list[Literal["full_attention", "sliding_attention"]]
     local_attention: Size = 128
     rope_parameters: Rotaries
-    rope_scaling: None = None
-    hidden_activation: Literal["gelu"] = "gelu"
-    classifier_activation: Literal["gelu"] = "gelu"
+    rope_scaling: RotaryKind | None = None
+    hidden_activation: ExactGelu = "gelu"
     attention_bias: Literal[False] = False
     mlp_bias: Literal[False] = False
     norm_bias: Literal[False] = False
-    classifier_bias: Literal[False] = False
     norm_eps: NonNegativeFloat = 1e-5
     embedding_dropout: Rate = 0.0
     mlp_dropout: Rate = 0.0
@@ -175,4 +182,9 @@ FAMILY = Family(
         "mlm.bias": ["decoder.bias"],
     },
     tied={"embeddings.tok_embeddings.weight": "decoder.weight"},
+    masked_lm_keys={
+        "classifier_activation": "gelu",
+        "classifier_bias": False,
+        "decoder_bias": True,
+    },
 )

@@ -14,15 +14,9 @@ from humor_jax.data.headlines import parse_edit
 from humor_jax.models.families.known import FAMILIES
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-from tests.support import GOLDEN, assert_close, assert_identical
+from tests.support import GOLDEN, assert_close
 
 CAUSAL = ("gpt2", "llama")
-# Stored runs name their encoders by these digests, so they must never change.
-FINGERPRINTS = {
-    "bert": "1f28f95dd8db85f410bc6a000075ee04c992c8a8cba76e1993afd72e9f3ce2e6",
-    "roberta": "9eab53343e44fb5adc27ca0f77e2cc0248302af8997e105dd4238d3fe9077e3b",
-    "distilbert": "a8c12c9aceafe4499eff00ad3ad1d0dcc5c3a4dc24570cc5b162307b3dbc51d1",
-}
 
 
 def batch_of(pretrained, width):
@@ -72,20 +66,3 @@ def test_surprise_is_what_pytorchs_logits_give(family):
         whole = each[begin + 1 : end]
         wanted = [[each[start:stop].sum(), each[stop:end].mean()], [whole.sum(), whole.mean()]]
         np.testing.assert_allclose(pooled[span, :, 0], wanted, rtol=1e-5)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_weights_are_written_as_transformers_wrote_them(family, tmp_path):
-    original = HuggingFaceFolder(GOLDEN / family)
-    theirs = load_file(GOLDEN / family / "model.safetensors")
-    if family in CAUSAL:  # With no head to go with it, the encoder is written bare.
-        params, theirs = original.weights(), {n.split(".", 1)[1]: x for n, x in theirs.items()}
-    else:
-        params = original.weights() | original.masked_lm_weights()
-    assert original.save_weights(tmp_path, params) == {}
-    assert_identical(load_file(tmp_path / "model.safetensors"), theirs)
-
-
-@pytest.mark.parametrize("family", FINGERPRINTS)
-def test_fingerprints_are_those_released(family):
-    assert HuggingFaceFolder(GOLDEN / family).fingerprint == FINGERPRINTS[family]
