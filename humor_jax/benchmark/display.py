@@ -35,6 +35,7 @@ _STAGE_COLUMNS = (
     ("Compile s", "compile_seconds", 1, ".1f"),
     ("Estimated s", "estimated_seconds", 1, ",.1f"),
 )
+_GROUP_COLUMNS = (("Cells", "cells", 1, ",d"), *_STAGE_COLUMNS[-3:])
 
 
 def plan(figures: dict[str, Any]) -> str:
@@ -49,6 +50,21 @@ def plan(figures: dict[str, Any]) -> str:
         f"The whole run takes {timedelta(seconds=round(seconds))} from empty caches, "
         f"{figures['compile_seconds']:.0f} s of it compiling. That is an estimate, not a timing.\n"
         f"What limits it: {figures['limit']}."
+    )
+
+
+def grid_plan(figures: dict[str, Any]) -> str:
+    seconds, sizes = figures["estimated_seconds"], figures["disk_bytes"]
+    return (
+        f"{figures['cells']:,} cells, in {len(figures['groups'])} groups that share their "
+        f"programs, on {figures['workers']} of: {figures['devices']}.\n\n"
+        f"{_table('First cell', figures['groups'], _GROUP_COLUMNS)}\n"
+        f"{'Every cell fits' if figures['fits'] else 'Not every cell fits'} in a device's memory.\n"
+        f"The sweep takes {timedelta(seconds=round(seconds))} from empty caches, "
+        f"{figures['compile_seconds']:.0f} s of it compiling. That is an estimate of the devices' "
+        "work, not a timing.\n"
+        f"On disk it needs about {sizes['all'] / 1e9:,.1f} GB, or "
+        f"{sizes['selected'] / 1e9:,.1f} GB with --keep selected."
     )
 
 

@@ -3,9 +3,9 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self, get_args
 
 import jax
 import numpy as np
@@ -14,23 +14,29 @@ from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import peak_memory
 from humor_jax.benchmark.hlo import Launch, Program
 from humor_jax.benchmark.targets import Target, missing_compiler
-from humor_jax.config.schema import Config, Recipe
+from humor_jax.config.schema import Config, Recipe, models_of
+from humor_jax.data.rows import Rows
 from humor_jax.data.sources import Source
-from humor_jax.data.splits import Splits, load_splits
-from humor_jax.inference import encoding
-from humor_jax.inference.pipeline import Pipeline
+from humor_jax.data.splits import Splits
+from humor_jax.inference.calls import Calls
+from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.siamese import Siamese
+from humor_jax.runs.folder import ADAPT
 from humor_jax.solvers.heads import solving_cost
-from humor_jax.stages.start import open_start
-from humor_jax.training.adaptation import adaptation_config, set_up_adaptation
-from humor_jax.training.setup import set_up
+from humor_jax.stages.job import Job, with_precision
+from humor_jax.stages.recipe import source_of
+from humor_jax.sweeps.disk import Keep, bytes_needed
+from humor_jax.sweeps.grid import System, by_program, select_cells
+from humor_jax.training.adaptation import set_up_adaptation
+from humor_jax.training.calendar import Calendar
+from humor_jax.training.setup import order_of, set_up
 from humor_jax.training.task import Task
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Stage:
+class Cost:
     """One program that is run `steps` times. Counts are for one step on one device."""
 
     name: str
@@ -47,14 +53,21 @@ class Stage:
     compile_seconds: float = 0.0  # For one shape.
     hlo: str = ""
 
+    def again(self, name: str, times: float) -> Self:
+        """The same program, already compiled, for `times` as many steps."""
+        steps, seconds = round(self.steps * times), self.estimated_seconds * times
+        return replace(
+            self, name=name, steps=steps, estimated_seconds=seconds, compile_seconds=0, hlo=""
+        )
 
-def plan(recipe: Recipe, source: Source, target: Target) -> tuple[dict[str, Any], str]:
+
+def plan_recipe(recipe: Recipe, source: Source, target: Target) -> tuple[dict[str, Any], str]:
     """The figures, and the HLO of the training step, or of the encoder where there is no step."""
-    models = {"": recipe} if isinstance(recipe, Config) else recipe.members
+    jobs = _jobs(recipe, source, target)
     stages = [
-        replace(stage, name=f"{member}: {stage.name}" if member else stage.name)
-        for member, config in models.items()
-        for stage in _runs(config, load_splits(source, config.data), target)
+        replace(cost, name=f"{member}: {cost.name}" if member else cost.name)
+        for member, job in jobs.items()
+        for cost in _costs(job, target)
     ]
     main = max(
         stages, key=lambda s: (s.name.endswith("training"), bool(s.hlo), s.estimated_seconds)
@@ -79,58 +92,102 @@ def plan(recipe: Recipe, source: Source, target: Target) -> tuple[dict[str, Any]
     return {"format": 1, **figures[stages.index(main)], **totals}, main.hlo
 
 
-def _runs(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
-    """Folds and a refit repeat the programs, for as many steps as they have rows."""
-    stages, data = list(_stages(config, splits, target)), config.data
-    yield from stages
-    again = {"folds": data.folds - 1} if data.folds and not config.head_type.solved else {}
-    more = {"refit": 1 + len(splits.dev) / len(splits.train)} if data.refit else {}
-    for name, times in (again | more).items():
-        for stage in stages:
-            if stage.name not in ("encoding", "solving"):
-                seconds, steps = stage.estimated_seconds * times, round(stage.steps * times)
-                label = f"{stage.name} ({name})"
-                yield replace(
-                    stage,
-                    name=label,
-                    steps=steps,
-                    estimated_seconds=seconds,
-                    compile_seconds=0,
-                    hlo="",
-                )
+def plan_grid(
+    systems: Sequence[System], data: str | None, target: Target, workers: int
+) -> dict[str, Any]:
+    """Each group of cells compiles once. Its cells cost in proportion to the first one's steps."""
+    groups = []
+    for cells in by_program(select_cells(systems)):
+        recipe = cells[0].recipe
+        source = source_of(recipe, data)
+        first, _ = plan_recipe(recipe, source, target)
+        rows = [job.stages[-1].splits.train for job in _jobs(recipe, source, target).values()]
+        steps = [sum(map(_steps, models_of(cell.recipe), rows)) for cell in cells]
+        # The feature cache lets every later cell skip the encoding.
+        once = sum(
+            s["estimated_seconds"] for s in first["stages"] if s["name"].endswith("encoding")
+        )
+        each = first["estimated_seconds"] - first["compile_seconds"] - once
+        groups.append(
+            {key: first[key] for key in ("memory_bytes", "fits", "compile_seconds")}
+            | {"name": cells[0].folder.as_posix(), "cells": len(cells)}
+            | {"estimated_seconds": once + each * sum(steps) / steps[0]}
+        )
+    cells_in_all = sum(group["cells"] for group in groups)
+    workers = min(workers, cells_in_all)
+    compiling = sum(group["compile_seconds"] for group in groups)  # Every worker waits for it.
+    running = sum(group["estimated_seconds"] for group in groups) / workers
+    return {
+        "format": 1,
+        "devices": target.name,
+        "workers": workers,
+        "cells": cells_in_all,
+        "fits": all(group["fits"] for group in groups),
+        "compile_seconds": compiling,
+        "estimated_seconds": compiling + running,
+        "disk_bytes": {keep: bytes_needed(systems, data, keep, workers) for keep in get_args(Keep)},
+        "groups": groups,
+    }
 
 
-def _stages(config: Config, splits: Splits, target: Target) -> Iterator[Stage]:
-    config, pretrained, params, _ = open_start(config)
-    devices, precision = target.devices, target.devices.precision(config.train.precision)
+def _steps(config: Config, train: Rows) -> int:
+    return Calendar.of(config.train, order_of(config, train).steps_per_epoch, 1).total
+
+
+def _jobs(recipe: Recipe, source: Source, target: Target) -> dict[str, Job]:
+    """Each model's, by its name in an ensemble. Whatever `train` would refuse is refused here."""
+    models = {"": recipe} if isinstance(recipe, Config) else recipe.members
+    jobs = {name: Job.of(config, source, target.devices) for name, config in models.items()}
+    for job in jobs.values():
+        if not job.start.origin:
+            job.start.pretrained.prepare()
+    return jobs
+
+
+def _costs(job: Job, target: Target) -> Iterator[Cost]:
+    """Those of the job's stages. Folds and a refit run the fit's programs again, on other rows."""
+    (fit,) = (stage for stage in job.stages if stage.kind == "fit")
+    config, splits = with_precision(fit.config, job.precision), fit.splits
+    pretrained, devices, precision = job.start.pretrained, job.devices, job.precision
     model = Siamese.of(config, pretrained.architecture, precision)
-    pipeline = Pipeline(config, pretrained, model, devices)
-    if config.adapt.epochs:
-        task = set_up_adaptation(adaptation_config(config), splits, pretrained, devices)
-        yield _training("adapting", task, target, precision)
+    scorer = JaxScorer(config, pretrained, model, devices)
+    repeated = []
+    if adapt := next((stage for stage in job.stages if stage.folder == (*fit.folder, ADAPT)), None):
+        task = set_up_adaptation(
+            with_precision(adapt.config, precision), splits, pretrained, devices
+        )
+        repeated.append(_training("adapting", task, target, precision))
+        yield repeated[0]
     if config.cacheable:
-        yield _encoding(pipeline, splits, target)
+        yield _encoding(scorer, splits, target)
     if config.head_type.solved:
-        flops, memory = solving_cost(pipeline, splits)
-        yield _stage("solving", 1, [Launch(flops)], memory, target, "float32")
-        if config.data.refit:
-            flops, memory = solving_cost(pipeline, splits.for_refitting())
-            yield _stage("solving (refit)", 1, [Launch(flops)], memory, target, "float32")
-        return
-    task = set_up(config, splits, pretrained, devices, params)
-    yield _training("training", task, target, "float32" if config.cacheable else precision)
-    if task.lower_validation:
-        calls = task.validation_calls * task.calendar.validations
-        yield _compiled("validation", calls, task.lower_validation(), target, precision)
+        for stage in job.stages:
+            if stage.kind != "adapt":
+                flops, memory = solving_cost(scorer, stage.fitted)
+                name = "solving (refit)" if stage.kind == "refit" else "solving"
+                yield _cost(name, 1, [Launch(flops)], memory, target, "float32")
+    else:
+        task = set_up(config, splits, pretrained, devices, job.start.params)
+        costs = [_training("training", task, target, "float32" if config.cacheable else precision)]
+        if task.lower_validation:
+            calls = task.validation_calls * task.calendar.validations
+            costs.append(_compiled("validation", calls, task.lower_validation(), target, precision))
+        repeated += costs
+        yield from costs
+
+    for kind, label in ("fold", "folds"), ("refit", "refit"):
+        rows = sum(len(stage.fitted.train) for stage in job.stages if stage.kind == kind)
+        for cost in repeated if rows else []:
+            yield cost.again(f"{cost.name} ({label})", rows / len(splits.train))
 
 
-def _training(name: str, task: Task, target: Target, precision: str) -> Stage:
+def _training(name: str, task: Task, target: Target, precision: str) -> Cost:
     feed, calendar = task.feed, task.calendar
     calls = list(calendar.surveyed())
     shapes: list[Any] = [feed.shape(call) for call in calls]
     usual = Counter(shapes).most_common(1)[0][0]
     lowered = task.lower(calls[shapes.index(usual)])
-    stage = _compiled(name, calendar.total, lowered, target, precision, calendar.steps_per_call)
+    cost = _compiled(name, calendar.total, lowered, target, precision, calendar.steps_per_call)
 
     # The other shapes are taken to cost in proportion, and a short call as much as a whole one.
     sizes, real = np.ones(len(calls)), None
@@ -143,27 +200,24 @@ def _training(name: str, task: Task, target: Target, precision: str) -> Stage:
     # While a step runs, a checkpoint's three copies and a validation's one may still be held.
     copies = 4 * 4 * sum(np.prod(group.shape) for group in task.step.groups)
     return replace(
-        stage,
+        cost,
         shapes=len(set(shapes)),
         real_tokens=real,
-        estimated_seconds=stage.estimated_seconds * float(work),
-        memory_bytes=float(stage.memory_bytes * sizes.max() + copies),
+        estimated_seconds=cost.estimated_seconds * float(work),
+        memory_bytes=float(cost.memory_bytes * sizes.max() + copies),
     )
 
 
-def _encoding(pipeline: Pipeline, splits: Splits, target: Target) -> Stage:
-    model, devices = pipeline.model, target.devices
-    views = pipeline.views([*splits.train.edits, *splits.dev.edits])
-    packed = encoding.pack(views, np.arange(len(views.spans)), devices)
-    lowered = pipeline.lower(Siamese.pool, {}, packed)
-    stage = _compiled("encoding", len(packed.batches), lowered, target, model.execution.dtype)
-    computed = sum(batch.tokens.size for batch in packed.batches)
-    return replace(stage, real_tokens=float(views.lengths.sum() / computed))
+def _encoding(scorer: JaxScorer, splits: Splits, target: Target) -> Cost:
+    model, views = scorer.model, scorer.tokenize([*splits.train.edits, *splits.dev.edits])
+    calls = Calls.on_tokens(Siamese.pool, model, target.devices, views, np.arange(len(views.spans)))
+    cost = _compiled("encoding", len(calls), calls.lower({}), target, model.execution.dtype)
+    return replace(cost, real_tokens=float(views.lengths.sum() / calls.tokens))
 
 
 def _compiled(
     name: str, steps: int, lowered: Any, target: Target, precision: str, steps_per_call: int = 1
-) -> Stage:
+) -> Cost:
     log.info("Compiling %s for %s.", name, target.name)
     started = time.monotonic()
     try:
@@ -179,14 +233,14 @@ def _compiled(
     )
     memory = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
     memory += sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-    stage = _stage(name, steps, Program(text).kernels(steps_per_call), memory, target, precision)
-    return replace(stage, compile_seconds=seconds, hlo=text)
+    cost = _cost(name, steps, Program(text).kernels(steps_per_call), memory, target, precision)
+    return replace(cost, compile_seconds=seconds, hlo=text)
 
 
-def _stage(
+def _cost(
     name: str, steps: int, kernels: list[Launch], memory: float, target: Target, precision: str
-) -> Stage:
+) -> Cost:
     flops, moved, exchanged = map(sum, zip(*kernels, strict=True))
     causes = target.seconds(kernels, precision)
     seconds, limit = steps * sum(causes.values()), max(causes, key=causes.__getitem__)
-    return Stage(name, steps, flops, len(kernels), moved, exchanged, memory, seconds, limit)
+    return Cost(name, steps, flops, len(kernels), moved, exchanged, memory, seconds, limit)

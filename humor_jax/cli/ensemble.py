@@ -5,14 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from humor_jax.cli.options import (
-    Data,
-    ModelsArgument,
-    Precision,
-    open_model,
-    print_metrics,
-    source_for,
-)
+from humor_jax.cli.options import Data, ModelsArgument, Precision, print_metrics
 
 
 def ensemble(
@@ -23,19 +16,11 @@ def ensemble(
     precision: Precision = "float32",
 ) -> None:
     """Combine models into one, and print its held-out dev metrics."""
-    from humor_jax.data.splits import evaluation_rows
-    from humor_jax.export.folder import export
-    from humor_jax.files import require_vacant
-    from humor_jax.runs.stored import distinct_names
-    from humor_jax.solvers.stacking import fit_ensemble
+    from humor_jax.api import training
 
-    require_vacant(out)
-    members = dict(zip(distinct_names(models), map(open_model, models), strict=True))
-    dev = evaluation_rows(source_for(next(iter(members.values())), data), "dev")
-    stored = fit_ensemble(members, dev, method, precision)
-    export(stored, out)
-    for name, weight in stored.summary["weights"].items():
+    summary = training.ensemble(models, out, method, data, precision)
+    for name, weight in summary["weights"].items():
         print(f"{name}: weight {weight:.3f}", file=sys.stderr)
-    if stored.summary.get("refit"):
+    if summary.get("refit"):
         print("On dev, before its members were refitted:", file=sys.stderr)
-    print_metrics(stored.summary["dev"])
+    print_metrics(summary["dev"])

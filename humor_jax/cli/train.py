@@ -5,24 +5,14 @@ from typing import Annotated
 
 import typer
 
-from humor_jax.cli.options import (
-    AsJson,
-    Data,
-    Overrides,
-    RecipeArgument,
-    print_metrics,
-)
+from humor_jax.cli.options import AsJson, Data, Overrides, RecipeArgument, print_metrics
 
 
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the recipes, or print one as YAML."""
-    from humor_jax.config.recipes import descriptions, load_recipe, to_yaml
+    from humor_jax.api.training import describe_recipes
 
-    if name:
-        print(to_yaml(load_recipe(name)), end="")
-        return
-    for recipe, description in descriptions().items():
-        print(f"{recipe:<25}{description}")
+    print(describe_recipes(name), end="")
 
 
 def train(
@@ -41,24 +31,22 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe, or resume its run, and print the dev metrics."""
-    from humor_jax.config.recipes import load_recipe, parse_overrides
+    from humor_jax.api.training import train_as_command
 
-    config = load_recipe(recipe, parse_overrides(overrides or []))
-
-    from humor_jax.runtime import cluster
-    from humor_jax.stages.recipe import default_out, train_recipe
-
-    if distributed or coordinator or processes or process_id is not None:
-        cluster.join_cluster(coordinator, processes, process_id)
-    out = out or str(default_out(recipe))
-    summary = train_recipe(config, data, out)
-    if cluster.is_leader():
-        if folds := summary.get("folds"):
-            shown = [name for name in ("rmse", "accuracy") if name in folds["mean"]]
-            figures = (
-                f"{n} {folds['mean'][n]:.4f} (spread {folds['spread'][n]:.4f})" for n in shown
-            )
-            print(f"Over {folds['count']} folds: {', '.join(figures)}.", file=sys.stderr)
-        when = ", before it was refitted" if summary.get("refit") else ""
-        print(f"The model is in {out}. On dev{when}:", file=sys.stderr)
-        print_metrics(summary["dev"], as_json)
+    cluster = coordinator, processes, process_id
+    joins = distributed or any(part is not None for part in cluster)
+    result = train_as_command(recipe, overrides or [], data, out, cluster if joins else None)
+    if result is None:
+        return
+    out, summary = result
+    if folds := summary.get("folds"):
+        figures = [
+            f"{name} {folds['mean'][name]:.4f}"
+            + (f" (spread {folds['spread'][name]:.4f})" if name in folds["spread"] else "")
+            for name in ("rmse", "accuracy")
+            if name in folds["mean"]
+        ]
+        print(f"Over {folds['count']} folds: {', '.join(figures)}.", file=sys.stderr)
+    when = ", before it was refitted" if summary.get("refit") else ""
+    print(f"The model is in {out}. On dev{when}:", file=sys.stderr)
+    print_metrics(summary["dev"], as_json)

@@ -1,6 +1,7 @@
 """Cross-validation over the training rows, with a headline's edits kept together."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,61 +9,91 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.data.rows import Rows
-from humor_jax.data.splits import headline_folds
+from humor_jax.data.seen import NOTHING, Seen
+from humor_jax.data.splits import headline_numbers
 from humor_jax.errors import HumorJaxError
 
 OUT_OF_FOLD_FILE = "out-of-fold.csv"
 
+AssignFolds = Callable[[Rows, int], NDArray]
+
+
+def assign_folds(train: Rows, count: int) -> NDArray:
+    """[rows, edits in a row]: each edit's fold, from 1; or 0 for a headline only FunLines has."""
+    headlines = headline_numbers(train)
+    return np.where(np.isin(headlines, headlines[train.sources == 0]), 1 + headlines % count, 0)
+
 
 @dataclass(frozen=True)
 class Folds:
-    """FunLines is never scored, so recipes with and without it have the same folds."""
+    """FunLines is never scored, so recipes with and without it have the same folds.
+
+    Each edit of a pair is graded by the model that trained without that edit's headline.
+    """
 
     count: int
     train: Rows
-    numbers: NDArray  # For each row, the fold that leaves it out, from 1; or 0 if none does.
+    numbers: NDArray  # As `assign_folds` gives them.
+    scored: NDArray  # The indices of the rows that the figures are about.
 
     @classmethod
-    def of(cls, train: Rows, count: int) -> Self:
-        own, headlines = np.flatnonzero(train.sources == 0), train.headlines()
-        if (distinct := len(set(headlines[own]))) < count:
+    def of(
+        cls, train: Rows, count: int, inherited: Seen = NOTHING, assign: AssignFolds = assign_folds
+    ) -> Self:
+        """`inherited` is what every fold's model has trained on before it starts."""
+        own = np.flatnonzero(train.sources == 0)
+        if (distinct := len(np.unique(headline_numbers(train.take(own))))) < count:
             raise HumorJaxError(
                 f"data.folds is {count}, but {train.name} has {distinct} headlines."
             )
-        by_headline = np.zeros(headlines.max() + 1, int)
-        by_headline[headlines[own]] = 1 + headline_folds(train.take(own), count)
-        return cls(count, train, by_headline[headlines])
+        folds = cls(count, train, assign(train, count), own[inherited.unseen(train.take(own))])
+        if not len(folds.scored):
+            raise HumorJaxError(
+                f"Every row of {train.name} trained the model that this run starts from, so "
+                "data.folds has none to measure it on."
+            )
+        if len(folds.used) < 2 or any((folds.numbers == f).any(axis=1).all() for f in folds.used):
+            raise HumorJaxError(f"{train.name} has too few headlines for data.folds={count}.")
+        return folds
+
+    @property
+    def used(self) -> list[int]:
+        """A fold follows from the headline alone, so with few headlines some folds are empty."""
+        return np.unique(self.numbers[self.scored]).tolist()
 
     @property
     def of_edits(self) -> NDArray:
-        return np.repeat(self.numbers, self.train.subtask)
+        return self.numbers.ravel()
+
+    def has_edit_in(self, fold: int) -> NDArray:
+        return (self.numbers == fold).any(axis=1)
 
     def training_rows(self, fold: int) -> Rows:
-        return self.train.take(np.flatnonzero(self.numbers != fold))
-
-    def left_out(self, fold: int) -> Rows:
-        return self.train.take(np.flatnonzero(self.numbers == fold))
+        return self.train.take(np.flatnonzero(~self.has_edit_in(fold)))
 
     def report(self, grades: NDArray) -> tuple[dict[str, Any], bytes]:
-        """A run's summary of them and its file, from an out-of-fold grade for each edit."""
+        """A run's summary of them and its file, from an out-of-fold grade for each edit.
+
+        `mean` pools all the errors, since an average of small folds' RMSEs is too low.
+        """
         import pandas as pd
 
-        own = np.flatnonzero(self.train.sources == 0)
-        rows, numbers = self.train.take(own), self.numbers[own]
-        grades = grades.reshape(-1, rows.subtask)[own]
-        folds = (np.flatnonzero(numbers == fold) for fold in range(1, self.count + 1))
-        each = pd.DataFrame([rows.take(i).evaluate(grades[i].ravel()) for i in folds]).dropna(
-            axis=1
-        )
+        rows, numbers = self.train.take(self.scored), self.numbers[self.scored]
+        grades = grades.reshape(-1, rows.subtask)[self.scored]
+        pooled = {k: v for k, v in rows.evaluate(grades.ravel()).items() if v is not None}
+        folds = (np.flatnonzero(numbers[:, 0] == fold) for fold in np.unique(numbers[:, 0]))
+        each = pd.DataFrame([rows.take(i).evaluate(grades[i].ravel()) for i in folds], dtype=float)
         summary = {
             "count": self.count,
-            "mean": each.mean().to_dict(),
-            "spread": each.std().to_dict(),
+            "mean": pooled,
+            "spread": each.std().dropna().to_dict(),
+            "rows_left_out": int((self.train.sources == 0).sum()) - len(rows),
+            "fingerprint": rows.fingerprint(),
         }
-        table = {"id": np.repeat(rows.ids, rows.subtask), "fold": np.repeat(numbers, rows.subtask)}
+        table = {"id": np.repeat(rows.ids, rows.subtask), "fold": numbers.ravel()}
         table |= {"meanGrade": rows.grades.ravel(), "pred": grades.ravel()}
         text = pd.DataFrame(table).to_csv(index=False, float_format="%.6f", lineterminator="\n")
-        return summary | {"fingerprint": rows.fingerprint()}, text.encode()
+        return summary, text.encode()
 
 
 def read_out_of_fold(content: bytes) -> tuple[NDArray, NDArray]:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -29,6 +30,11 @@ def digest(*texts: str) -> bytes:
     return hashlib.blake2b(plain.encode(), digest_size=_SIZE).digest()
 
 
+@lru_cache(1 << 16)  # A run asks for each edit several times, and a sweep for each cell.
+def _of_edit(edit: Edit) -> bytes:
+    return digest(edit.original, edit.edited)
+
+
 @dataclass(frozen=True)
 class Seen:
     """A set of edits. An edit is its original and its edited headline, whatever its id or grade."""
@@ -37,7 +43,7 @@ class Seen:
 
     @classmethod
     def of(cls, edits: Iterable[Edit]) -> Self:
-        return cls(frozenset(digest(edit.original, edit.edited) for edit in set(edits)))
+        return cls(frozenset(map(_of_edit, edits)))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -56,7 +62,7 @@ class Seen:
         """For each row, whether it was seen. A pair was, if either of its edits was."""
         if not self.digests:
             return np.zeros(len(rows), bool)
-        found = [digest(edit.original, edit.edited) in self.digests for edit in rows.edits]
+        found = [_of_edit(edit) in self.digests for edit in rows.edits]
         return np.array(found, bool).reshape(len(rows), rows.subtask).any(axis=1)
 
     def unseen(self, rows: Rows) -> NDArray:
@@ -68,3 +74,6 @@ class Seen:
                 *(rows.name, len(rows) - len(indices), len(rows)),
             )
         return indices
+
+
+NOTHING = Seen()

@@ -2,19 +2,23 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.config.schema import DataConfig
+from humor_jax.config.schema import Config, DataConfig
 from humor_jax.data.rows import Rows, UngradedError
+from humor_jax.data.seen import NOTHING, Seen, digest
 from humor_jax.data.sources import Source
 from humor_jax.errors import HumorJaxError
 
-_DEV_FOLDS = 5  # Without a dev file, one fold in this many stands in for it.
+_FIFTH = 2**32 // 5  # Without a dev file, headlines whose number is below this stand in for it.
 
 log = logging.getLogger(__name__)
+
+HoldOut = Callable[[Rows], tuple[Rows, Rows]]  # Divides a training file into train and dev.
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Splits:
     dev: Rows
     dev_is_held_out: bool  # From the training file, for want of a dev file.
     validates: bool = True  # Not once dev has joined train.
+    dev_left_out: int = 0  # How many rows dev lost for being training rows.
 
     def for_refitting(self) -> "Splits":
         if self.train.subtask != self.dev.subtask:
@@ -32,62 +37,97 @@ class Splits:
             )
         return replace(self, train=self.train.joined(self.dev), validates=False)
 
-    def fingerprint(self) -> str:
-        both = self.train.fingerprint() + self.dev.fingerprint()
-        return hashlib.sha256(both.encode()).hexdigest()
+    def fingerprint(self, config: Config) -> str:
+        """Of the rows, and of any other columns that the model reads."""
+        both = hashlib.sha256((self.train.fingerprint() + self.dev.fingerprint()).encode())
+        columns = [rows.features(config.features) for rows in (self.train, self.dev)]
+        if config.loss_type.needs_judges and not config.head_type.solved:
+            columns.append(self.train.judges())
+            columns += [self.dev.judges()] if config.data.refit else []
+        extra = b"".join(array.tobytes() for array in columns)
+        return (hashlib.sha256(both.hexdigest().encode() + extra) if extra else both).hexdigest()
 
 
-def headline_folds(rows: Rows, count: int) -> NDArray:
-    """A fold for each row, the same every time, that keeps a headline's edits together."""
-    headlines = rows.headlines()
-    return np.random.RandomState(0).permutation(headlines.max() + 1)[headlines] % count
+def headline_numbers(rows: Rows) -> NDArray:
+    """[rows, edits in a row]: a random-looking 32-bit number that depends on the headline alone."""
+    numbers = b"".join(digest(edit.original)[:4] for edit in rows.edits)
+    return np.frombuffer(numbers, "<u4").astype(np.int64).reshape(len(rows), rows.subtask)
 
 
-def load_splits(source: Source, config: DataConfig) -> Splits:
+def hold_out(rows: Rows) -> tuple[Rows, Rows]:
+    """Train, and a fifth of the headlines as dev. A pair with a headline in each is in neither."""
+    numbers = headline_numbers(rows)
+    lowest, highest = numbers.min(axis=1), numbers.max(axis=1)
+    # The border moves only in a file so small that one side would otherwise be empty.
+    border = min(max(_FIFTH, highest.min() + 1), lowest.max())
+    train, dev = np.flatnonzero(lowest >= border), np.flatnonzero(highest < border)
+    if not len(dev):
+        raise HumorJaxError(
+            f"{rows.name} has only one headline, or pairs that link them all, so none can be held "
+            "out for dev."
+        )
+    return rows.take(train), rows.take(dev)
+
+
+def load_splits(source: Source, config: DataConfig, inherited: Seen = NOTHING) -> Splits:
+    """`inherited` is what the model has trained on before this run."""
     train = source.read(config.subtask, "train")
     if train is None:
         raise HumorJaxError(f"{source.name} has no train split for subtask {config.subtask}.")
     if train.subtask < config.subtask:
         raise HumorJaxError(f"data.subtask is 2, but {train.name} holds single edits, not pairs.")
     dev = source.read(config.subtask, "dev")
-    held_out = dev is None
+    is_held_out = dev is None
     if dev is None:
-        train, dev = _hold_out(train)
+        count, (train, dev) = len(train), hold_out(train)
+        across = count - len(train) - len(dev)
         log.warning(
-            "%s has no dev file, so %d rows (a seeded fifth of its headlines) are held out.",
-            source.name,
-            len(dev),
+            "%s has no dev file, so %d rows (a fifth of its headlines) are held out.%s",
+            *(source.name, len(dev)),
+            f" {across} pairs with a headline on each side are not used." if across else "",
         )
+
+    # Neither data.limit nor data.funlines changes dev, so that their settings can be compared.
+    unseen = (inherited | Seen.of(train.edits)).unseen(dev)
+    if not len(unseen):
+        earlier = ", or trained the model that this run starts from" if inherited else ""
+        raise HumorJaxError(
+            f"Every row of {dev.name} is a training row{earlier}, so none is left to validate on. "
+            "Give it other dev rows."
+        )
+    left_out, dev = len(dev) - len(unseen), dev.take(unseen)
     if config.funlines:
-        extra = source.read(config.subtask, "funlines")
-        if extra is None:
-            log.warning("%s has no train_funlines.csv; training without FunLines.", source.name)
-        elif extra.subtask != train.subtask:
-            raise HumorJaxError(f"{extra.name} and {train.name} are of different subtasks.")
-        else:
-            taken = {edit.headline for edit in dev.edits} if held_out else set()
-            firsts = extra.edits[:: extra.subtask]
-            fresh = [i for i, edit in enumerate(firsts) if edit.headline not in taken]
-            train = train.joined(extra.take(fresh), source=1)
-    seen = set(_contents(train))
-    if shared := sum(row in seen for row in _contents(dev)):
-        log.warning(
-            "%d of the %d dev rows are also train rows, which flatters the dev scores.",
-            shared,
-            len(dev),
-        )
-    return Splits(_limit(train, config.limit), _limit(dev, config.limit), held_out)
+        train = _with_funlines(source, config.subtask, train, dev, is_held_out)
+    train, dev = limited(train, config.limit), limited(dev, config.dev_limit)
+    return Splits(train, dev, is_held_out, dev_left_out=left_out)
 
 
-def evaluation_rows(source: Source, split: str) -> list[Rows]:
+def _with_funlines(source: Source, subtask: int, train: Rows, dev: Rows, is_held_out: bool) -> Rows:
+    extra = source.read(subtask, "funlines")
+    if extra is None:
+        log.warning("%s has no train_funlines.csv; training without FunLines.", source.name)
+        return train
+    if extra.subtask != train.subtask:
+        raise HumorJaxError(f"{extra.name} and {train.name} are of different subtasks.")
+    if is_held_out:
+        in_dev = np.isin(headline_numbers(extra), headline_numbers(dev)).any(axis=1)
+    else:
+        in_dev = Seen.of(dev.edits).holds(extra)
+    if in_dev.any():
+        log.warning("%s: left out %d rows that belong to dev.", extra.name, in_dev.sum())
+    return train.joined(extra.take(np.flatnonzero(~in_dev)), source=1)
+
+
+def evaluation_rows(source: Source, split: str, divide: HoldOut = hold_out) -> list[Rows]:
     """A split's rows for each subtask that the source has grades for."""
     found: dict[int, Rows] = {}
     ungraded = []
     for subtask in 1, 2:
         try:
             rows = source.read(subtask, split)
-            if rows is None and split == "dev" and (train := source.read(subtask, "train")):
-                rows = _hold_out(train)[1]
+            dev = rows if split != "train" else source.read(subtask, "dev")
+            if split != "test" and dev is None and (whole := source.read(subtask, "train")):
+                rows = divide(whole)[split == "dev"]
         except UngradedError as error:
             ungraded.append(error)
         else:
@@ -99,20 +139,7 @@ def evaluation_rows(source: Source, split: str) -> list[Rows]:
     return list(found.values())
 
 
-def _contents(rows: Rows) -> list[frozenset]:
-    """Each row's edits, whatever its id and whichever way round a pair is."""
-    each = rows.subtask
-    return [frozenset(rows.edits[i : i + each]) for i in range(0, len(rows.edits), each)]
-
-
-def _hold_out(rows: Rows) -> tuple[Rows, Rows]:
-    is_dev = headline_folds(rows, _DEV_FOLDS) == 0
-    if is_dev.all():
-        raise HumorJaxError(f"{rows.name} has only one headline, so none can be held out for dev.")
-    return rows.take(np.flatnonzero(~is_dev)), rows.take(np.flatnonzero(is_dev))
-
-
-def _limit(rows: Rows, limit: int | None) -> Rows:
+def limited(rows: Rows, limit: int | None) -> Rows:
     if limit is None or limit >= len(rows):
         return rows
     return rows.take(np.sort(np.random.RandomState(0).permutation(len(rows))[:limit]))

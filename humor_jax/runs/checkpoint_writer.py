@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from importlib import import_module
 from types import TracebackType
 from typing import Self
 
@@ -19,8 +20,9 @@ class CheckpointWriter:
     def __init__(self, checkpoints: Checkpoints, resumed: Checkpoint | None) -> None:
         self._checkpoints = checkpoints
         self._start = resumed.step if resumed else None
-        # The best step of each latest checkpoint that is kept.
-        self._named = deque([resumed.record["best_step"] if resumed else None], KEPT["latest"])
+        self._best_at_start = resumed.record["best_step"] if resumed else None
+        # For each latest checkpoint that is kept, the best steps that it may need.
+        self._needed: deque[set[int]] = deque(maxlen=KEPT["latest"])
         self._best: Checkpoint | None = None
         self._best_for_latest: Checkpoint | None = None
         self._latest: Checkpoint | None = None
@@ -30,9 +32,10 @@ class CheckpointWriter:
         self._thread = threading.Thread(target=self._work, name="checkpoints")
 
     def __enter__(self) -> Self:
-        # Later steps are damaged or will be taken again.
-        self._checkpoints.keep_only("latest", self._start)
-        self._checkpoints.keep_only("best", self._named[0])
+        # Later steps are damaged, or will be taken again.
+        self._checkpoints.set_aside_after("latest", self._start)
+        self._checkpoints.set_aside_after("best", self._best_at_start)
+        self._needed.append(set(self._checkpoints.steps("best")))
         self._thread.start()
         return self
 
@@ -64,6 +67,7 @@ class CheckpointWriter:
 
     def _work(self) -> None:
         try:
+            import_module("humor_jax.runs.orbax_steps")  # While the first step compiles.
             while self._write_next():
                 pass
         except BaseException as error:
@@ -78,8 +82,8 @@ class CheckpointWriter:
             else:
                 best, self._best = self._best, None
         if best:
-            self._checkpoints.write("best", best, {s for s in self._named if s is not None})
+            self._checkpoints.write("best", best, set().union(*self._needed))
         if latest:
             self._checkpoints.write("latest", latest)
-            self._named.append(latest.record["best_step"])
+            self._needed.append({latest.record["best_step"]} - {None})
         return bool(best or latest)

@@ -1,32 +1,38 @@
-"""Orbax checkpoints of two kinds: the best step's parameters, and the latest full state."""
+"""Checkpoints of two kinds: the best step's parameters, and the latest full state."""
 
-import asyncio
 import json
 import logging
 import re
-import tempfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
-from orbax.checkpoint.checkpoint_managers import AnyPreservationPolicy, CustomSteps, LatestN
 
 from humor_jax.batching.batch import Params
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import is_remote
+from humor_jax.runs import migrations
 
 FORMAT = 1
 Kind = Literal["best", "latest"]
 KEPT = {"best": 1, "latest": 2}  # The older latest is the fallback if the newer is damaged.
 
-# Orbax and TensorStore give meanings of their own to a backslash, `gs:/`, `..`, `.__lock` and more.
-_NOT_PLAIN = re.compile(r"[^\w./ -]|//|\.\.|\.__lock|\.orbax", re.ASCII)
+# What missing files and wrong bytes raise in Orbax. Any other error may pass, such as a disk's.
+_DAMAGE = (
+    FileNotFoundError,
+    NotADirectoryError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+)
+# TensorStore raises a ValueError for everything. These mark a failure of the system in its text.
+_SYSTEM_FAILURE = re.compile(
+    r"os_error_code='(?!2')|RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED"
+    r"|UNAUTHENTICATED|ABORTED|CANCELLED|Input/output error|[Oo]ut of memory|allocate memory"
+)
 
 log = logging.getLogger(__name__)
 
@@ -34,55 +40,69 @@ log = logging.getLogger(__name__)
 class Checkpoint(NamedTuple):
     step: int
     arrays: Params
-    record: dict[str, Any]  # A latest checkpoint's says, as `best_step`, which best goes with it.
+    record: dict[str, Any]  # That of a latest checkpoint names its best one, as `best_step`.
+
+
+class DamagedError(HumorJaxError):
+    """A checkpoint's files can be read, and are not what was written."""
 
 
 class Checkpoints:
-    """A `CheckpointManager` for each kind, since one would hold the same items at every step."""
+    """Each kind has a folder of steps. Only reading or writing a step imports Orbax."""
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
 
     def steps(self, kind: Kind) -> list[int]:
         """The steps whose writing finished, oldest first."""
-        with self._manager(kind) as manager:
-            return list(manager.all_steps())
+        steps = [path for path in _entries(self.folder / kind) if path.name.isdecimal()]
+        if is_remote(self.folder):  # Orbax cannot rename a step into place there, and marks it.
+            steps = [path for path in steps if (path / "commit_success.txt").exists()]
+        return sorted(int(path.name) for path in steps)
 
     def write(self, kind: Kind, checkpoint: Checkpoint, spared: Collection[int] = ()) -> None:
         """Save a step, and drop all but the newest of its kind and those `spared`."""
+        from humor_jax.runs import orbax_steps
+
         arrays = {name: np.asarray(array) for name, array in checkpoint.arrays.items()}
         record = {"format": FORMAT, "crc32": _crc(arrays), **checkpoint.record}
         arrays["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
-        policy = AnyPreservationPolicy([LatestN(KEPT[kind]), CustomSteps(spared)])
         try:
             (self.folder / kind).mkdir(parents=True, exist_ok=True)
-            with self._manager(kind, preservation_policy=policy) as manager:
-                if checkpoint.step in manager.all_steps():
-                    manager.delete(checkpoint.step)
-                manager.save(checkpoint.step, args=ocp.args.PyTreeSave(arrays), force=True)
+            orbax_steps.save(self.folder / kind, checkpoint.step, arrays, KEPT[kind], spared)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            reason = str(error).split(" [")[0]
             raise HumorJaxError(
-                f"Could not write {self.folder / kind / str(checkpoint.step)}: {reason}. "
+                f"Could not write {self.folder / kind / str(checkpoint.step)}: {_reason(error)}. "
                 "Earlier checkpoints are intact."
             ) from error
 
     def read(self, kind: Kind, step: int) -> Checkpoint:
+        """Damage counts as proven when two readings fail, and neither for the system's fault."""
+        try:
+            return self._read(kind, step)
+        except DamagedError:
+            return self._read(kind, step)
+
+    def _read(self, kind: Kind, step: int) -> Checkpoint:
+        from humor_jax.runs import orbax_steps
+
         path = self.folder / kind / str(step)
         try:
-            # The manager restores only from its `default` folder, which runs of format 1 lack.
-            item = path / "default" if (path / "default").exists() else path
-            with (
-                _plain(item) as plain,
-                ocp.Checkpointer(_handler(), multiprocessing_options=_alone()) as checkpointer,
-            ):
-                arrays = dict(checkpointer.restore(plain))
+            arrays = orbax_steps.restore(migrations.checkpoint_item(path))
             record = json.loads(arrays.pop("record").tobytes())
             if record["crc32"] != _crc(arrays):
                 raise ValueError("checksum mismatch")
-        except Exception as error:  # Damage surfaces as almost any type from Orbax's backends.
-            raise HumorJaxError(f"The checkpoint {path} is missing or damaged.") from error
-        return Checkpoint(step, arrays, record)
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            if isinstance(cause, _DAMAGE) and not _SYSTEM_FAILURE.search(str(cause)):
+                raise DamagedError(f"The checkpoint {path} is missing or damaged.") from error
+            raise HumorJaxError(
+                f"Could not read the checkpoint {path}: {_reason(cause)}. Nothing was removed, so "
+                "try again."
+            ) from error
+        return Checkpoint(step, arrays, migrations.checkpoint_record(record))
 
     def newest_intact(self, kind: Kind = "latest") -> Checkpoint | None:
         """The newest step that reads back whole, together with any best step that it names."""
@@ -92,44 +112,39 @@ class Checkpoints:
                 if checkpoint.record.get("best_step") is not None:
                     self.read("best", checkpoint.record["best_step"])
                 return checkpoint
-            except HumorJaxError as error:
+            except DamagedError as error:
                 log.warning("%s Falling back to an earlier step than %d.", error, step)
         return None
 
-    def keep_only(self, kind: Kind, step: int | None) -> None:
-        """Remove every other step, and whatever an interrupted write left."""
-        with self._manager(kind) as manager:
-            for other in set(manager.all_steps()) - {step}:
-                manager.delete(other)
-            # The manager's own clean-up runs in a thread that only a save waits for.
-            for unfinished in ocp.path.step.all_temporary_paths(manager.directory):
-                unfinished.get().rmtree()
+    def set_aside_after(self, kind: Kind, step: int | None) -> None:
+        """Move later steps out of the way until the run finishes, and drop interrupted writes."""
+        finished = set(map(str, self.steps(kind)))
+        for path in _entries(self.folder / kind):
+            if path.name in finished and (step is None or int(path.name) > step):
+                aside = self.folder / "set-aside"
+                aside.mkdir(exist_ok=True)
+                path.rename(aside / f"{len(_entries(aside)) + 1}-{kind}-{path.name}")
+            elif "orbax-checkpoint-tmp" in path.name:
+                path.rmtree()
 
-    @contextmanager
-    def _manager(self, kind: Kind, **options: Any) -> Iterator[Any]:
-        settings = ocp.CheckpointManagerOptions(
-            create=False,
-            enable_async_checkpointing=False,  # CheckpointWriter says why.
-            lightweight_initialize=True,  # Or damage to one step's metadata would hide them all.
-            multiprocessing_options=_alone(),
-            **options,
-        )
-        with (
-            _plain(self.folder / kind) as folder,
-            ocp.CheckpointManager(folder, options=settings, item_handlers=_handler()) as manager,
-        ):
-            yield manager
+    def keep_only_best(self, step: int | None) -> None:
+        """Once a run has finished, nothing will resume from the others."""
+        for kind in "latest", "best", "set-aside":
+            for path in _entries(self.folder / kind):
+                if path.is_dir() and (kind, path.name) != ("best", str(step)):
+                    path.rmtree()
 
 
-@contextmanager
-def _plain(folder: epath.Path) -> Iterator[epath.Path]:
-    """The folder, by a name that Orbax and TensorStore take as it is written."""
-    if is_remote(folder) or not _NOT_PLAIN.search(str(folder)):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory(prefix="humor-jax-") as scratch:
-        Path(scratch, "link").symlink_to(folder, target_is_directory=True)
-        yield epath.Path(scratch) / "link"
+def _entries(folder: epath.Path) -> list[epath.Path]:
+    """Not by `exists`, which would take a folder that cannot be read for one that is not there."""
+    try:
+        return list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _reason(error: BaseException) -> str:
+    return str(error).split(" [source locations")[0][:300] or type(error).__name__
 
 
 def _crc(arrays: Mapping[str, np.ndarray]) -> int:
@@ -137,35 +152,3 @@ def _crc(arrays: Mapping[str, np.ndarray]) -> int:
     for name in sorted(arrays):
         crc = zlib.crc32(np.ascontiguousarray(arrays[name]).data, crc)
     return crc
-
-
-def _alone() -> Any:
-    """A process reads or writes whole arrays, and waits for no other."""
-    here = jax.process_index()
-    return ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
-
-
-class _NumpyHandler(ocp.type_handlers.NumpyHandler):
-    async def deserialize(self, infos: Sequence[Any], args: Sequence[Any]) -> list[np.ndarray]:
-        # Orbax closes its event loop at the first failure, and each read that is still under
-        # way then prints "Event loop is closed". So let them all end.
-        read = super().deserialize
-        reads = [read([info], [arg]) for info, arg in zip(infos, args, strict=True)]
-        arrays = []
-        for outcome in await asyncio.gather(*reads, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            arrays += outcome
-        return arrays
-
-
-def _handler() -> Any:
-    # The arrays are copies already. Weights hardly compress, and trying takes time from training.
-    return ocp.PyTreeCheckpointHandler(
-        use_compression=False,
-        multiprocessing_options=_alone(),
-        type_handler_registry=ocp.type_handlers.create_type_handler_registry(
-            (np.ndarray, _NumpyHandler(deepcopy_host_arrays=False)),
-            (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),  # Or Orbax warns.
-        ),
-    )

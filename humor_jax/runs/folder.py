@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from etils import epath
@@ -24,7 +25,7 @@ from humor_jax.files import (
     write_bytes,
 )
 from humor_jax.pretrained.base import Pretrained
-from humor_jax.runs import checksums, manifest
+from humor_jax.runs import checksums, manifest, migrations
 from humor_jax.runs.checkpoints import Checkpoints
 from humor_jax.runs.records import MAX_RECORD_BYTES, Summary, checked
 
@@ -35,16 +36,46 @@ _FREE_KEYS = (
     *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call", "row_length")),
     *("train.autotune", "train.checkpoint_every", "train.log_every"),
 )
-# That stage trains the encoder alone.
+# The adaptation stage trains the encoder alone, so these do not concern it.
 _NOT_ADAPTATION = ("views.", "head.", "kernel.", "loss.", "train.loss", "data.features")
 _LOCK, _CONFIG, _SUMMARY = ".lock", "config.yaml", "summary.json"
+_DISCARDED = "weights-discarded.txt"
 _REMEDY = "Choose another --out."
+
+# Where a run keeps the runs of its earlier stages, and what they made.
+ADAPT, ADAPTED_ENCODER, FOLDS = "adapt", "adapted-encoder", "folds"
+MEMBERS, SELECTION = "members", "selection"
 
 
 class RunFolder:
-    def __init__(self, path: PathLike) -> None:
-        self.path = locate(path)
+    def __init__(self, path: PathLike, is_inner: bool = False) -> None:
+        self.path, self._is_inner = locate(path), is_inner
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def inner(self, *names: str) -> "RunFolder":
+        """The run of an earlier stage, or of a member."""
+        return RunFolder(self.path.joinpath(*names), is_inner=True)
+
+    def with_inner_runs(self) -> Iterator["RunFolder"]:
+        """This run and all those inside it that have been claimed."""
+        if (self.path / manifest.NAME).exists():
+            yield self
+        elif not self._is_inner:
+            return
+        names = [name for name in (ADAPT, SELECTION) if (self.path / name).is_dir()]
+        for group in FOLDS, MEMBERS:
+            paths = (self.path / group).iterdir() if (self.path / group).is_dir() else []
+            names += sorted(f"{group}/{path.name}" for path in paths if path.is_dir())
+        for name in names:
+            yield from self.inner(name).with_inner_runs()
+
+    def begun(self) -> "RunFolder | None":
+        """The first of them that has progress. It shows what the run began with."""
+        return next((run for run in self.with_inner_runs() if run.has_progress), None)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return manifest.read_manifest(self.path)
 
     @property
     def config(self) -> Recipe:
@@ -58,21 +89,43 @@ class RunFolder:
         return checked(read_json(path, MAX_RECORD_BYTES), Summary, path) if path.exists() else None
 
     @property
+    def is_finished(self) -> bool:
+        return (self.path / _SUMMARY).exists()
+
+    @property
     def has_progress(self) -> bool:
         """Whether training has left anything to lose. Step 0 is where it starts."""
-        finished = (self.path / _SUMMARY).exists()
-        return finished or any(self.checkpoints.steps("latest") + self.checkpoints.steps("best"))
+        steps = self.checkpoints.steps
+        return self.is_finished or any(steps("latest") + steps("best"))
+
+    @property
+    def has_weights(self) -> bool:
+        return not (self.path / _DISCARDED).exists()
+
+    def require_weights(self) -> None:
+        if not self.has_weights:
+            reason = (self.path / _DISCARDED).read_text()
+            raise HumorJaxError(f"{self.path} has no weights. {reason}")
+
+    def discard_weights(self, reason: str) -> None:
+        """Free a finished run's disk. Its config and results stay."""
+        runs = list(self.with_inner_runs())
+        for run in runs:
+            write_bytes(run.path / _DISCARDED, reason.encode())
+        for path in (run.path / name for run in runs for name in ("checkpoints", ADAPTED_ENCODER)):
+            if path.exists():
+                path.rmtree()
 
     @contextmanager
     def claim(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for one run: a new one, or the same one again.
 
-        Of `facts`, each that has a `fingerprint` must have the one recorded before. A run with
-        no progress gives way. Its members and its adaptation stage are runs of their own.
+        The fingerprints of `facts["data"]` and `facts["encoder"]` must be those recorded before.
+        A run with no progress gives way. The runs inside it decide for themselves.
         """
         self._refuse_foreign_files()
         with self._locked():
-            if (self.path / manifest.NAME).exists() and self.has_progress:
+            if self.has_progress:
                 self._refuse_other_run(config, kind, facts)
                 if self.summary is None:  # Its config is the command's, even if it was edited.
                     self._record({_CONFIG: checksums.of_file(self.path / _CONFIG)})
@@ -80,6 +133,11 @@ class RunFolder:
             else:
                 self._begin(config, kind, facts)
             yield
+
+    def record_seen(self, digests: bytes) -> None:
+        """Before the first step, so that even a stopped run knows its training rows."""
+        if not (self.path / SEEN_FILE).exists():
+            self._store({SEEN_FILE: digests})
 
     def describe_encoder(self, pretrained: Pretrained) -> None:
         """Keep its config and tokenizer. A resumed run keeps those that it began with."""
@@ -90,24 +148,27 @@ class RunFolder:
         self._store({f"encoder/{name}": content for name, content in files.items()})
 
     def record_checksums(self, subfolder: str) -> None:
-        """Of each of its files that has none yet."""
-        known = manifest.read_manifest(self.path).get("checksums", {})
+        """For each of the subfolder's files that has none yet."""
+        known = self.facts.get("checksums", {})
         paths = {f"{subfolder}/{path.name}": path for path in self._files(subfolder)}
         self._record({n: checksums.of_file(path) for n, path in paths.items() if n not in known})
 
     def finish(self, summary: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
         """Record the result, and drop the optimiser's state, which nothing will resume from."""
-        self.record_checksums("adapted-encoder")
+        self.record_checksums(ADAPTED_ENCODER)
         self._store({**(files or {}), _SUMMARY: json_bytes({"format": 1, **summary})})
-        self.checkpoints.keep_only("latest", None)
-        self.checkpoints.keep_only("best", summary.get("best_step"))
+        self.checkpoints.keep_only_best(summary.get("best_step"))
 
     def verify(self) -> None:
         """Refuse a run whose own files have changed. Checkpoints carry their own checksums."""
-        recorded = manifest.read_manifest(self.path).get("checksums", {})
-        if not (self.path / _SUMMARY).exists():
-            for name in _SUMMARY, PROFILE_FILE, EXAMPLES_FILE, OUT_OF_FOLD_FILE, SEEN_FILE:
+        recorded = self.facts.get("checksums", {})
+        if not self.is_finished:
+            for name in _SUMMARY, PROFILE_FILE, EXAMPLES_FILE, OUT_OF_FOLD_FILE:
                 recorded.pop(name, None)
+            if not (self.path / SEEN_FILE).exists():  # Resuming writes it again.
+                recorded.pop(SEEN_FILE, None)
+        if not self.has_weights:
+            recorded = {k: v for k, v in recorded.items() if not k.startswith(ADAPTED_ENCODER)}
         checksums.verify(self.path, recorded)
 
     def _store(self, files: Mapping[str, bytes]) -> None:
@@ -117,20 +178,22 @@ class RunFolder:
             write_bytes(self.path / name, content)
 
     def _record(self, new: Mapping[str, str]) -> None:
-        recorded = manifest.read_manifest(self.path)
-        changes = {"format": manifest.RUN_FORMAT, "checksums": recorded.get("checksums", {}) | new}
-        manifest.write_manifest(self.path, recorded | changes)
+        recorded = self.facts
+        recorded["format"] = migrations.format_to_write(recorded["format"])
+        recorded["checksums"] = recorded.get("checksums", {}) | new
+        manifest.write_manifest(self.path, recorded)
 
     def _begin(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> None:
         content = to_yaml(config).encode()
         if (self.path / manifest.NAME).exists():
             self._clear(checksums.of_bytes(content))
-        manifest.write_manifest(self.path, {"format": manifest.RUN_FORMAT, "kind": kind, **facts})
+        current = {"format": migrations.RUN_FORMAT, "kind": kind}
+        manifest.write_manifest(self.path, current | dict(facts))
         self._store({_CONFIG: content})
 
     def _clear(self, new_config: str) -> None:
         """Remove what an earlier attempt wrote, and nothing else."""
-        ours = manifest.read_manifest(self.path).get("checksums", {})
+        ours = self.facts.get("checksums", {})
         if (path := self.path / _CONFIG).exists():
             found = checksums.of_file(path)
             if found not in (ours.get(_CONFIG), new_config):  # The user may have edited it.
@@ -141,9 +204,10 @@ class RunFolder:
         for path in self._files("tensorboard"):
             if path.name.startswith("events.out.tfevents."):
                 path.unlink()
-        (self.path / "metrics.jsonl").unlink(missing_ok=True)
-        self.checkpoints.keep_only("best", None)
-        self.checkpoints.keep_only("latest", None)
+        for name in "metrics.jsonl", SEEN_FILE:
+            (self.path / name).unlink(missing_ok=True)
+        for kind in "best", "latest":
+            self.checkpoints.set_aside_after(kind, None)
 
     def _files(self, name: str) -> list[epath.Path]:
         paths = (self.path / name).iterdir() if (self.path / name).is_dir() else []
@@ -153,15 +217,21 @@ class RunFolder:
         if not self.path.exists():
             return
         if (self.path / manifest.NAME).exists():
-            if manifest.is_export(manifest.read_manifest(self.path)):
+            if manifest.is_export(self.facts):
                 raise HumorJaxError(f"{self.path} already holds another kind of model. {_REMEDY}")
             return
+        earlier_stages = (ADAPT, ADAPTED_ENCODER, FOLDS) if self._is_inner else ()
         ours = self.path.is_dir() and all(
-            path.name in (_LOCK, manifest.NAME) or is_partial(path.name)
+            path.name in (_LOCK, *earlier_stages) or is_partial(path.name)
             for path in self.path.iterdir()
         )
         if not ours:
             raise HumorJaxError(f"{self.path} already exists and is not a run. {_REMEDY}")
+
+    @cached_property
+    def _lock(self) -> FileLock:
+        """Its holder may take it again, and the thread that concludes a run releases it."""
+        return FileLock(self.path / _LOCK, thread_local=False)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -170,14 +240,14 @@ class RunFolder:
             yield
             return
         try:
-            held = FileLock(self.path / _LOCK).acquire(timeout=0)
+            held = self._lock.acquire(timeout=0)
         except Timeout:
             raise HumorJaxError(f"Another process is training in {self.path}.") from None
         with held:
             yield
 
     def _refuse_other_run(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> None:
-        recorded = manifest.read_manifest(self.path)
+        recorded = self.facts
         if recorded["kind"] != kind:
             raise HumorJaxError(f"{self.path} already holds another kind of model. {_REMEDY}")
         old, new = (flatten(c.model_dump(mode="json")) for c in (self.config, config))
@@ -185,7 +255,7 @@ class RunFolder:
         changes = [
             f"{key} is {old.get(key)!r}, not {new.get(key)!r}"
             for key in old | new
-            if old.get(key) != new.get(key)
+            if not migrations.is_same_setting(recorded["format"], key, old.get(key), new.get(key))
             and not (key.endswith(_FREE_KEYS) or key.startswith(unused))
         ]
         if changes:
@@ -193,9 +263,9 @@ class RunFolder:
                 f"{self.path} holds a run with a different config: "
                 f"{'; '.join(changes[:4])}. {_REMEDY}"
             )
-        for name, fact in facts.items():
+        for name in "data", "encoder":
             before = recorded.get(name) or {}
-            if "fingerprint" in fact and before.get("fingerprint") != fact["fingerprint"]:
+            if name in facts and before.get("fingerprint") != facts[name]["fingerprint"]:
                 raise HumorJaxError(
                     f"{self.path} holds a run with different {name}: it began with "
                     f"{before.get('name')} as that was then. {_REMEDY}"

@@ -8,13 +8,11 @@ from etils import epath
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, locate, read_json, write_json
 from humor_jax.runs import checksums
+from humor_jax.runs.migrations import RUN_FORMAT, has_checksums
 from humor_jax.runs.records import MAX_RECORD_BYTES, Manifest, checked
 
 NAME = "humor_jax.json"
 EXPORT_FORMAT = 1
-# A release that reads only format 1 would take the manager's checkpoints for damaged, and
-# delete them.
-RUN_FORMAT = 2
 
 
 def write_manifest(folder: PathLike, manifest: dict[str, Any]) -> None:
@@ -34,17 +32,14 @@ def read_manifest(folder: epath.Path) -> dict[str, Any]:
             f"{folder} has format {manifest['format']}, and this version of humor-jax reads up "
             f"to {RUN_FORMAT}. Upgrade humor-jax."
         )
-    # The first release recorded neither.
-    if manifest.keys() & {"checksum", "checksums"} and (
-        manifest.get("checksum") != _checksum(manifest)
-    ):
+    if has_checksums(manifest) and manifest.get("checksum") != _checksum(manifest):
         raise checksums.damaged(path)
     return checked(manifest, Manifest, path)
 
 
 def is_export(manifest: dict[str, Any]) -> bool:
     """Whether the folder is self-contained, and not one that training writes in."""
-    return "summary" in manifest or manifest["kind"] in ("safetensors", "stablehlo")
+    return "summary" in manifest or manifest["kind"] in ("safetensors", "stablehlo", "onnx")
 
 
 def _checksum(manifest: dict[str, Any]) -> str:

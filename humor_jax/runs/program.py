@@ -11,11 +11,11 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.runs.stored import PROGRAM_FILE, StoredModel
 
 
-def load_program(stored: StoredModel) -> Callable[..., jax.Array]:
+def load_program(stored: StoredModel, jit: Callable = jax.jit) -> Callable[..., jax.Array]:
     """The jitted `score(params, tokens, types, bounds[, vectors])`."""
     try:
         exported = jax.export.deserialize(bytearray(stored.program or b""))
-        score = jax.jit(exported.call)
+        score = jit(exported.call)
     except Exception as error:  # flatbuffers raises whatever the bad bytes lead it to.
         raise _refusal(stored, _age(stored)) from error
     convention = exported.calling_convention_version  # JAX would call any, and misread it.

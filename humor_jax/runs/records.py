@@ -41,12 +41,16 @@ class EncoderOrigin(Origin):
     revision: str | None
 
 
-class Data(Record):
+class DataFacts(Record):
+    format: int = 2
     kind: str
+    fingerprint: str = ""
     train_rows: int = 0
+    funlines_rows: int = 0
+    inherited_rows: int = 0
 
 
-class Interval(Record):
+class IntervalFacts(Record):
     centre: float
     size: Annotated[float, Field(gt=0)]
     slope: float
@@ -54,11 +58,11 @@ class Interval(Record):
     above: float
 
 
-class Refit(Record):
-    dev_fingerprints: Annotated[list[str], Field(fail_fast=True)]
+class RefitFacts(Record):
+    dev_fingerprints: Annotated[list[str], Field(fail_fast=True)] = []  # See migrations.
 
 
-class Folds(Record):
+class FoldFigures(Record):
     count: int
     mean: Metrics
     spread: Metrics
@@ -67,11 +71,11 @@ class Folds(Record):
 
 class Summary(Record):
     dev: Metrics
-    interval: Interval | None = None
+    interval: IntervalFacts | None = None
     best_step: Step | None = None
-    folds: Folds | None = None
-    refit: Refit | None = None
-    data: Data = Data(kind="")
+    folds: FoldFigures | None = None
+    refit: RefitFacts | None = None
+    data: DataFacts = DataFacts(kind="")
     encoder: EncoderOrigin | None = None
 
 
@@ -81,20 +85,19 @@ class EnsembleSummary(Summary):
 
 
 class Manifest(Record):
-    kind: Literal["run", "adaptation", "ensemble", "safetensors", "stablehlo"]
+    kind: Literal["run", "adaptation", "ensemble", "safetensors", "stablehlo", "onnx"]
     checksums: Checksums = {}
     files: Annotated[list[Inside], Field(fail_fast=True, max_length=20_000)] = []
     config: dict[str, Any] = {}
     summary: Summary | None = None
     data: Origin | None = None
     encoder: EncoderOrigin | None = None
-    refit: Refit | None = None
+    refit: RefitFacts | None = None
+    precision: Literal["float32", "bfloat16"] | None = None
     jax: str = ""
 
 
-class Line(Record):
-    """Of metrics.jsonl."""
-
+class MetricsLine(Record):
     step: Step
     loss: float = 0.0
     dev_rmse: float | None = None
@@ -124,7 +127,7 @@ def read_history(path: epath.Path) -> list[dict[str, Any]]:
         if not line.endswith(b"\n"):  # It is still being written.
             break
         try:
-            Line.model_validate_json(line)
+            MetricsLine.model_validate_json(line)
         except ValidationError:
             log.warning("%s is damaged from line %d on, so the rest is left out.", path, number)
             break

@@ -26,8 +26,8 @@ from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import TokenizerOnly, open_pretrained
 from humor_jax.pretrained.tensors import check_shapes, load_tensors
 from humor_jax.runs import checksums, manifest
-from humor_jax.runs.descriptions import without_recipe_description
 from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.migrations import without_recipe_description
 from humor_jax.runs.records import EnsembleSummary, Summary, checked, read_history
 
 HEAD_FILE, PARAMS_FILE, PROGRAM_FILE = "head.safetensors", "params.safetensors", "scoring.stablehlo"
@@ -45,8 +45,9 @@ class StoredModel:
     history: list[dict[str, Any]] = field(default_factory=list)  # A run's metrics.jsonl.
     source: str | None = None  # Where a run's data was.
     folder: str = ""  # Where it was opened from.
-    jax_version: str | None = None  # That which wrote `program`.
+    jax_version: str | None = None  # The version that wrote `program`.
     attached: dict[str, bytes] = field(default_factory=dict)  # Files about its training rows.
+    is_onnx: bool = False  # Then its graph, in `folder`, holds the weights, and `params` is empty.
 
     @property
     def models(self) -> list["StoredModel"]:
@@ -55,13 +56,18 @@ class StoredModel:
     @property
     def data_kinds(self) -> set[str | None]:
         """Of "sample", "humicroedit" and "own". An unfinished run may not know."""
-        return {self.summary.get("data", {}).get("kind")}
+        return {self.summary.get("data", {}).get("kind") or None}
 
     @property
     def model(self) -> Siamese:
         return Siamese.of(self.config, self.pretrained.architecture)
 
     def all_params(self) -> Params:
+        if self.is_onnx:
+            raise HumorJaxError(
+                f"{self.folder} is an ONNX export, which only grades. Use the run that it was "
+                "made from, or a safetensors export."
+            )
         shapes, params = self.model.shapes, self.params
         if not shapes.keys() <= params.keys():
             params = self.pretrained.weights() | params
@@ -121,6 +127,7 @@ def _open(folder: epath.Path) -> Stored:
         checksums.verify(folder, facts.get("checksums", {}))
     else:
         RunFolder(folder).verify()
+        RunFolder(folder).require_weights()
     names = {PROFILE_FILE, EXAMPLES_FILE, SEEN_FILE} & facts.get("checksums", {}).keys()
     attached = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
     if facts["kind"] == "ensemble":
@@ -128,10 +135,11 @@ def _open(folder: epath.Path) -> Stored:
     if facts["kind"] == "adaptation":
         raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
     stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)
-    model = stored.model
-    elsewhere = set(model.pretrained) - stored.params.keys()
-    wanted = {name: shape for name, shape in model.shapes.items() if name not in elsewhere}
-    check_shapes(stored.params, wanted, folder)
+    if not stored.is_onnx:
+        model = stored.model
+        elsewhere = set(model.pretrained) - stored.params.keys()
+        wanted = {name: shape for name, shape in model.shapes.items() if name not in elsewhere}
+        check_shapes(stored.params, wanted, folder)
     return replace(stored, attached=attached)
 
 
@@ -199,7 +207,12 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     elif newest := run.checkpoints.newest_intact("best"):
         best = newest
         summary = {"best_step": best.step, "dev": best.record["dev"], "unfinished": True}
-        summary |= _known_data(source) | ({"refit": facts["refit"]} if "refit" in facts else {})
+        summary["data"] = {
+            "format": facts["format"],
+            "kind": _kind_of(source),
+            "fingerprint": facts["data"]["fingerprint"],
+        }
+        summary |= {key: facts[key] for key in ("refit", "precision") if key in facts}
     else:
         raise HumorJaxError(f"{folder} has no checkpoint yet. Run its train command again.")
     config = _one_model(read_yaml(folder / "config.yaml"), folder / "config.yaml")
@@ -216,12 +229,11 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     )
 
 
-def _known_data(source: str) -> dict[str, Any]:
-    """What the name of an unfinished run's source shows of its data."""
+def _kind_of(source: str) -> str:
+    """What the name of an unfinished run's source shows of its data, if anything."""
     if source.endswith("/humor_jax/data/sample"):  # Wherever the package was installed then.
-        return {"data": {"kind": "sample"}}
-    kind = {DEFAULT: "humicroedit", FRAMES: "own"}.get(source)
-    return {"data": {"kind": kind}} if kind else {}
+        return "sample"
+    return {DEFAULT: "humicroedit", FRAMES: "own"}.get(source, "")
 
 
 def _unchanged_encoder(config: Config, recorded: dict[str, Any], folder: epath.Path) -> Pretrained:
@@ -241,6 +253,8 @@ def _open_export(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     origin = folder / manifest.NAME
     config = _one_model(facts["config"], origin)
     summary = checked(facts["summary"], Summary, origin)
+    if facts["kind"] == "onnx":
+        return StoredModel(config, Pretrained(), {}, summary, folder=str(folder), is_onnx=True)
     pretrained = open_pretrained(config.encoder.model_copy(update={"name": str(folder)}))
     program = (folder / PROGRAM_FILE).read_bytes() if facts["kind"] == "stablehlo" else None
     params = load_tensors(Path(folder) / (HEAD_FILE if program is None else PARAMS_FILE))

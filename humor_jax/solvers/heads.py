@@ -15,7 +15,8 @@ from humor_jax.data.folds import Folds
 from humor_jax.data.splits import Splits
 from humor_jax.files import write_text
 from humor_jax.inference.cached import vectors_shape
-from humor_jax.inference.pipeline import Pipeline, clip
+from humor_jax.inference.jax_scorer import JaxScorer
+from humor_jax.inference.scorer import clip
 from humor_jax.models.heads.kernel import Kernel
 from humor_jax.models.heads.mean import Mean
 from humor_jax.models.siamese import Siamese
@@ -40,8 +41,8 @@ def solve(
 ) -> tuple[dict[str, Any], NDArray | None]:
     """Fit the head and store it as step 0. Returns the summary's facts, and out-of-fold grades."""
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
-    pipeline = Pipeline(config, pretrained, model, devices)
-    params, (dev, interval), trials, unseen = _SOLVERS[config.head_type](pipeline, splits, folds)
+    scorer = JaxScorer(config, pretrained, model, devices)
+    params, (dev, interval), trials, unseen = _SOLVERS[config.head_type](scorer, splits, folds)
     run.checkpoints.write("best", Checkpoint(0, params, {"dev": dev}))
     line = {"step": 0, "epoch": 0, **dev_line(dev)}
     write_text(run.path / "metrics.jsonl", json.dumps(line) + "\n")
@@ -51,53 +52,53 @@ def solve(
     return {"best_step": 0, "resumed_from": None, "steps": 0, **facts}, unseen
 
 
-def solving_cost(pipeline: Pipeline, splits: Splits) -> tuple[float, float]:
+def solving_cost(scorer: JaxScorer, splits: Splits) -> tuple[float, float]:
     """About how many FLOPs and bytes `solve` needs, beyond encoding."""
-    if not pipeline.config.cacheable:
+    if not scorer.config.cacheable:
         return 0, 0
-    rows, views = len(set(splits.train.edits)), pipeline.views(splits.dev.edits[:1])
-    width = len(views.examples[0]) * prod(vectors_shape(pipeline.model, views)[1:])
-    config = pipeline.config
+    rows, views = len(set(splits.train.edits)), scorer.tokenize(splits.dev.edits[:1])
+    width = len(views.examples[0]) * prod(vectors_shape(scorer.model, views)[1:])
+    config = scorer.config
     if not splits.validates:  # A refit solves for one setting.
         settings = config.kernel.model_copy(update={"widths": (1.0,), "ridges": (1.0,)})
         return kernel_cost(settings, rows, 0, width, 0)
     return kernel_cost(config.kernel, rows, len(splits.dev.edits), width, config.data.folds or 0)
 
 
-def _mean(pipeline: Pipeline, splits: Splits, folds: Folds | None) -> Fitted:
+def _mean(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
     grade = np.array([splits.train.grades.mean()], np.float32)
     dev, unseen = Validated({}), None
     if splits.validates:
         dev = Validated.of(splits.dev, np.repeat(grade, len(splits.dev.edits)))
     if folds:
-        means = [folds.training_rows(fold).grades.mean() for fold in range(1, folds.count + 1)]
-        unseen = np.array([np.nan, *means])[folds.of_edits]
-    return Fitted(dict.fromkeys(pipeline.model.head.shapes, grade), dev, [], unseen)
+        unseen = np.full(len(folds.of_edits), np.nan)
+        for fold in folds.used:
+            unseen[folds.of_edits == fold] = folds.training_rows(fold).grades.mean()
+    return Fitted(dict.fromkeys(scorer.model.head.shapes, grade), dev, [], unseen)
 
 
-def _kernel(pipeline: Pipeline, splits: Splits, folds: Folds | None) -> Fitted:
-    config, train, dev, store = pipeline.config, splits.train, splits.dev, DiskStore()
+def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
+    config, train, dev, store = scorer.config, splits.train, splits.dev, DiskStore()
     grades, sources = train.grades.ravel(), np.repeat(train.sources, train.subtask)
     # An edit appears in several pairs, but is one observation.
     keys = train.edits if train.subtask == 2 else range(len(grades))
     places = {key: place for place, key in enumerate(keys)}
     rows = list(places.values())
     features = train.features(config.features)[rows]
-    views = pipeline.views([train.edits[i] for i in rows])
-    prepared = pipeline.prepare(pipeline.views(dev.edits), dev.features(config.features), store)
-    x = pipeline.cached(views, store)[views.examples].reshape(len(rows), -1)
-    pipeline.release_frozen()
-    scales = jax.device_get(pipeline.model.feature_scales(features))
+    views = scorer.tokenize([train.edits[i] for i in rows])
+    prepared = scorer.prepare(dev, store)
+    x = scorer.cached(views, store)[views.examples].reshape(len(rows), -1)
+    scorer.release_frozen()
+    scales = jax.device_get(scorer.model.feature_scales(features))
     if config.features:
-        x = np.hstack([x, pipeline.model.standardised(scales, features)])
+        x = np.hstack([x, scorer.model.standardised(scales, features)])
 
     def validate(params: Params) -> Validated:
         if not splits.validates:
             return Validated({})
-        queued = pipeline.run(pipeline.place(params | scales), prepared)
-        return Validated.of(dev, clip(pipeline.finish(prepared, queued)))
+        return Validated.of(dev, prepared.queue(scorer.place(params | scales))())
 
-    head = pipeline.model.head.abstract
+    head = scorer.model.head.abstract
     assert isinstance(head, Kernel)
     weights, lengths = zip(*head.shares, strict=True)
     shares = np.repeat(weights, lengths)

@@ -84,7 +84,7 @@ def _solve_exact(system: _System, y: Array) -> Array:
 
 
 def _exact_folds(system: _System, y: NDArray, coefficients: Array, folds: NDArray) -> NDArray:
-    members = [np.flatnonzero(folds == fold) for fold in range(1, folds.max() + 1)]
+    members = [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds > 0])]
     longest = max(map(len, members))
     table = np.stack([np.pad(m, (0, longest - len(m)), constant_values=-1) for m in members])
     errors, predicted = np.asarray(_fold_errors(system, coefficients, table)), y.copy()
@@ -152,7 +152,7 @@ def _nystrom_folds(
 ) -> NDArray:
     """Each fold is taken back out of the sums. The landmarks stay, since they carry no grades."""
     predicted = points.y.copy()
-    for fold in range(1, folds.max() + 1):
+    for fold in np.unique(folds[folds > 0]):
         own = points.take(folds == fold)
         others = jax.tree.map(jnp.subtract, sums, _sums(basis, own))
         weights = _coefficients(basis, others, ridge)

@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 
+from humor_jax.data.folds import OUT_OF_FOLD_FILE, read_out_of_fold
 from humor_jax.data.rows import Rows, evaluate_tables
-from humor_jax.data.splits import headline_folds
+from humor_jax.data.sources import Source
+from humor_jax.data.splits import headline_numbers
+from humor_jax.files import locate
 from humor_jax.inference.intervals import fit_interval
-from humor_jax.inference.pipeline import clip
+from humor_jax.inference.scorer import clip
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.held_out import before_refit, out_of_fold, require_held_out
-from humor_jax.runs.stored import Stored, StoredEnsemble
+from humor_jax.runs.folder import SELECTION
+from humor_jax.runs.held_out import unseen_split
+from humor_jax.runs.migrations import folds_are_held_out
+from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel, open_stored
 
 _FOLDS = 10
 
@@ -23,6 +27,8 @@ def fit_weights(grades: NDArray, gold: NDArray, method: str) -> tuple[NDArray, f
     """A non-negative weight for each column of `grades`, and a bias."""
     if method == "average" or not len(gold):
         return np.full(grades.shape[1], 1 / grades.shape[1]), 0.0
+    from scipy.optimize import nnls
+
     centre = grades.mean(axis=0)
     weights = nnls(grades - centre, gold - gold.mean())[0]
     return weights, float(gold.mean() - centre @ weights)
@@ -68,28 +74,46 @@ def combine(
 
 def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> list[NDArray]:
     """Grade every row with weights that were fitted to the first table without its headline."""
-    gold, first = dev[0].grades.ravel(), dev[0]
-    folds = np.repeat(headline_folds(first, _FOLDS), first.subtask)
-    fold_of = {edit.headline: fold for edit, fold in zip(first.edits, folds, strict=True)}
+    gold, folds_of = dev[0].grades.ravel(), [headline_numbers(r).ravel() % _FOLDS for r in dev]
+    folds = folds_of[0]
     fits = [fit_weights(tables[0][folds != f], gold[folds != f], method) for f in range(_FOLDS)]
     weights, biases = (np.array(part) for part in zip(*fits, strict=True))
-    held_out = []
-    for rows, grades in zip(dev, tables, strict=True):
-        own = [fold_of.get(edit.headline, 0) for edit in rows.edits]
-        held_out.append(clip((grades * weights[own]).sum(1) + biases[own]))
-    return held_out
+    return [
+        clip((grades * weights[own]).sum(1) + biases[own])
+        for grades, own in zip(tables, folds_of, strict=True)
+    ]
 
 
 def fit_ensemble(
-    members: Mapping[str, Stored], dev: Sequence[Rows], method: str, precision: str | None = None
+    members: Mapping[str, Stored], source: Source, method: str, precision: str | None = None
 ) -> StoredEnsemble:
     """Without a `precision`, each member is scored in that of its training, which is cached."""
-    chosen, grades = {name: before_refit(member) for name, member in members.items()}, {}
+    chosen, grades = {name: _before_refit(member) for name, member in members.items()}, {}
+    dev, left_out, _ = unseen_split(list(chosen.values()), source, "dev")
     for name, member in chosen.items():
-        require_held_out(member, dev)
         scorer = open_scorer(member, precision or member.summary["precision"])
         grades[name] = scorer.grade_rows(dev, DiskStore())
-    summary = combine(grades, dev, method, out_of_fold(list(chosen.values())))
+    summary = combine(grades, dev, method, _out_of_fold(list(chosen.values())))
+    summary["dev_rows_left_out"] = left_out
     if any(member.summary.get("refit") for member in members.values()):
-        summary["refit"] = {"dev_fingerprints": [rows.fingerprint() for rows in dev]}
+        summary["refit"] = {"dev_rows": len(dev[0])}
     return StoredEnsemble.of(summary, members.__getitem__)
+
+
+def _before_refit(stored: Stored) -> Stored:
+    """The model itself, unless it is a run that was refitted. An export has only the one model."""
+    if isinstance(stored, StoredModel) and stored.summary.get("refit"):
+        folder = locate(stored.folder) / SELECTION
+        return open_stored(folder) if folder.exists() else stored
+    return stored
+
+
+def _out_of_fold(models: Sequence[Stored]) -> tuple[NDArray, list[NDArray]] | None:
+    """The judges' grades and each model's, if all are runs cross-validated on the same rows."""
+    runs = [m for m in models if isinstance(m, StoredModel) and m.summary.get("folds")]
+    paths = [locate(run.folder) / OUT_OF_FOLD_FILE for run in runs if folds_are_held_out(run)]
+    same = len({run.summary["folds"]["fingerprint"] for run in runs}) == 1
+    if len(paths) < len(models) or not same or not all(path.exists() for path in paths):
+        return None
+    gold, grades = zip(*(read_out_of_fold(path.read_bytes()) for path in paths), strict=True)
+    return gold[0], list(grades)

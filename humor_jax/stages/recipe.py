@@ -10,15 +10,19 @@ import jax
 
 from humor_jax.config.recipes import RecipeLike
 from humor_jax.config.schema import Config, EnsembleConfig, Recipe, models_of
-from humor_jax.data.sources import Data, Source, open_source
+from humor_jax.data.sources import Data, Source, data_kind, open_source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-from humor_jax.runs.folder import RunFolder
+from humor_jax.runs import migrations
+from humor_jax.runs.folder import MEMBERS, RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import accelerators, host
+from humor_jax.runtime.cluster import together
+from humor_jax.runtime.devices import Devices
 from humor_jax.solvers.stacking import fit_ensemble
-from humor_jax.stages.run import train_model
+from humor_jax.stages.job import Job
+from humor_jax.stages.run import Conclude, Summary, train_model
 from humor_jax.training.logger import Callback, labelled
 
 log = logging.getLogger(__name__)
@@ -36,45 +40,68 @@ def source_of(recipe: Recipe, data: "Data | None") -> Source:
 
 def train_recipe(
     recipe: Recipe, data: "Data | None", out: PathLike, callbacks: Sequence[Callback] = ()
-) -> dict[str, Any]:
+) -> Summary:
+    """Train in `out`, or resume there, or find it finished."""
+    return train_unconcluded(recipe, source_of(recipe, data), out, callbacks)()
+
+
+def train_unconcluded(
+    recipe: Recipe, source: Source, out: PathLike, callbacks: Sequence[Callback] = ()
+) -> Conclude:
+    """The part of `train_recipe` that needs the devices. Call the result to do the rest."""
     host.prepare()
     accelerators.warn_of_idle_gpu()
-    source = source_of(recipe, data)
     if isinstance(recipe, Config):
-        return train_model(recipe, source, out, callbacks)
-    return _train_ensemble(recipe, source, RunFolder(out), callbacks)
+        return _train_one(recipe, source, RunFolder(out), callbacks)
+    summary = _train_ensemble(recipe, source, RunFolder(out), callbacks)
+    return lambda: summary
+
+
+def _train_one(
+    config: Config,
+    source: Source,
+    run: RunFolder,
+    callbacks: Sequence[Callback],
+    rules: migrations.Rules | None = None,
+) -> Conclude:
+    started = time.monotonic()
+    with together():
+        devices = Devices.choose(config.train.devices, config.train.parallel)
+        job = Job.of(config, source, devices, run, rules)
+    if data_kind(source, job.stages[-1].splits.dev) == "sample" and not run.is_finished:
+        log.info("The sample is model-written and model-labelled, for trying the tool only.")
+    return train_model(job, run, callbacks, started)
 
 
 def _train_ensemble(
-    config: EnsembleConfig, source: Source, run: RunFolder, callbacks: Sequence[Callback]
-) -> dict[str, Any]:
+    config: EnsembleConfig,
+    source: Source,
+    run: RunFolder,
+    callbacks: Sequence[Callback],
+) -> Summary:
     if jax.process_count() > 1:
         raise HumorJaxError("An ensemble recipe runs in a single process.")
-    dev = evaluation_rows(source, "dev")
+    begun = run.begun()
+    rules = migrations.rules_of(begun.facts["format"]) if begun else migrations.Rules()
+    dev = evaluation_rows(rules.as_read(source), "dev", rules.hold_out)
     facts: dict[str, Any] = {
+        "format": rules.format,
         "data": {"name": source.name, "fingerprint": dev[0].fingerprint()},
         "versions": host.versions(),
     }
     with run.claim(config, "ensemble", facts):
-        members = {}
+        folders, seconds = {name: run.inner(MEMBERS, name) for name in config.members}, {}
         for name, member in config.members.items():
             log.info("Member %s", name)
             named = [labelled(callback, member=name) for callback in callbacks]
-            members[name] = train_model(member, source, run.path / "members" / name, named)
-        if run.summary is None:
+            conclude = _train_one(member, source, folders[name], named, rules)
+            seconds[name] = conclude()["wall_seconds"]
+        if not run.is_finished:
             started = time.monotonic()
-            stored = {name: open_stored(run.path / "members" / name) for name in members}
-            fitted = fit_ensemble(stored, dev, config.method)
-            seconds = time.monotonic() - started
-            for name, summary in members.items():
-                fitted.summary["members"][name]["wall_seconds"] = summary["wall_seconds"]
-                seconds += summary["wall_seconds"]
-            run.finish(
-                {
-                    **fitted.summary,
-                    "wall_seconds": round(seconds, 1),
-                    "hardware": host.hardware(),
-                    "versions": facts["versions"],
-                }
-            )
+            stored = {name: open_stored(folder.path) for name, folder in folders.items()}
+            summary = fit_ensemble(stored, source, config.method).summary
+            for name, own in seconds.items():
+                summary["members"][name]["wall_seconds"] = own
+            summary["wall_seconds"] = round(time.monotonic() - started + sum(seconds.values()), 1)
+            run.finish(summary | {"hardware": host.hardware(), "versions": facts["versions"]})
         return run.summary or {}

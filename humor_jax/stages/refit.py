@@ -6,8 +6,7 @@ from typing import Any
 
 from humor_jax.config.schema import Config
 from humor_jax.data.metrics import selection_error
-from humor_jax.data.sources import Source
-from humor_jax.data.splits import Splits, evaluation_rows
+from humor_jax.data.splits import Splits
 from humor_jax.training.calendar import Calendar
 from humor_jax.training.setup import order_of
 from humor_jax.training.task import Task
@@ -15,14 +14,8 @@ from humor_jax.training.task import Task
 Summary = Mapping[str, Any]
 
 
-def refit_facts(source: Source, splits: Splits) -> dict[str, Any]:
-    """What a model keeps, so as to refuse being scored on the rows that it has now seen."""
-    tables = [splits.dev, *evaluation_rows(source, "dev")]
-    return {"dev_fingerprints": sorted({rows.fingerprint() for rows in tables})}
-
-
 def as_chosen(config: Config, selection: Summary) -> Config:
-    """With nothing left for a validation to decide."""
+    """The config with dev's choices filled in, so that no validation is needed."""
     data = config.data.model_copy(update={"folds": None})
     train = config.train.model_copy(update={"keep": "last", "patience": None})
     kernel = config.kernel

@@ -1,178 +1,135 @@
-"""One model's run, from its config to its summary."""
+"""Running one model's stages, each from its config to its summary."""
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
+from humor_jax.data.metrics import selection_error
 from humor_jax.data.profile import describe
-from humor_jax.data.seen import SEEN_FILE, Seen
-from humor_jax.data.sources import Source, data_kind
-from humor_jax.data.splits import Splits
+from humor_jax.data.seen import Seen
+from humor_jax.data.sources import data_kind
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, is_remote, staged
+from humor_jax.files import is_remote, staged
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.folder import RunFolder
-from humor_jax.runs.held_out import SELECTION
+from humor_jax.runs.folder import ADAPT, ADAPTED_ENCODER, FOLDS, SELECTION, RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 from humor_jax.runtime.cluster import is_leader, together
-from humor_jax.runtime.devices import Devices
 from humor_jax.solvers.heads import solve
-from humor_jax.stages.inputs import data_fingerprint, splits_for
-from humor_jax.stages.refit import as_chosen, held_out_figures, refit_facts, until_chosen
-from humor_jax.stages.start import open_start
-from humor_jax.training.adaptation import adaptation_config, set_up_adaptation
+from humor_jax.stages.job import Job, Stage, with_precision
+from humor_jax.stages.refit import as_chosen, held_out_figures, until_chosen
+from humor_jax.training.adaptation import set_up_adaptation
 from humor_jax.training.logger import Callback, labelled
 from humor_jax.training.loop import train_loop
 from humor_jax.training.setup import set_up
+from humor_jax.training.task import Task
 
 log = logging.getLogger(__name__)
 
+Summary = dict[str, Any]
+# What is left of a run once the devices are free. It must be called, and any thread may call it.
+Conclude = Callable[[], Summary]
+
 
 def train_model(
-    config: Config,
-    source: Source,
-    out: PathLike,
-    callbacks: Sequence[Callback] = (),
-    splits: Splits | None = None,
-) -> dict[str, Any]:
-    """Train in `out`, or resume there, or find it finished. Returns the summary.
+    job: Job, out: RunFolder, callbacks: Sequence[Callback], started: float
+) -> Conclude:
+    """Train in `out`, or resume there, or find it finished."""
+    *earlier, last = job.stages
+    if last.config.adapt.epochs and is_remote(out.path):
+        raise HumorJaxError("adapt.epochs writes an encoder folder, so --out must be local.")
+    with ExitStack() as held, host.explaining_out_of_memory():
+        if earlier and not out.is_finished:
+            _claim(job, last, out, held)
+            for stage in earlier:
+                run = out.inner(*stage.folder)
+                if stage.kind == "adapt":
+                    _adapt(job, stage, run, started)
+                else:
+                    name = "/".join(stage.folder)
+                    log.info("Stage %s", name)
+                    own = [labelled(callback, stage=name) for callback in callbacks]
+                    _fit(job, stage, run, own, started)()
+                started = time.monotonic()
+        return _fit(job, last, out, callbacks, started)
 
-    Its folds, and the run that chooses before a refit, are runs inside it, with `splits` given.
-    """
-    started = time.monotonic()
-    with together():  # All that can be refused is, before a folder is made.
-        run, recipe = RunFolder(out), config
-        splits = splits or splits_for(run, config, source)
-        devices = Devices.choose(config.train.devices, config.train.parallel)
-        if config.head_type.solved and jax.process_count() > 1:
-            raise HumorJaxError(f"head.kind={config.head.kind} is fitted in a single process.")
-        if config.adapt.epochs and is_remote(out):
-            raise HumorJaxError("adapt.epochs writes an encoder folder, so --out must be local.")
-        folds = Folds.of(splits.train, config.data.folds) if config.data.folds else None
-        fitted = splits.for_refitting() if config.data.refit else splits
-        start = open_start(config, run)
-        config, pretrained, kind = start.config, start.pretrained, data_kind(source, splits.dev)
-        if not start.origin:
-            pretrained.prepare()
-        facts: dict[str, Any] = {
-            "data": {"name": source.name, "fingerprint": data_fingerprint(config, splits)},
-            "encoder": start.facts,
-            "versions": host.versions(),
-        }
-        refit = {"refit": refit_facts(source, splits)} if config.data.refit else {}
-    with _claimed(run, config, "run", facts | refit) as summary, host.explaining_out_of_memory():
-        if summary is not None:
+
+def _fit(
+    job: Job, stage: Stage, run: RunFolder, callbacks: Sequence[Callback], started: float
+) -> Conclude:
+    """Fit a model by gradient or by solving. Its step compiles while the folder is claimed."""
+    with ExitStack() as held:
+        with together():
+            is_finished = run.is_finished
+            if not is_finished:
+                config, pretrained, task = _set_up(job, stage, run)
+        _claim(job, stage, run, held)
+        if is_finished or run.is_finished:
             log.info("%s has already finished.", run.path)
-            return summary
-        if kind == "sample":
-            log.info("The sample is model-written and model-labelled, for trying the tool only.")
+            return lambda: run.summary or {}
         if is_leader():
-            run.describe_encoder(pretrained)
-
-        inner, selection, unseen = _InnerRuns(recipe, source, run, callbacks), {}, None
-        if refit:
-            selection = inner.train(SELECTION, splits, refit=False)
-            config, folds = as_chosen(config, selection), None
-            log.info("Refitting on train and dev.")
-        elif folds and not config.head_type.solved:
-            unseen = inner.out_of_fold(splits, folds)
-        started += inner.waited  # Each has its own clock, which goes on when it is resumed.
-
-        if config.adapt.epochs:
-            pretrained = _adapt(config, splits, pretrained, devices, run, facts)
-        if config.head_type.solved:
-            result, unseen = solve(config, fitted, pretrained, devices, run, callbacks, folds)
-            result["wall_seconds"] = time.monotonic() - started
-        else:
-            task = set_up(config, fitted, pretrained, devices, start.params)
-            task = until_chosen(task, config, splits, selection) if refit else task
+            run.describe_encoder(job.start.pretrained)
+            run.record_checksums(ADAPTED_ENCODER)
+            run.record_seen((job.inherited | Seen.of(stage.fitted.train.edits)).to_bytes())
+        if task:
             result = train_loop(task, run, started, callbacks)
+            unseen = _out_of_fold(run, stage.folds, job.precision) if stage.folds else None
+        else:
+            rows, devices = stage.fitted, job.devices
+            result, unseen = solve(config, rows, pretrained, devices, run, callbacks, stage.folds)
+            result["wall_seconds"] = time.monotonic() - started
+        claim = held.pop_all()
 
-        files = describe(splits) | {SEEN_FILE: Seen.of(fitted.train.edits).to_bytes()}
-        if folds and unseen is not None:
-            result["folds"], files[OUT_OF_FOLD_FILE] = folds.report(unseen)
-        summary = {
-            **result,
-            **held_out_figures(selection),
-            **refit,
-            "wall_seconds": round(result["wall_seconds"] + inner.seconds, 1),
-            "precision": devices.precision(config.train.precision),
-            "hardware": host.hardware(),
-            "data": {
-                "kind": kind,
-                "fingerprint": facts["data"]["fingerprint"],
-                "train_rows": len(fitted.train),
-                "funlines_rows": int(fitted.train.sources.sum()),
-                "dev_rows": len(splits.dev),
-                "dev_held_out_from_train": splits.dev_is_held_out,
-            },
-            "encoder": facts["encoder"],
-            "versions": facts["versions"],
-        }
-        _finish(run, summary, files)
-        return run.summary or summary
+    def conclude() -> Summary:
+        with claim:
+            files, summary = describe(stage.splits), _summary(job, stage, run, result)
+            if stage.folds and unseen is not None:
+                summary["folds"], files[OUT_OF_FOLD_FILE] = stage.folds.report(unseen)
+            _finish(run, summary, files)
+            if not stage.folder:
+                _compare_with_baseline(stage, summary)
+            return run.summary or summary
+
+    return conclude
 
 
-@dataclass
-class _InnerRuns:
-    recipe: Config
-    source: Source
-    parent: RunFolder
-    callbacks: Sequence[Callback]
-    seconds: float = 0.0  # That they took in all.
-    waited: float = 0.0  # Of those, in this process.
-
-    def train(self, stage: str, splits: Splits, **data: object) -> dict[str, Any]:
-        config = self.recipe.model_copy(update={"data": self.recipe.data.model_copy(update=data)})
-        callbacks = [labelled(callback, stage=stage) for callback in self.callbacks]
-        started = time.monotonic()
-        summary = train_model(config, self.source, self.parent.path / stage, callbacks, splits)
-        self.seconds += summary["wall_seconds"]
-        self.waited += time.monotonic() - started
-        return summary
-
-    def out_of_fold(self, splits: Splits, folds: Folds) -> NDArray:
-        """Dev chooses each fold's step, so the rows that it leaves out choose nothing."""
-        grades = np.full(len(splits.train.edits), np.nan)
-        for fold in range(1, folds.count + 1):
-            log.info("Fold %d of %d", fold, folds.count)
-            stage, own = f"folds/{fold}", replace(splits, train=folds.training_rows(fold))
-            precision = self.train(stage, own, folds=None)["precision"]
-            scorer = open_scorer(open_stored(self.parent.path / stage), precision)
-            (unseen,) = scorer.grade_rows([folds.left_out(fold)], DiskStore())
-            grades[folds.of_edits == fold] = unseen
-        return grades
+def _set_up(job: Job, stage: Stage, run: RunFolder) -> tuple[Config, Pretrained, Task | None]:
+    """What a stage fits, given what earlier stages made. A solved head has no task."""
+    config, pretrained = with_precision(stage.config, job.precision), job.start.pretrained
+    if config.adapt.epochs:
+        pretrained = HuggingFaceFolder(run.path / ADAPTED_ENCODER)
+    selection = run.inner(SELECTION).summary if stage.kind == "refit" else None
+    if selection:
+        log.info("Refitting on train and dev.")
+        config = as_chosen(config, selection)
+    if config.head_type.solved:
+        return config, pretrained, None
+    task = set_up(config, stage.fitted, pretrained, job.devices, job.start.params)
+    if selection:
+        task = until_chosen(task, config, stage.splits, selection)
+    return config, pretrained, task
 
 
-def _adapt(
-    config: Config,
-    splits: Splits,
-    pretrained: Pretrained,
-    devices: Devices,
-    parent: RunFolder,
-    facts: dict[str, Any],
-) -> Pretrained:
-    """Run the masked-language-model stage, unless it has run, and open the encoder it made."""
-    folder, run = Path(parent.path / "adapted-encoder"), RunFolder(parent.path / "adapt")
-    stage = adaptation_config(config)
-    with _claimed(run, stage, "adaptation", facts) as summary:
-        if summary is None:
+def _adapt(job: Job, stage: Stage, run: RunFolder, started: float) -> None:
+    """Train the masked language model, and write its encoder beside the stage's folder."""
+    pretrained, folder = job.start.pretrained, Path(run.path.parent / ADAPTED_ENCODER)
+    with ExitStack() as held:
+        _claim(job, stage, run, held)
+        if not run.is_finished:
             log.info("Adapting %s to the original headlines.", pretrained.name)
-            started, task = time.monotonic(), set_up_adaptation(stage, splits, pretrained, devices)
+            config = with_precision(stage.config, job.precision)
+            task = set_up_adaptation(config, stage.splits, pretrained, job.devices)
             _finish(run, train_loop(task, run, started), {})
         with together():
             if is_leader() and not folder.exists():
@@ -181,24 +138,85 @@ def _adapt(
                     scratch.mkdir()
                     pretrained.save_inputs(scratch)
                     pretrained.save_weights(scratch, params)
-            if is_leader():
-                parent.record_checksums("adapted-encoder")
-    return HuggingFaceFolder(folder)
 
 
-@contextmanager
-def _claimed(
-    run: RunFolder, config: Config, kind: str, facts: dict[str, Any]
-) -> Iterator[dict[str, Any] | None]:
-    """Hold the folder, in the leader, and yield its summary if it has finished."""
-    with ExitStack() as stack:
-        with together():
-            if is_leader():
-                stack.enter_context(run.claim(config, kind, facts))
-        yield run.summary
+def _out_of_fold(run: RunFolder, folds: Folds, precision: str) -> NDArray:
+    """Dev chose each fold's step, so the rows that a fold left out chose nothing."""
+    grades = np.full(folds.numbers.shape, np.nan)
+    for fold in folds.used:
+        scorer = open_scorer(open_stored(run.path / FOLDS / str(fold)), precision)
+        rows = folds.has_edit_in(fold)
+        (own,) = scorer.grade_rows([folds.train.take(np.flatnonzero(rows))], DiskStore())
+        grades[folds.numbers == fold] = own[folds.numbers[rows].ravel() == fold]
+    return grades.ravel()
 
 
-def _finish(run: RunFolder, summary: dict[str, Any], files: dict[str, bytes]) -> None:
+def _claim(job: Job, stage: Stage, run: RunFolder, held: ExitStack) -> None:
+    """The leader holds the folder until `held` is closed."""
+    with together():
+        facts: dict[str, Any] = {
+            "format": job.rules.format,
+            "data": {
+                "name": job.source.name,
+                "fingerprint": stage.splits.fingerprint(stage.config),
+            },
+            "encoder": job.start.facts,
+            "precision": job.precision,
+            "versions": host.versions(),
+        }
+        if stage.kind == "refit":
+            facts["refit"] = {"dev_rows": len(stage.splits.dev)}
+        if is_leader():
+            kind = "adaptation" if stage.kind == "adapt" else "run"
+            held.enter_context(run.claim(stage.config, kind, facts))
+
+
+def _summary(job: Job, stage: Stage, run: RunFolder, result: Summary) -> Summary:
+    """A stage's time includes that of the stages before it, in this sitting or in earlier ones."""
+    splits, train, facts = stage.splits, stage.fitted.train, run.facts
+    inner = [run.inner(FOLDS, str(fold)) for fold in (stage.folds.used if stage.folds else [])]
+    inner += [run.inner(ADAPT)] if stage.config.adapt.epochs else []
+    summary = dict(result)
+    if stage.kind == "refit":
+        inner.append(run.inner(SELECTION))
+        summary |= held_out_figures(inner[-1].summary or {}) | {"refit": facts["refit"]}
+    seconds = sum(earlier["wall_seconds"] for folder in inner if (earlier := folder.summary))
+    return summary | {
+        "wall_seconds": round(result["wall_seconds"] + seconds, 1),
+        "precision": job.precision,
+        "hardware": host.hardware(),
+        "data": {
+            "format": job.rules.format,
+            "kind": data_kind(job.source, splits.dev),
+            "fingerprint": facts["data"]["fingerprint"],
+            "train_rows": len(train),
+            "funlines_rows": int(train.sources.sum()),
+            "inherited_rows": len(job.inherited),
+            "dev_rows": len(splits.dev),
+            "dev_rows_left_out": splits.dev_left_out,
+            "dev_held_out_from_train": splits.dev_is_held_out,
+        },
+        "encoder": job.start.facts,
+        "versions": host.versions(),
+    }
+
+
+def _finish(run: RunFolder, summary: Summary, files: dict[str, bytes]) -> None:
     with together():
         if is_leader():
             run.finish(summary, files)
+
+
+def _compare_with_baseline(stage: Stage, summary: Summary) -> None:
+    """Warn of a model that has learnt nothing, unless it is the baseline and reads no text."""
+    train, dev = stage.splits.train, stage.splits.dev
+    if summary["encoder"]["fingerprint"] == Pretrained().fingerprint and not summary["steps"]:
+        return
+    constant = dev.evaluate(np.full(len(dev.edits), train.grades.mean(), np.float32))
+    if is_leader() and selection_error(summary["dev"]) >= selection_error(constant):
+        name = "rmse" if constant.get("accuracy") is None else "accuracy"
+        log.warning(
+            "This model is no better than the constant baseline, which gives every edit the mean "
+            "grade: its dev %s is %.4f, and the baseline's %.4f.",
+            *(name, summary["dev"][name], constant[name]),
+        )

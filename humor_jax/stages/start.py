@@ -1,5 +1,6 @@
 """What a run starts from: a pretrained encoder, or the model that `train.init_from` names."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,18 @@ from pydantic import ValidationError
 from humor_jax.batching.batch import Params
 from humor_jax.config.recipes import explain
 from humor_jax.config.schema import Config
+from humor_jax.data.seen import NOTHING, SEEN_FILE, Seen
+from humor_jax.data.sources import Source
 from humor_jax.errors import HumorJaxError
+from humor_jax.files import PathLike, read_json
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.base import Pretrained
+from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import open_pretrained, require_fit
 from humor_jax.pretrained.tensors import check_shapes
+from humor_jax.runs import manifest, migrations
 from humor_jax.runs.folder import RunFolder
-from humor_jax.runs.manifest import read_manifest
+from humor_jax.runs.held_out import seen_by
 from humor_jax.runs.stored import StoredModel, open_stored
 from humor_jax.training.parameters import wanted_shapes
 
@@ -24,17 +30,20 @@ class Start(NamedTuple):
     pretrained: Pretrained
     params: Params | None = None  # Those of `train.init_from`.
     origin: dict[str, Any] | None = None  # Where they began, if `pretrained` has no weights.
+    model: StoredModel | None = None  # That of `train.init_from`.
 
     @property
     def facts(self) -> dict[str, Any]:
         """What the run records of its encoder. It reads all the weights, for their fingerprint."""
-        keys = "name", "revision", "fingerprint"
-        return self.origin or {key: getattr(self.pretrained, key) for key in keys}
+        if self.origin:
+            return self.origin
+        self.pretrained.prepare()
+        return {key: getattr(self.pretrained, key) for key in ("name", "revision", "fingerprint")}
 
 
 def open_start(config: Config, run: RunFolder | None = None) -> Start:
-    begun = run.config if run and run.has_progress else None
-    recorded = read_manifest(run.path).get("encoder") if run and begun else None
+    """`run` is one that has progress, and goes on with the encoder that it began with."""
+    begun, recorded = (run.config, run.facts.get("encoder")) if run else (None, None)
 
     def open_named(config: Config) -> Pretrained:
         """A hub's branch may have moved since the run began, and a folder's tokenizer changed."""
@@ -52,9 +61,11 @@ def open_start(config: Config, run: RunFolder | None = None) -> Start:
     if not isinstance(source, StoredModel):
         raise HumorJaxError(f"train.init_from must name one model, and {name} is an ensemble.")
 
+    params = source.all_params()
     inherited = _inheriting(config, source.config)
-    # A run of format 1 took its encoder from its recipe, and so resumes with that.
-    resumes_own = isinstance(begun, Config) and inherited.encoder != begun.encoder == config.encoder
+    resumes_own = isinstance(begun, Config) and migrations.kept_its_own_encoder(
+        begun, config, inherited
+    )
     freezes = inherited.encoder.frozen and source.config.finetunes
     if (
         resumes_own
@@ -68,7 +79,34 @@ def open_start(config: Config, run: RunFolder | None = None) -> Start:
         unknown = {"name": inherited.encoder.name, "revision": None, "fingerprint": ""}
         origin = recorded or source.summary.get("encoder") or unknown
         start = Start(inherited, source.pretrained, origin=origin if inherited.finetunes else None)
-    return start._replace(params=_params(start.config, start.pretrained, source, name))
+    params = _fitting(params, start.config, start.pretrained, source, name)
+    return start._replace(params=params, model=source)
+
+
+def inherited_rows(start: Start, source: Source) -> Seen:
+    """What `train.init_from`'s model has trained on, and an export that serves as the encoder."""
+    seen = NOTHING
+    if start.model:
+        dev = source.read(start.config.data.subtask, "dev")
+        seen = seen_by(start.model, source, [dev] if dev else [])
+    if not isinstance(start.pretrained, HuggingFaceFolder):
+        return seen
+    folder = start.pretrained.folder
+    if (folder / manifest.NAME).exists() and _has_trained_encoder(folder / manifest.NAME):
+        if (folder / SEEN_FILE).exists():  # It serves as an encoder even if it has been edited.
+            return seen | Seen.from_bytes((folder / SEEN_FILE).read_bytes())
+        with suppress(HumorJaxError):
+            return seen | seen_by(open_stored(folder), source)
+    return seen
+
+
+def _has_trained_encoder(path: PathLike) -> bool:
+    """Whether an export's encoder was trained on graded rows, in its own run or an earlier one."""
+    export = read_json(path)
+    with suppress(KeyError, TypeError):
+        is_frozen = export["config"]["encoder"]["frozen"]
+        return not is_frozen or export["summary"]["data"]["inherited_rows"] > 0
+    return False
 
 
 def _inheriting(config: Config, source: Config) -> Config:
@@ -90,8 +128,11 @@ def _inheriting(config: Config, source: Config) -> Config:
         raise HumorJaxError(f"With the model of train.init_from: {explain(error)}") from None
 
 
-def _params(config: Config, pretrained: Pretrained, source: StoredModel, name: str) -> Params:
-    params, model = source.all_params(), Siamese.of(config, pretrained.architecture)
+def _fitting(
+    params: Params, config: Config, pretrained: Pretrained, source: StoredModel, name: str
+) -> Params:
+    """The source's parameters that the new model starts from. They must fit it."""
+    model = Siamese.of(config, pretrained.architecture)
     if source.config.features != config.features:
         raise HumorJaxError(
             f"{name} has data.features={list(source.config.features)}. Set the same."

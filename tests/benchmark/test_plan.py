@@ -5,11 +5,12 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from humor_jax.benchmark import display
 from humor_jax.benchmark.hlo import Launch, Program
 from humor_jax.benchmark.targets import Target
 from tests.support import as_arguments, finish, make_task, small, start
 
-FINETUNE = "duluth-roberta-finetune"
+FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
 GPU_PROGRAM = """
 HloModule example
 %pick (a: f32[100,8], i: s32[]) -> bf16[1,8] {
@@ -85,17 +86,39 @@ def test_an_ensemble_is_planned_stage_by_stage_and_says_that_it_estimates(cli, e
     assert "It fits" in printed and "an estimate, not a timing" in printed
 
 
+@pytest.mark.parametrize("setting", ["data.features=[zz]", "data.folds=900", "data.subtask=2"])
+def test_what_train_refuses_plan_does(cli, encoders, tmp_path, setting):
+    arguments = "fast", *as_arguments(small("fast", encoders)), "--set", setting
+    refusal = cli("train", *arguments, "--out", tmp_path / "run", status=2).err
+    assert cli("plan", *arguments, status=2).err == refusal
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_grid_compiles_once_for_cells_that_share_programs(cli, encoders, tmp_path):
+    grid = tmp_path / "grid.yaml"
+    grid.write_text(f"recipes: [{FROZEN}]\nseeds: [1, 2]\ngrid: {{train.epochs: [1, 3, 5]}}")
+    overrides = small(FROZEN, encoders)
+    del overrides["train.epochs"]
+    figures = planned(cli, grid, overrides, "--devices", 2)
+    (group,) = figures["groups"]
+    assert (figures["cells"], figures["workers"]) == (6, 2)
+    assert figures["estimated_seconds"] == pytest.approx(
+        group["compile_seconds"] + group["estimated_seconds"] / 2
+    )
+    assert 0 < figures["disk_bytes"]["selected"] <= figures["disk_bytes"]["all"]
+    assert "--keep selected" in display.grid_plan(figures)
+
+
 def test_an_unknown_card_is_named(cli):
     assert "h100, a100, l4, not h200" in cli("plan", "quickstart", "--for", "h200", status=2).err
 
 
 def test_a_card_that_is_not_there(encoders, tmp_path):
+    if not importlib.util.find_spec("jax_cuda13_plugin"):
+        pytest.skip("Nothing was compiled for a GPU: the extra `plan` is not installed.")
     overrides = small(FINETUNE, encoders, train__steps_per_call=2)
     command = "plan", FINETUNE, "--for", "h100", "--devices", 2, *as_arguments(overrides)
     process = start(*command, "--json", "--hlo", tmp_path / "step.hlo")
-    if not importlib.util.find_spec("jax_cuda13_plugin"):
-        assert 'pip install ".[plan]"' in finish(process, status=2)[1]
-        return
     figures, text = json.loads(finish(process)[0]), (tmp_path / "step.hlo").read_text()
     assert figures["devices"] == "2 x NVIDIA H100 80GB" and figures["bytes_exchanged"] > 0
     assert " scatter(" not in text and text.count(" while(") == text.count("known_trip_count")

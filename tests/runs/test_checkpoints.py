@@ -1,7 +1,10 @@
+import errno
 import gc
 import shutil
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +12,9 @@ import pytest
 import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.data.sources import SAMPLE
+from humor_jax.runs import orbax_steps
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
-from humor_jax.runs.checkpoints import Checkpoint
+from humor_jax.runs.checkpoints import Checkpoint, DamagedError
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
 from tests.support import ROOT
@@ -41,7 +45,69 @@ def test_a_best_step_is_kept_as_long_as_a_latest_names_it(tmp_path):
     shutil.rmtree(tmp_path / "checkpoints/best/4")
     (tmp_path / "checkpoints/latest/6.orbax-checkpoint-tmp").mkdir()
     with CheckpointWriter(checkpoints, checkpoints.newest_intact()):
-        assert sorted(path.name for path in tmp_path.glob("checkpoints/*/*")) == ["2", "3"]
+        left = sorted(path.name for path in tmp_path.glob("checkpoints/*/*"))
+        assert left == ["1-latest-5", "2", "2-best-7", "3"]
+    checkpoints.keep_only_best(2)
+    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["2"]
+
+
+def test_resuming_keeps_the_fallback_that_it_did_not_read(tmp_path):
+    checkpoints = RunFolder(tmp_path).checkpoints
+    for step in 1, 2:
+        checkpoints.write("best", checkpoint(step), spared=[1])
+        checkpoints.write("latest", checkpoint(step, best_step=step))
+    with CheckpointWriter(checkpoints, checkpoints.newest_intact()) as writer:
+        writer.save_best(checkpoint(3))
+    assert (checkpoints.steps("best"), checkpoints.steps("latest")) == ([1, 2, 3], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        OSError(errno.EIO, "Input/output error"),
+        MemoryError(),
+        RuntimeError("can't start new thread"),
+        ValueError("UNKNOWN: Error reading: Too many open files [os_error_code='24']"),
+    ],
+)
+def test_a_failure_of_the_system_on_resuming_costs_nothing(tmp_path, monkeypatch, failure):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/v2", tmp_path / "v2"))
+
+    def files():
+        return {path: path.stat().st_size for path in Path("run/checkpoints").rglob("*")}
+
+    def failing(*arguments, **options):
+        raise Exception("As Orbax wraps it") from failure
+
+    before = files()
+    monkeypatch.setattr("orbax.checkpoint.Checkpointer.restore", failing)
+    with pytest.raises(HumorJaxError, match="Nothing was removed"):
+        humor_jax.train("run/config.yaml", data="data", out="run")
+    assert files() == before
+
+
+def test_one_bad_reading_is_no_proof_of_damage(tmp_path, monkeypatch):
+    checkpoints, restore = RunFolder(tmp_path).checkpoints, orbax_steps.restore
+    checkpoints.write("latest", checkpoint(1))
+
+    def once_wrong(item):
+        monkeypatch.undo()
+        return restore(item) | {"w": np.zeros(1)}
+
+    monkeypatch.setattr(orbax_steps, "restore", once_wrong)
+    assert checkpoints.newest_intact().step == 1
+
+
+def test_any_file_cut_short_emptied_or_gone_is_damage_or_harmless(tmp_path):
+    checkpoints = RunFolder(tmp_path).checkpoints
+    checkpoints.write("latest", checkpoint(1))
+    for path in [path for path in tmp_path.rglob("*") if path.is_file()]:
+        content = path.read_bytes()
+        for damaged in content[: len(content) // 2], bytes(len(content)), None:
+            path.unlink() if damaged is None else path.write_bytes(damaged)
+            with suppress(DamagedError):
+                assert (checkpoints.read("latest", 1).arrays["w"] == 1).all()
+        path.write_bytes(content)
 
 
 def test_a_step_written_again_is_replaced(tmp_path):

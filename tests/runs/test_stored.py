@@ -148,15 +148,3 @@ def test_a_damaged_log_costs_only_its_later_lines(tmp_path):
     with (run / "metrics.jsonl").open("ab") as log:
         log.write(b"\0\xff\n")
     assert [line["step"] for line in open_stored(run).history] == [1, 2]
-
-
-def test_an_earlier_run_goes_on_without_a_file_that_it_never_read(tmp_path):
-    (tmp_path / "data").mkdir()
-    shutil.copy(SAMPLE / "train.csv", tmp_path / "data")
-    arguments = {"data": tmp_path / "data", "out": tmp_path / "run"}
-    first = humor_jax.train("baseline", **arguments).summary
-    shutil.copy(SAMPLE / "dev.csv", tmp_path / "data/validation.csv")
-    assert humor_jax.train("baseline", **arguments).summary == first
-    (tmp_path / "data/validation.csv").rename(tmp_path / "data/dev.csv")
-    with pytest.raises(HumorJaxError, match="different data"):
-        humor_jax.train("baseline", **arguments)

@@ -1,7 +1,5 @@
 """`data.folds` and `data.refit`."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,7 +21,7 @@ from tests.support import (
 )
 
 FRAMES = {s: pd.read_csv(SAMPLE / f"{s}.csv", dtype={"id": str}) for s in ("train", "dev")}
-BOTH = {"train": pd.concat(FRAMES.values()), "dev": FRAMES["dev"]}
+BOTH = {"train": pd.concat(FRAMES.values()), "dev": FRAMES["dev"].assign(edit="other")}
 FROZEN = "duluth-roberta-frozen"
 
 
@@ -33,9 +31,9 @@ def out_of_fold(run):
 
 def test_a_headline_is_in_one_fold_and_funlines_leaves_with_it():
     plain, mixed = Folds.of(TRAIN, 4), Folds.of(TRAIN.joined(TRAIN.take([5]).joined(DEV), 1), 4)
-    assert set(plain.numbers) == {1, 2, 3, 4}
-    assert (pd.Series(plain.numbers).groupby(TRAIN.headlines()).nunique() == 1).all()
-    assert mixed.numbers.tolist() == [*plain.numbers, plain.numbers[5], *[0] * len(DEV)]
+    assert set(plain.of_edits) == {1, 2, 3, 4}
+    assert (pd.Series(plain.of_edits).groupby(TRAIN.headlines()).nunique() == 1).all()
+    assert mixed.of_edits.tolist() == [*plain.of_edits, plain.of_edits[5], *[0] * len(DEV)]
     grades = np.linspace(0, 3, len(mixed.numbers))
     assert mixed.report(grades) == plain.report(grades[: len(TRAIN)])
 
@@ -49,7 +47,8 @@ def test_the_baselines_folds_by_hand(tmp_path, cli):
         others = table.meanGrade[table.fold != fold].mean()
         assert own.pred.to_numpy() == pytest.approx(others, abs=1e-5)
         errors.append(np.sqrt(np.square(own.meanGrade - others).mean()))
-    assert f"rmse {np.mean(errors):.4f} (spread {np.std(errors, ddof=1):.4f})" in printed.err
+    pooled = np.sqrt(np.square(table.meanGrade - table.pred).mean())
+    assert f"rmse {pooled:.4f} (spread {np.std(errors, ddof=1):.4f})" in printed.err
 
 
 def test_more_folds_than_headlines_are_refused(tmp_path):
@@ -137,10 +136,9 @@ def test_a_refitted_model_is_never_measured_on_dev(stack, tmp_path, cli):
         ("export", stack, tmp_path / "again", "--calibrate"),
         ("ensemble", tmp_path / "export", "--out", tmp_path / "ensemble", "--data", SAMPLE),
     ):
-        assert "was refitted on the rows" in cli(*command, status=2).err
-    with pytest.raises(HumorJaxError, match="was refitted on the rows"):
+        assert "refitted on every row" in cli(*command, status=2).err
+    with pytest.raises(HumorJaxError, match="refitted on every row"):
         humor_jax.load(stack).evaluate(FRAMES["dev"])
-    assert "rmse" in json.loads(cli("evaluate", stack, SAMPLE / "train.csv", "--json").out)
 
 
 def test_pairs_get_an_out_of_fold_grade_for_each_edit(pairs, encoders, tmp_path):
@@ -148,6 +146,6 @@ def test_pairs_get_an_out_of_fold_grade_for_each_edit(pairs, encoders, tmp_path)
     summary = humor_jax.train("fast", data=pairs, out=tmp_path / "run", overrides=overrides).summary
     table = out_of_fold(tmp_path / "run/selection")
     assert table.meanGrade.tolist() == pytest.approx(TRAIN.grades.ravel())
-    errors = np.square(table.pred - table.meanGrade).groupby(table.fold).mean() ** 0.5
-    assert summary["folds"]["mean"]["rmse"] == pytest.approx(errors.mean(), abs=1e-5)
+    pooled = np.square(table.pred - table.meanGrade).mean() ** 0.5
+    assert summary["folds"]["mean"]["rmse"] == pytest.approx(pooled, abs=1e-5)
     assert "accuracy" in summary["folds"]["spread"]
