@@ -9,6 +9,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +26,8 @@ from humor_jax.data.metrics import selection_error
 from humor_jax.data.profile import EXAMPLES_FILE
 from humor_jax.data.rows import Rows
 from humor_jax.data.seen import NOTHING, SEEN_FILE, Seen
-from humor_jax.data.sources import Source, open_source
+from humor_jax.data.sources import Source, Tree, open_source
+from humor_jax.data.split_names import SPLITS, rank_file
 from humor_jax.data.splits import HoldOut, Splits, evaluation_rows, hold_out, limited
 from humor_jax.errors import HumorJaxError
 
@@ -200,7 +202,16 @@ def _find_splits(source: Source, config: Config, fingerprint: str) -> Splits | N
 
 def _as_read_before(source: Source) -> list[Source]:
     """Format 2 took no sheet or column for a split. Format 1 also knew fewer file names."""
-    return [source, source.as_in_format_1()]
+    readings = [replace(source, divides_files=False)]
+    if isinstance(source, Tree):
+        readings.append(_OfficialNames(source.name, divides_files=False))
+    return readings
+
+
+class _OfficialNames(Tree):
+    def members(self) -> list[str]:
+        ranks = ((m, rank_file(m, n, s)) for m in super().members() for n in (1, 2) for s in SPLITS)
+        return list({member for member, rank in ranks if rank and not rank[1]})
 
 
 def _splits_by_order(source: Source, config: DataConfig) -> Splits | None:

@@ -72,6 +72,8 @@ class Job:
         config, inherited = start.config, inherited_rows(start, source)
         splits = migrations.older_splits(rules, source, config, run.facts if run and begun else {})
         splits = splits or load_splits(source, config.data, inherited)
+        if not begun:
+            splits.train.refuse_answers(config.features)
         count, folds = config.data.folds, None
         if count:
             folds = Folds.of(splits.train, count, inherited, rules.assign_folds)
