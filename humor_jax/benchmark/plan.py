@@ -137,11 +137,7 @@ def _steps(config: Config, train: Rows) -> int:
 def _jobs(recipe: Recipe, source: Source, target: Target) -> dict[str, Job]:
     """Each model's, by its name in an ensemble. Whatever `train` would refuse is refused here."""
     models = {"": recipe} if isinstance(recipe, Config) else recipe.members
-    jobs = {name: Job.of(config, source, target.devices) for name, config in models.items()}
-    for job in jobs.values():
-        if not job.start.origin:
-            job.start.pretrained.prepare()
-    return jobs
+    return {name: Job.of(config, source, target.devices) for name, config in models.items()}
 
 
 def _costs(job: Job, target: Target) -> Iterator[Cost]:

@@ -67,11 +67,6 @@ def checkpoint_record(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def sweep_test_record(record: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
-    """A cell's test.json that names no precision was scored in the one that it trained in."""
-    return {"precision": summary.get("precision", "float32"), **record}
-
-
 # Configs
 
 

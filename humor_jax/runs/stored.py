@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -166,16 +167,19 @@ def _find(name: str, revision: str | None) -> epath.Path:
             raise HumorJaxError(f"{name} is a folder, and only a hub id has revisions.")
         return folder
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and (revision or not folder.parent.exists()):
-        return locate(hub.snapshot(name, revision, ["*"], _is_whole))
+        return locate(hub.download(name, revision, [manifest.NAME], partial(_export_files, name)))
     raise HumorJaxError(f"The model {name} does not exist.")
 
 
-def _is_whole(folder: Path) -> bool:
-    """Whether the download of an export finished."""
-    if not (folder / manifest.NAME).exists():
-        return False
-    names = manifest.read_manifest(locate(folder)).get("files")
-    return names is not None and all((folder / name).exists() for name in names)
+def _export_files(name: str, folder: Path, listed: list[str]) -> list[str]:
+    """Refuse any other repository by its manifest, before its weights are downloaded."""
+    if manifest.NAME not in listed:
+        raise HumorJaxError(
+            f"{name} has no {manifest.NAME}, so it is not a humor-jax model. To train on it, set "
+            "encoder.name."
+        )
+    facts = manifest.read_manifest(locate(folder))
+    return facts["files"] if manifest.is_export(facts) else listed
 
 
 def _download(bucket: epath.Path, names: Sequence[str]) -> epath.Path:

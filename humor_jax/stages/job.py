@@ -68,7 +68,7 @@ class Job:
             precision = migrations.precision_begun(begun.facts, begun.config, devices.is_cpu)
         rules = rules or migrations.Rules()
         source.read(config.data.subtask, "train")  # A fault in it should not wait for the encoder.
-        start = open_start(config, begun)
+        start = open_start(config, begun, prepare=True)
         config, inherited = start.config, inherited_rows(start, source)
         splits = migrations.older_splits(rules, source, config, run.facts if run and begun else {})
         splits = splits or load_splits(source, config.data, inherited)

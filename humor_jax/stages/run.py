@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
-from humor_jax.data.metrics import selection_error
+from humor_jax.data.metrics import Metrics, selection_error
 from humor_jax.data.profile import describe
 from humor_jax.data.seen import Seen
 from humor_jax.data.sources import data_kind
+from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import is_remote, staged
 from humor_jax.inference.scorers import open_scorer
@@ -89,6 +90,8 @@ def _fit(
             rows, devices = stage.fitted, job.devices
             result, unseen = solve(config, rows, pretrained, devices, run, callbacks, stage.folds)
             result["wall_seconds"] = time.monotonic() - started
+        if stage.kind == "fit" and (result["steps"] or config.cacheable):  # Not the baseline.
+            _compare_with_baseline(stage.splits, result["dev"])
         claim = held.pop_all()
 
     def conclude() -> Summary:
@@ -97,8 +100,6 @@ def _fit(
             if stage.folds and unseen is not None:
                 summary["folds"], files[OUT_OF_FOLD_FILE] = stage.folds.report(unseen)
             _finish(run, summary, files)
-            if not stage.folder:
-                _compare_with_baseline(stage, summary)
             return run.summary or summary
 
     return conclude
@@ -207,16 +208,13 @@ def _finish(run: RunFolder, summary: Summary, files: dict[str, bytes]) -> None:
             run.finish(summary, files)
 
 
-def _compare_with_baseline(stage: Stage, summary: Summary) -> None:
-    """Warn of a model that has learnt nothing, unless it is the baseline and reads no text."""
-    train, dev = stage.splits.train, stage.splits.dev
-    if summary["encoder"]["fingerprint"] == Pretrained().fingerprint and not summary["steps"]:
-        return
-    constant = dev.evaluate(np.full(len(dev.edits), train.grades.mean(), np.float32))
-    if is_leader() and selection_error(summary["dev"]) >= selection_error(constant):
+def _compare_with_baseline(splits: Splits, dev: Metrics) -> None:
+    mean = np.full(len(splits.dev.edits), splits.train.grades.mean(), np.float32)
+    constant = splits.dev.evaluate(mean)
+    if is_leader() and selection_error(dev) >= selection_error(constant):
         name = "rmse" if constant.get("accuracy") is None else "accuracy"
         log.warning(
             "This model is no better than the constant baseline, which gives every edit the mean "
             "grade: its dev %s is %.4f, and the baseline's %.4f.",
-            *(name, summary["dev"][name], constant[name]),
+            *(name, dev[name], constant[name]),
         )

@@ -35,14 +35,15 @@ class Start(NamedTuple):
     @property
     def facts(self) -> dict[str, Any]:
         """What the run records of its encoder. It reads all the weights, for their fingerprint."""
-        if self.origin:
-            return self.origin
-        self.pretrained.prepare()
-        return {key: getattr(self.pretrained, key) for key in ("name", "revision", "fingerprint")}
+        keys = "name", "revision", "fingerprint"
+        return self.origin or {key: getattr(self.pretrained, key) for key in keys}
 
 
-def open_start(config: Config, run: RunFolder | None = None) -> Start:
-    """`run` is one that has progress, and goes on with the encoder that it began with."""
+def open_start(config: Config, run: RunFolder | None = None, prepare: bool = False) -> Start:
+    """`run` is one that has progress, and goes on with the encoder that it began with.
+
+    With `prepare`, a new encoder's weights are checked and hashed while its config is read.
+    """
     begun, recorded = (run.config, run.facts.get("encoder")) if run else (None, None)
 
     def open_named(config: Config) -> Pretrained:
@@ -51,6 +52,8 @@ def open_start(config: Config, run: RunFolder | None = None) -> Start:
             pinned = config.encoder.model_copy(update={"revision": recorded["revision"]})
             return open_pretrained(pinned).as_described_in(run.path / "encoder")
         pretrained = open_pretrained(config.encoder)
+        if prepare:
+            pretrained.prepare()
         require_fit(config, pretrained)
         return pretrained
 

@@ -78,13 +78,13 @@ def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch, versi
 def test_a_revision_goes_to_the_hub(tmp_path, monkeypatch):
     asked = []
 
-    def snapshot(name, revision, patterns, complete):
-        asked.append((name, revision, complete(FIXTURES / "v1/export"), complete(tmp_path)))
+    def download(name, revision, first, then):
+        asked.append((name, revision))
         return FIXTURES / "v1/export"
 
-    monkeypatch.setattr("humor_jax.pretrained.hub.snapshot", snapshot)
+    monkeypatch.setattr("humor_jax.pretrained.hub.download", download)
     open_stored("someone/funny", revision="v2")
-    assert asked == [("someone/funny", "v2", True, False)]
+    assert asked == [("someone/funny", "v2")]
     with pytest.raises(HumorJaxError, match="only a hub id has revisions"):
         open_stored(FIXTURES / "v1/export", revision="v2")
 
