@@ -6,7 +6,9 @@ The names in `__all__` are the public interface. Every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from humor_jax.config import registry as _registry
 from humor_jax.errors import HumorJaxError, Interrupted
+from humor_jax.runtime.imports import import_requested as _import_requested
 from humor_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -39,6 +41,13 @@ _HOMES = {
     "models.heads.base": ("Head", "register_head"),
     "models.losses": ("Loss", "register_loss"),
 }
+
+
+def _import_built_in_parts() -> None:
+    import humor_jax.models  # noqa: F401  Importing a part registers it.
+
+
+_registry.SOURCES += _import_built_in_parts, _import_requested
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from humor_jax.inference import scorer
 from tests.support import assert_close, history, small
 
 HEADLINE = "Senate passes <budget/> bill"
-FRAME = pd.read_csv(SAMPLE / "train.csv")
+FRAME, DEV = (pd.read_csv(SAMPLE / f"{split}.csv") for split in ("train", "dev"))
 
 
 @pytest.fixture
@@ -73,8 +73,20 @@ def test_training_from_frames_with_a_dictionary_and_a_callback(encoders, runs, t
 
 
 def test_evaluate_gives_what_the_command_prints(model, runs, cli):
-    printed = cli("evaluate", runs("duluth-roberta-finetune"), SAMPLE / "train.csv", "--json")
-    assert model.evaluate(FRAME) == model.evaluate(SAMPLE / "train.csv") == json.loads(printed.out)
+    printed = cli("evaluate", runs("duluth-roberta-finetune"), SAMPLE / "dev.csv", "--json")
+    assert model.evaluate(DEV) == model.evaluate(SAMPLE / "dev.csv") == json.loads(printed.out)
+
+
+def test_seen_rows_are_left_out_and_counted_unless_a_training_figure_is_asked_for(runs, cli):
+    run, model = runs("baseline"), humor_jax.load(runs("baseline"))
+    mixed = pd.concat([FRAME[:30], DEV[::-1]])
+    assert model.evaluate(mixed) == pytest.approx(model.evaluate(DEV[::-1]) | {"left_out": 30})
+    assert "--split train" in cli("evaluate", run, SAMPLE / "train.csv", status=2).err
+
+    figure = json.loads(cli("evaluate", run, "--split", "train", "--json").out)
+    assert figure["rmse"] == pytest.approx(FRAME.meanGrade.std(ddof=0))
+    assert figure["training_figure"] is True and figure == model.evaluate(FRAME, split="train")
+    assert "training figures" in cli("evaluate", run, "--split", "train").out
 
 
 def test_the_embedding_is_what_the_head_reads(model, tmp_path):
@@ -111,7 +123,8 @@ def test_a_grade_that_is_not_finite_is_an_error(runs, value):
         (lambda m: m.predict([1]), "DataFrame"),
         (lambda m: m.evaluate({}), "DataFrame"),
         (lambda m: m.export(3), "folder must be a path"),
-        (lambda m: m.export("x", "onnx"), "safetensors or stablehlo"),
+        (lambda m: m.export("x", "pickle"), "safetensors"),
+        (lambda m: m.evaluate(split="valid"), "not dev, test or train"),
         (lambda m: humor_jax.load(m), "model must be a path"),
         (lambda m: humor_jax.train(3), "A recipe is"),
         (lambda m: humor_jax.train("baseline", overrides=["a=b"]), "overrides is a dictionary"),

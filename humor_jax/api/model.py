@@ -3,17 +3,21 @@
 import copy
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from humor_jax.api.arguments import require_path
+from humor_jax.api.recorded_data import source_for
 from humor_jax.config.recipes import RecipeLike, load_recipe
+from humor_jax.data.checks import Skipped
 from humor_jax.data.differences import parse_edits
 from humor_jax.data.headlines import Edit
 from humor_jax.data.metrics import Metrics
-from humor_jax.data.rows import read_rows, rows_from_frame
+from humor_jax.data.rows import Rows, read_rows, rows_from_frame
+from humor_jax.data.splits import evaluation_rows
 from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
@@ -21,7 +25,8 @@ from humor_jax.inference import suggestions
 from humor_jax.inference.details import Details, repeated
 from humor_jax.inference.masked_words import DEFAULT_PROPOSER, MaskedWords
 from humor_jax.inference.scorers import open_scorer
-from humor_jax.runs.held_out import require_held_out
+from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.runs.held_out import unseen_rows, unseen_split
 from humor_jax.runs.stored import Stored, open_stored
 from humor_jax.runtime import host
 
@@ -39,9 +44,11 @@ log = logging.getLogger(__name__)
 class Model:
     """Grades edited headlines. Get one from `load` or `train`."""
 
-    def __init__(self, stored: Stored, precision: str = "float32") -> None:
+    def __init__(self, stored: Stored, precision: str = "float32", warm: bool = False) -> None:
         self._stored, self._scorer = stored, open_scorer(stored, precision)
         self._details, self._proposers = Details(stored, self._scorer), dict[str, MaskedWords]()
+        if warm:
+            self._scorer.warm()
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -61,14 +68,21 @@ class Model:
         self._details.warn_of_unfamiliar(parsed)
         return self._scorer.grades(parsed, features=self._features(features, len(parsed)))
 
+    def describe(
+        self, headlines: Texts, edits: Texts, *, features: Features | None = None
+    ) -> list[dict[str, Any]]:
+        """For each edit, what `score --json` prints.
+
+        That is its `grade`, an 80% interval from `low` to `high`, its `percentile` among the
+        training edits, and why it is `unfamiliar`, if it is.
+        """
+        parsed = _edits(headlines, edits)
+        return self._details.describe(parsed, self._features(features, len(parsed)))
+
     def explain(
         self, headlines: Texts, edits: Texts, *, features: Features | None = None
     ) -> list[dict[str, Any]]:
-        """For each edit, what `score --explain --json` prints.
-
-        That is its `grade`, an 80% interval from `low` to `high`, its `percentile`, the effect of
-        each of its `words`, the `nearest` training edits, and why it is `unfamiliar`, if it is.
-        """
+        """`describe`, with the effect of each of the `words` and the `nearest` training edits."""
         parsed = _edits(headlines, edits)
         return self._details.explain(parsed, self._features(features, len(parsed)))
 
@@ -90,7 +104,7 @@ class Model:
             raise HumorJaxError(f"headline must be text, not {type(headline).__name__}.")
         if not (isinstance(top, int | np.integer) and 0 < top <= suggestions.MOST):
             raise HumorJaxError(f"top is {top!r}, not a whole number from 1 to {suggestions.MOST}.")
-        _require_path(proposer, "proposer")
+        require_path(proposer, "proposer")
         places, own = suggestions.places_in(headline), self._features(features, 1)
         self._details.warn_of_unfamiliar(places[:1])
         funny = self._details.profile.words if self._details.profile else {}
@@ -124,17 +138,41 @@ class Model:
         rows = rows_from_frame(frame, "The frame", graded=False)
         if len(rows) != len(frame):
             raise HumorJaxError("The frame has blank rows. Drop them first.")
-        (columns,) = self._details.predict([rows], interval)
+        (columns,) = self.predict_rows([rows], interval)
         return pd.DataFrame({"id": _ids(frame), **columns}, index=frame.index)
 
-    def evaluate(self, frame: "pd.DataFrame | PathLike") -> Metrics:
-        """The task's metrics on a graded frame or file, as `evaluate --json` prints them."""
-        if isinstance(frame, str | os.PathLike):
-            rows = read_rows(frame, graded=True)
+    def evaluate(
+        self,
+        frame: "pd.DataFrame | PathLike | None" = None,
+        *,
+        data: "Data | None" = None,
+        split: Literal["dev", "test", "train"] = "dev",
+    ) -> Metrics:
+        """The task's metrics, as `evaluate --json` prints them.
+
+        They are of a graded frame or file; or else of a `split` of `data`, which by default is
+        what the model was trained on. Rows that it was trained on are left out, and counted in
+        `left_out`. `split="train"` keeps them, and adds `training_figure`.
+        """
+        if split not in ("dev", "test", "train"):
+            raise HumorJaxError(f"split is {split!r}, not dev, test or train.")
+        if frame is not None and data is not None:
+            raise HumorJaxError("Name either a file or --data, not both.")
+        notes: Metrics = {"training_figure": True}
+        if frame is None:
+            source = source_for(self._stored, data)
+            if split == "train":
+                tables = evaluation_rows(source, split)
+            else:
+                tables, left_out, _ = unseen_split(self._stored, source, split)
+            log.info("Evaluating on %s", " and ".join(rows.name for rows in tables))
         else:
-            rows = rows_from_frame(frame, "The frame", graded=True)
-        require_held_out(self._stored, [rows])
-        return self._scorer.evaluate([rows], None)
+            tables = [_graded_rows(frame)]
+            if split != "train":
+                tables, left_out, _ = unseen_rows(self._stored, tables)
+        if split != "train":
+            notes = {"left_out": left_out} if left_out else {}
+        return self._scorer.evaluate(tables, DiskStore() if frame is None else None) | notes
 
     def export(
         self,
@@ -149,8 +187,21 @@ class Model:
         """
         from humor_jax.export.folder import export
 
-        _require_path(folder, "folder")
+        require_path(folder, "folder")
         export(self._stored, folder, format, headlines)
+
+    # These two serve the `predict` command, which has read and checked its rows already.
+
+    def predict_rows(self, tables: Sequence[Rows], interval: bool) -> list[dict[str, NDArray]]:
+        return self._details.predict(tables, interval)
+
+    def readable_rows(self, rows: Rows, skipped: Skipped) -> Rows:
+        rows.features(self._scorer.features, skipped)
+        faults = self._scorer.unreadable(rows.edits) if len(rows) else {}
+        for place, edit in enumerate(rows.edits):
+            if edit in faults:
+                skipped[rows.frame.index[place // rows.subtask]] = faults[edit]
+        return rows.without(skipped)
 
     def _proposer(self, name: str, has_words: bool) -> MaskedWords | None:
         if name not in self._proposers:
@@ -187,18 +238,20 @@ def load(
     *,
     precision: Literal["float32", "bfloat16"] = "float32",
     revision: str | None = None,
+    warm: bool = False,
 ) -> Model:
     """Open a run, an export or an ensemble, from a folder or by its Hugging Face hub id.
 
-    `revision` is a hub branch, tag or commit.
+    `revision` is a hub branch, tag or commit. `warm` reads the weights and compiles the usual
+    shapes now, so that no later call waits for that.
     """
-    _require_path(model, "model")
+    require_path(model, "model")
     if precision not in ("float32", "bfloat16"):
         raise HumorJaxError(f"precision is {precision!r}, not float32 or bfloat16.")
     if not isinstance(revision, str | None):
         raise HumorJaxError(f"revision must be a branch, a tag or a commit, not {revision!r}.")
     host.prepare()
-    return Model(open_stored(model, revision), precision)
+    return Model(open_stored(model, revision), precision, warm)
 
 
 def train(
@@ -223,7 +276,7 @@ def train(
     host.prepare()
     config = load_recipe(recipe, overrides)
     out = out or default_out(recipe)
-    _require_path(out, "out")
+    require_path(out, "out")
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [None]
     if not all(map(callable, listed)):
         raise HumorJaxError(f"callbacks must be a list of functions, not {callbacks!r}.")
@@ -231,9 +284,10 @@ def train(
     return load(out)
 
 
-def _require_path(value: object, name: str) -> None:
-    if not isinstance(value, str | os.PathLike):
-        raise HumorJaxError(f"{name} must be a path, not {type(value).__name__}.")
+def _graded_rows(frame: "pd.DataFrame | PathLike") -> Rows:
+    if isinstance(frame, str | os.PathLike):
+        return read_rows(frame, graded=True)
+    return rows_from_frame(frame, "The frame", graded=True)
 
 
 def _texts(value: Any, name: str) -> list[str]:

@@ -21,6 +21,7 @@ from humor_jax.cli import (
     train,
 )
 from humor_jax.errors import HumorJaxError, Interrupted
+from humor_jax.runtime import imports
 from humor_jax.runtime.streams import guard_streams
 from humor_jax.version import __version__
 
@@ -51,8 +52,17 @@ def _options(
         bool,
         typer.Option("--version", callback=_print_version, help="Print the version and exit."),
     ] = False,
+    parts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--import",
+            metavar="FILE_OR_MODULE",
+            help="Python code that registers your own encoders, heads or losses. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
-    pass
+    if parts:
+        imports.request(parts)
 
 
 def main() -> None:

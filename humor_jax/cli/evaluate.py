@@ -1,21 +1,11 @@
 """The `evaluate` command."""
 
-import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from humor_jax.cli.options import (
-    MODEL_HELP,
-    AsJson,
-    Data,
-    Precision,
-    Split,
-    open_model,
-    print_metrics,
-    source_for,
-)
+from humor_jax.cli.options import MODEL_HELP, AsJson, Data, Precision, print_metrics
 from humor_jax.errors import HumorJaxError
 
 
@@ -23,7 +13,10 @@ def evaluate(
     model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
     file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Graded rows.")] = None,
     data: Data = None,
-    split: Split = "dev",
+    split: Annotated[
+        Literal["dev", "test", "train"],
+        typer.Option(help="Which split. train keeps the rows that the model has seen."),
+    ] = "dev",
     predictions: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Score this submission, CSV or zip, in MODEL's place."),
@@ -31,33 +24,17 @@ def evaluate(
     precision: Precision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Print a model's metrics on a file, or on both subtasks of a split."""
-    from humor_jax.data.rows import read_rows
-    from humor_jax.data.sources import open_source
-    from humor_jax.data.splits import evaluation_rows
-    from humor_jax.data.submissions import read_answers
-
+    """Print a model's metrics on the rows of a file, or of a split, that it has not seen."""
     if predictions and file:
         raise HumorJaxError("With --predictions, name the graded file alone, without a model.")
-    file = model if predictions else file
-    if file and data:
-        raise HumorJaxError("Name either a file or --data, not both.")
-    tables = [read_rows(file, graded=True)] if file else []
     if predictions:
-        answered = read_answers(predictions, tables or evaluation_rows(open_source(data), split))
-        metrics = {k: v for rows, answers in answered for k, v in rows.judge(answers).items()}
-    elif model:
-        from humor_jax.inference.scorers import open_scorer
-        from humor_jax.runs.feature_cache import DiskStore
-        from humor_jax.runs.held_out import require_held_out
+        from humor_jax.api.predictions import evaluate_predictions
 
-        if data:
-            tables = evaluation_rows(open_source(data), split)
-        stored = open_model(model)
-        tables = tables or evaluation_rows(source_for(stored, None), split)
-        require_held_out(stored, tables)
-        print(f"Evaluating on {' and '.join(rows.name for rows in tables)}", file=sys.stderr)
-        metrics = open_scorer(stored, precision).evaluate(tables, None if file else DiskStore())
+        metrics = evaluate_predictions(predictions, model, data, split)
+    elif model:
+        from humor_jax.api.model import load
+
+        metrics = load(model, precision=precision).evaluate(file, data=data, split=split)
     else:
         raise HumorJaxError("Name a MODEL, or a submission with --predictions.")
     print_metrics(metrics, as_json)

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from humor_jax.errors import HumorJaxError
-
 if TYPE_CHECKING:
     from humor_jax.data.sources import Source
     from humor_jax.runs.stored import Stored
@@ -50,16 +48,9 @@ def source_for(stored: "Stored", data: str | None) -> "Source":
 
 
 def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:
-    """An earlier output of the same kind is replaced. Anything else needs --force."""
-    from humor_jax.files import local_path
+    from humor_jax.api import arguments
 
-    path = local_path(path)
-    if path.is_dir():
-        raise HumorJaxError(f"{path} is a folder; name a file.")
-    if path.exists() and not path.is_file():
-        raise HumorJaxError(f"{path} is not a regular file.")
-    if path.exists() and path.stat().st_size and not force and not is_ours(path):
-        raise HumorJaxError(f"{path} exists and holds something else. Pass --force to replace it.")
+    arguments.guard_output(path, force, is_ours)
 
 
 def print_whole(content: bytes) -> None:
@@ -75,4 +66,9 @@ def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
         print(json.dumps(metrics))
         return
     for name, value in metrics.items():
-        print(f"{name:<10}{'undefined' if value is None else f'{value:.5f}'}")
+        if name == "training_figure":
+            print("These are training figures: the model has seen these rows.")
+        elif name == "left_out":
+            print(f"{name:<10}{value} rows that the model has seen")
+        else:
+            print(f"{name:<10}{'undefined' if value is None else f'{value:.5f}'}")

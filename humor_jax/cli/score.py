@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from humor_jax.cli.options import AsJson, ModelArgument, Precision, open_model, print_whole
+from humor_jax.cli.options import AsJson, ModelArgument, Precision
 
 
 def score(
@@ -22,28 +22,20 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Print a grade from 0 to 3 for each edit of one headline, and how sure it is."""
-    from humor_jax.data.differences import parse_edits
+    from humor_jax.api.model import load
 
-    parsed = parse_edits([headline] * len(edits), edits)
-
-    from humor_jax.inference.details import UNCALIBRATED, Details
-    from humor_jax.inference.scorers import open_scorer
-
-    stored = open_model(model)
-    details = Details(stored, open_scorer(stored, precision))
-    lines = (details.explain if explain else details.describe)(parsed, None)
-    grades = [f"{line['grade']:.6f}\t{line['edit']}\n" for line in lines]
+    loaded = load(model, precision=precision)
+    lines = (loaded.explain if explain else loaded.describe)(headline, edits)
     if as_json:
-        print_whole(f"{json.dumps(lines)}\n".encode())
-    elif explain:
-        print_whole("".join(g + _explained(x) for g, x in zip(grades, lines, strict=True)).encode())
-    else:
-        print_whole("".join(grades).encode())
-        for line in lines if details.is_calibrated else []:
+        print(json.dumps(lines))
+        return
+    for line in lines:
+        text = f"{line['grade']:.6f}\t{line['edit']}\n" + (_explained(line) if explain else "")
+        sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
+    for line in lines:
+        if not explain and line["low"] is not None:
             print(f"{line['edit']}: {_certainty(line)}", file=sys.stderr)
-    details.warn_of_unfamiliar(parsed)
-    if not details.is_calibrated:
-        print(UNCALIBRATED, file=sys.stderr)
 
 
 def _certainty(line: dict[str, Any]) -> str:

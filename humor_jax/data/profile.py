@@ -41,7 +41,7 @@ class Profile(_Record):
     grades: Annotated[list[float], Field(min_length=101, max_length=101)]  # Their percentiles.
     words: Annotated[dict[str, float], Field(fail_fast=True)]  # Edit words, and how funny each was.
     trigrams: Annotated[frozenset[str], Field(fail_fast=True)]
-    limits: tuple[float, float]  # The most `_novelty` that is usual, in a headline and in an edit.
+    limits: tuple[float, float]  # The highest usual `_novelty` of a headline, and of an edit.
 
     @classmethod
     def of(cls, examples: Examples, held_out: Sequence[Edit]) -> Self:
@@ -69,8 +69,13 @@ class Profile(_Record):
         return sorted(trigrams)
 
     def percentile(self, grade: float) -> int:
-        """The share of training edits, in percent, that their judges graded lower."""
-        return min(100, int(np.searchsorted(self.grades, grade)))
+        """The share of training edits, in percent, that their judges graded lower.
+
+        Judges' means take few values, and a model's grade falls between them. So edits of an
+        equal grade count half, and the share is interpolated from one value to the next.
+        """
+        values, first, count = np.unique(self.grades, return_index=True, return_counts=True)
+        return round(float(np.interp(grade, values, first + (count - 1) / 2, left=0, right=100)))
 
 
 def describe(splits: Splits) -> dict[str, bytes]:

@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.config.schema import DataConfig
 from humor_jax.data import profile
 from humor_jax.data.headlines import Edit
 from humor_jax.data.profile import Examples, Profile, trigrams, why_unfamiliar
 from humor_jax.data.rows import Rows
-from humor_jax.data.splits import Splits
+from humor_jax.data.sources import Source
+from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, fit_interval
 from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.held_out import require_held_out
+from humor_jax.runs.held_out import unseen_rows, unseen_split
 from humor_jax.runs.stored import Stored, read_attached
 
 UNCALIBRATED = (
@@ -32,15 +34,19 @@ _SHORTLIST, _NEAREST = 48, 3
 log = logging.getLogger(__name__)
 
 
-def calibrated(stored: Stored, splits: Splits) -> Stored:
-    """The same model, with what training stores beside it."""
-    require_held_out(stored, [splits.dev])
-    (grades,) = open_scorer(stored).grade_rows([splits.dev], DiskStore())
-    interval = fit_interval(grades, splits.dev.grades.ravel())
+def calibrated(stored: Stored, source: Source) -> Stored:
+    """The same model, with an interval fitted on the source's unseen dev rows, and its profile."""
+    if isinstance(source, Splits):
+        dev, splits = unseen_rows(stored, [source.dev]).tables[0], source
+    else:
+        settings = stored.models[0].config.data if stored.models else DataConfig()
+        dev, splits = unseen_split(stored, source, "dev").tables[0], load_splits(source, settings)
+    (grades,) = open_scorer(stored).grade_rows([dev], DiskStore())
+    interval = fit_interval(grades, dev.grades.ravel())
     if interval is None:
-        raise HumorJaxError(f"{splits.dev.name} has too few rows to calibrate on; 9 are needed.")
-    summary = stored.summary | {"interval": interval}
-    return replace(stored, summary=summary, attached=profile.describe(splits))
+        raise HumorJaxError(f"{dev.name} has too few unseen rows to calibrate on; 9 are needed.")
+    attached = stored.attached | profile.describe(splits)
+    return replace(stored, summary=stored.summary | {"interval": interval}, attached=attached)
 
 
 class Details:
@@ -74,27 +80,32 @@ class Details:
         low, high = bounds(interval, grades) if interval else unknown
         return {"low": low, "high": high}
 
-    def warn_of_unfamiliar(self, edits: Sequence[Edit]) -> None:
-        odd = [(edit, why) for edit in edits if (why := why_unfamiliar(edit, self.profile))]
-        if odd:
-            (edit, why), others = (
-                odd[0],
-                f" The same goes for {len(odd) - 1} more." * (len(odd) > 1),
-            )
+    def warn_of_unfamiliar(self, edits: Sequence[Edit]) -> list[str | None]:
+        """Returns why each edit is unlike the training data, if it is."""
+        reasons = [why_unfamiliar(edit, self.profile) for edit in edits]
+        if odd := [(edit, why) for edit, why in zip(edits, reasons, strict=True) if why]:
+            edit, why = odd[0]
+            others = f" The same goes for {len(odd) - 1} more." if odd[1:] else ""
             log.warning("The grade of %r means little: %s.%s", edit.edited[:80], why, others)
+        return reasons
 
     def describe(self, edits: Sequence[Edit], features: NDArray | None) -> list[dict[str, Any]]:
         grades = self._scorer.grades(edits, features=features)
-        ends = self._bounds(grades).values()
-        columns = zip(edits, *(array.tolist() for array in (grades, *ends)), strict=True)
+        lows, highs = (end.tolist() for end in self._bounds(grades).values())
+        reasons = self.warn_of_unfamiliar(edits)
+        if not self.is_calibrated:
+            log.info(UNCALIBRATED)
         return [
             {
-                **{"original": edit.marked, "edit": edit.replacement},
-                **{"grade": grade, "low": low, "high": high},
+                "original": edit.marked,
+                "edit": edit.replacement,
+                "grade": grade,
+                "low": lows[i],
+                "high": highs[i],
                 "percentile": self.profile.percentile(grade) if self.profile else None,
-                "unfamiliar": why_unfamiliar(edit, self.profile),
+                "unfamiliar": reasons[i],
             }
-            for edit, grade, low, high in columns
+            for i, (edit, grade) in enumerate(zip(edits, grades.tolist(), strict=True))
         ]
 
     def explain(self, edits: Sequence[Edit], features: NDArray | None) -> list[dict[str, Any]]:

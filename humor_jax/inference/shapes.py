@@ -10,9 +10,11 @@ from humor_jax.runtime.devices import Devices
 # Tokens in one device's largest call: enough to keep its matrix units busy.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16384
 _FRACTIONS = 16, 4, 1  # The sizes of a call are the largest divided by these.
-_CALL_COST = 1 / 32  # What any call costs to read the weights, as a share of the largest.
+# What any call costs to start and to read the weights, as a share of the largest.
+_CPU_OVERHEAD, _ACCELERATOR_OVERHEAD = 1 / 32, 1 / 8
 _ONE_ROW_WIDTHS = 32, 48, 64  # For an edit or two on a CPU, where each padding token takes time.
-_ITEMS_IN_A_ROW, _SPAN_TOKENS_AN_ITEM = 8, 2
+# Room for spans and their tokens. The top layer runs on each slot, and large calls vary less.
+_SLOTS_IN_A_SMALL_ROW, _SLOTS_IN_A_LARGE_ROW, _LARGE_ROWS = 16, 8, 32
 
 Grid = tuple[int, int]  # The rows of a call, and their width.
 Share = tuple[NDArray, Layout]  # The items in one device's call, and where their tokens go.
@@ -37,9 +39,10 @@ def share_out(
     split = _deal_rows if most_sequences == 1 else _fill_in_turn
     shares = split(views, items, rows, width)
     shares += [(items[:0, 0], lay_out(views, items[:0, 0], width))] * (-len(shares) % len(devices))
-    needed = max(max(len(own), layout.span_tokens / _SPAN_TOKENS_AN_ITEM) for own, layout in shares)
-    slots = doubled(_ITEMS_IN_A_ROW * rows, int(np.ceil(needed)))
-    return Shape(rows, width, slots * items.shape[1], slots * _SPAN_TOKENS_AN_ITEM), shares
+    needed = max(max(len(layout.spans), layout.span_tokens) for _, layout in shares)
+    in_a_row = _SLOTS_IN_A_SMALL_ROW if rows < _LARGE_ROWS else _SLOTS_IN_A_LARGE_ROW
+    slots = doubled(in_a_row * rows, needed)
+    return Shape(rows, width, slots, slots), shares
 
 
 def _row_counts(width: int, devices: Devices) -> list[int]:
@@ -52,10 +55,11 @@ def _cheapest_grid(views: Views, sequences: NDArray, fewest_rows: int, devices: 
     if devices.is_cpu and tokens <= _ONE_ROW_WIDTHS[-1]:
         return 1, min(narrow for narrow in _ONE_ROW_WIDTHS if narrow >= tokens)
     counts = [max(rows, fewest_rows) for rows in _row_counts(width, devices)]
+    overhead = counts[-1] * (_CPU_OVERHEAD if devices.is_cpu else _ACCELERATOR_OVERHEAD)
 
     def cost(rows: int) -> float:
         calls = -(-tokens // (rows * width * len(devices)))
-        return calls * (rows + _CALL_COST * counts[-1])
+        return calls * (rows + overhead)
 
     return min(counts, key=cost), width
 

@@ -16,6 +16,8 @@ from humor_jax.errors import HumorJaxError
 
 VARIABLE = "HUMOR_JAX_IMPORTS"
 
+_begun: set[str] = set()
+
 
 def request(names: Sequence[str]) -> None:
     """Check and note them. Importing waits for `import_requested`, since it would import JAX."""
@@ -23,16 +25,21 @@ def request(names: Sequence[str]) -> None:
 
 
 def import_requested() -> None:
-    for name in json.loads(os.environ.get(VARIABLE, "[]")):
+    """Once. Registering a part looks the parts up, and so calls this from within an import."""
+    requested = os.environ.get(VARIABLE, "[]")
+    if requested in _begun:
+        return
+    _begun.add(requested)
+    for name in json.loads(requested):
         try:
             _import(name)
-        except HumorJaxError:
-            raise
         except Exception as error:
-            last = traceback.extract_tb(error.__traceback__)[-1]
-            where = "" if "importlib" in last.filename else f" ({last.filename}:{last.lineno})"
+            _begun.remove(requested)
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == name]
+            where = f" at line {lines[-1]}" if lines else ""
             raise HumorJaxError(
-                f"--import {name} failed: {type(error).__name__}: {error}{where}"
+                f"--import {name} failed{where}: {type(error).__name__}: {error}"
             ) from error
 
 
@@ -56,16 +63,11 @@ def _import(name: str) -> None:
         return
     # Every process gives the file this name, which pickles use. Its own may be another module's.
     module_name = f"imported_{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}"
-    if module_name not in sys.modules:
-        _search(os.path.dirname(name))
-        spec = importlib.util.spec_from_file_location(module_name, name)
-        assert spec and spec.loader
-        sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[module_name]
-            raise
+    _search(os.path.dirname(name))
+    spec = importlib.util.spec_from_file_location(module_name, name)
+    assert spec and spec.loader
+    sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
 
 
 def _search(folder: str) -> None:

@@ -2,7 +2,6 @@ import io
 import json
 import re
 import shutil
-import sys
 import zipfile
 
 import openpyxl
@@ -10,6 +9,7 @@ import pandas as pd
 import pytest
 
 from humor_jax.data.sources import SAMPLE
+from tests.support import TRAIN
 
 DEV = SAMPLE / "dev.csv"
 
@@ -74,26 +74,14 @@ def test_an_id_that_a_workbook_cannot_hold_is_refused(cli, tmp_path):
     assert "row 2: an .xlsx cell cannot hold the id" in printed.err
 
 
-class NearlyFullDisk(io.RawIOBase):
-    room = 5
-
-    def writable(self):
-        return True
-
-    def write(self, content):
-        if not self.room:
-            raise OSError(28, "No space left on device")
-        written = min(self.room, len(content))
-        self.room -= written
-        return written
-
-
-@pytest.mark.parametrize("arguments", [("predict", DEV), ("score", "<a/>", "b")])
-def test_output_that_is_cut_short_is_an_error(arguments, cli, runs, monkeypatch):
-    run = runs("baseline")
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", io.TextIOWrapper(NearlyFullDisk(), write_through=True))
-        assert "No space" in cli(arguments[0], run, *arguments[1:], status=2).err
+def test_predict_can_keep_the_inputs_columns_and_write_to_standard_output(cli, runs, tmp_path):
+    text = 'id,Note,original,edit\n007,"=1,2",a <b/>,None\nx,,no span,y\nz,01,<c/> d,NA\n'
+    (tmp_path / "in.csv").write_text(text)
+    arguments = "predict", runs("baseline"), tmp_path / "in.csv", "--keep", "--skip-bad-rows"
+    found = pd.read_csv(io.StringIO(cli(*arguments, "-o", "-").out), dtype=str, na_filter=False)
+    given = pd.read_csv(io.StringIO(text), dtype=str, na_filter=False)
+    assert found.drop(columns="pred").equals(given.drop(1).reset_index(drop=True))
+    assert found.pred.astype(float).tolist() == pytest.approx([TRAIN.grades.mean()] * 2, abs=1e-5)
 
 
 def test_predict_replaces_earlier_predictions_and_nothing_else(cli, run, tmp_path):

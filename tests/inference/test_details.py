@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 import humor_jax
-from humor_jax.data.profile import EXAMPLES_FILE
-from humor_jax.data.sources import SAMPLE
+from humor_jax.data.profile import EXAMPLES_FILE, Profile
+from humor_jax.data.sources import SAMPLE, open_source
+from humor_jax.inference.details import calibrated
 from humor_jax.inference.intervals import bounds, fit_interval
+from humor_jax.runs.stored import open_stored
 from tests.support import DEV, ROOT, TRAIN, assert_close
 
 HEADLINE, FINETUNE = "Senate passes <budget/> bill", "duluth-roberta-finetune"
@@ -46,7 +48,23 @@ def test_score_prints_what_it_always_did_and_says_more_when_asked(runs, cli):
     (line,) = json.loads(cli("score", runs("fast"), *plain, "--json").out)
     assert printed.out == f"{line['grade']:.6f}\tnap\n" and line["original"] == HEADLINE
     assert f"80% interval {line['low']:.2f} to {line['high']:.2f}" in printed.err
-    assert line["percentile"] == pytest.approx(100 * (TRAIN.grades < line["grade"]).mean(), abs=2)
+    below, above = (100 * (TRAIN.grades < line["grade"] + gap).mean() for gap in (-0.2, 0.2))
+    assert below < line["percentile"] < above
+
+
+def test_a_percentile_rises_between_the_few_values_that_judges_give():
+    grades = [0.6] * 41 + [0.8] * 40 + [1.0] * 20
+    profile = Profile(grades=grades, words={}, trigrams=[], limits=(1, 1))
+    found = [profile.percentile(grade) for grade in (0.1, 0.6, 0.65, 0.7, 0.79, 2)]
+    assert found == [0, 20, 30, 40, 58, 100]  # Half of each tie: 20 at 0.6, and 60.5 at 0.8.
+
+
+def test_calibration_leaves_out_the_rows_that_the_model_has_seen(runs):
+    train, dev = (pd.read_csv(SAMPLE / f"{split}.csv") for split in ("train", "dev"))
+    stored = open_stored(runs("baseline"))
+    again = calibrated(stored, open_source({"train": train[:9], "dev": pd.concat([dev, train])}))
+    assert again.summary["interval"] == pytest.approx(stored.summary["interval"], abs=1e-5)
+    assert again.attached.keys() == stored.attached.keys()
 
 
 def test_an_explanation_regrades_without_each_word_and_finds_a_training_edit(runs, cli):
@@ -115,19 +133,19 @@ def test_predict_reads_standard_input_and_can_skip_bad_rows(runs, cli, monkeypat
     )
 
 
-def test_calls_of_any_size_share_a_few_programs(runs):
-    model, compiled = humor_jax.load(runs("fast")), []
-    words = [f"w{number}" for number in range(500)]
-    for count in 1, 100, 500:
-        model.score(HEADLINE, words[:count])
+@pytest.mark.parametrize("recipe", ["fast", FINETUNE])
+def test_a_warm_model_compiles_nothing_for_calls_of_any_size(recipe, runs):
+    model, compiled = humor_jax.load(runs(recipe), warm=True), []
+    edits = [edit for edit in TRAIN.edits if len(edit.original) < 60 and len(edit.word) < 8]
+    headlines, words = [edit.marked for edit in edits], ["a"] * len(edits)
 
     def listen(event, *_, **__):
         compiled.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        for count in 2, 7, 33, 65, 130, 257, 499:
-            model.score(HEADLINE, words[:count])
+        for count in 1, 2, 3, 7, 33, len(edits):
+            model.score(headlines[:count], words[:count])
         assert not compiled
         jax.jit(lambda x: x + 1)(1)
         assert compiled

@@ -1,0 +1,74 @@
+"""Files of predictions: making one with a model, and judging anyone's."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from humor_jax.api.arguments import guard_output
+from humor_jax.data import submissions
+from humor_jax.data.checks import Skipped
+from humor_jax.data.formats import read_standard_input, read_table
+from humor_jax.data.metrics import Metrics
+from humor_jax.data.rows import COLUMNS, parse_rows, read_rows
+from humor_jax.data.sources import open_source
+from humor_jax.data.splits import evaluation_rows
+from humor_jax.errors import HumorJaxError
+from humor_jax.files import write_bytes
+
+log = logging.getLogger(__name__)
+
+
+def predict_files(
+    model: str,
+    files: Sequence[Path],
+    out: Path | None,
+    *,
+    interval: bool,
+    keep: bool,
+    skip_bad_rows: bool,
+    precision: Literal["float32", "bfloat16"],
+    force: bool,
+) -> bytes:
+    """The predictions, as they are written to `out` or else as CSV. `-` is standard input.
+
+    All that can be refused without the model is, before it is loaded.
+    """
+    name = out.name if out else ""
+    if interval and name.lower().endswith(".zip"):
+        raise HumorJaxError("The competition's zip has no place for --interval.")
+    skipped: Skipped | None = {} if skip_bad_rows else None
+    read = (
+        read_standard_input(COLUMNS) if str(f) == "-" else read_table(f, COLUMNS) for f in files
+    )
+    tables = [parse_rows(table, False, skipped) for table in read]
+    submissions.check_output(name, tables, keep)
+    if out:
+        guard_output(out, force, lambda path: submissions.is_submission(path, tables, keep))
+
+    from humor_jax.api.model import load
+
+    loaded = load(model, precision=precision)
+    if skipped is not None:
+        tables = [loaded.readable_rows(rows, skipped) for rows in tables]
+        for (file, row), why in sorted(skipped.items()):
+            log.warning("Skipped %s, row %s: %s.", file, row, why.rstrip("."))
+        if empty := [rows.name for rows in tables if not len(rows)]:
+            raise HumorJaxError(f"{empty[0]} has no row that can be graded.")
+    answered = [
+        (rows, rows.as_read() | columns if keep else columns)
+        for rows, columns in zip(tables, loaded.predict_rows(tables, interval), strict=True)
+    ]
+    content = submissions.to_bytes(name, answered)
+    if out:
+        write_bytes(out.resolve(), content)
+    return content
+
+
+def evaluate_predictions(path: Path, file: str | None, data: str | None, split: str) -> Metrics:
+    """The metrics of an `id,pred` file or a submission zip, against a graded file or a split."""
+    if file and data:
+        raise HumorJaxError("Name either a file or --data, not both.")
+    gold = [read_rows(file, graded=True)] if file else evaluation_rows(open_source(data), split)
+    answered = submissions.read_answers(path, gold)
+    return {k: v for rows, answers in answered for k, v in rows.judge(answers).items()}
