@@ -82,6 +82,7 @@ def from_settings(
     flat = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in flat.items()}
 
     def is_shaped(key: str) -> bool:
+        """Whether a key has the form `section.name`, within a member if there are members."""
         member, rest = _member_of(key)
         is_key = rest == "description" or rest.count(".") == 1
         return key in own or (is_key and (member in members if members else not member))

@@ -49,7 +49,7 @@ class Registry:
 
     def of_class(self, name: str, base: Any) -> Callable[[T], T]:
         def register(part: Any) -> Any:
-            if not (isinstance(part, type) and issubclass(part, base)):
+            if base not in getattr(part, "__mro__", ()):
                 raise HumorJaxError(f"{part!r} is not a subclass of humor_jax.{base.__name__}.")
             if not issubclass(part.Config, base.Config):
                 raise HumorJaxError(f"{part.__name__}.Config must extend {base.__name__}.Config.")

@@ -205,7 +205,7 @@ class Config(Section):
 
     @field_validator("encoder", "head", "loss", mode="before")
     @classmethod
-    def _as_the_parts_own(cls, section: Any, info: ValidationInfo) -> Any:
+    def _with_the_parts_keys(cls, section: Any, info: ValidationInfo) -> Any:
         """Keys of other parts are dropped: recipes inherit them, and stored configs list them."""
         settings = dict(section) if isinstance(section, Mapping | Section) else {}
         if info.field_name == "loss":
@@ -251,7 +251,7 @@ class EnsembleConfig(Section):
     ]
 
 
-Recipe = Config | EnsembleConfig
+Recipe = Config | EnsembleConfig  # Resolved: every key has its value.
 
 
 def models_of(recipe: Recipe) -> list[Config]:

@@ -52,9 +52,11 @@ def read_edit(headline: str, edit: str) -> Edit:
     outside = keys[: len(before)] + keys[end:]
     if outside and outside == before + after and len(before) < end:
         return parse_edit(headline, edited[new[len(before)].start() : new[end - 1].end()])
-    around = _words(before + after)
-    repeated = sum(word in keys for word in around)
-    if repeated > max(1, len(around) / 2) and len(keys) >= len(around):
+    around = before + after
+    # A phrase may repeat a few of the headline's words, but seldom starts or ends as it does.
+    same_end = around and keys and (keys[0] == around[0] or keys[-1] == around[-1])
+    repeated = sum(key in keys for key in around)
+    if repeated > max(1 if same_end else 3, len(around) / 2) and len(keys) >= len(around):
         raise ValueError("the edit is a whole headline that differs outside the marked span")
     return parse_edit(headline, edit)
 

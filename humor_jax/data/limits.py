@@ -39,7 +39,7 @@ def check_size(name: str, size: int, packed: int, small: int = _SMALL) -> None:
 
 @contextmanager
 def refusing(message: str) -> Iterator[None]:
-    """On damage, zipfile, pyarrow and openpyxl pass on whatever their own parts raise."""
+    """Turn any error into ours: on a damaged file, the libraries raise errors of every type."""
     try:
         yield
     except HumorJaxError:

@@ -131,7 +131,7 @@ class Rows(Table):
         return np.array([numbers.setdefault(edit.headline, len(numbers)) for edit in firsts])
 
     def fingerprint(self) -> str:
-        """The same for the same rows, however their file was saved."""
+        """A digest of the edits and grades, which does not depend on how the file was saved."""
         digest = hashlib.sha256("\n".join("\t".join(edit) for edit in self.edits).encode())
         for array in self.grades.round(6), self.labels, self.sources:
             digest.update(array.astype("<f8").tobytes())

@@ -64,7 +64,8 @@ def _check_fits_a_sheet(rows: Rows, keep: bool) -> None:
     if len(rows) >= SHEET_ROWS:
         raise HumorJaxError(f"A sheet holds {SHEET_ROWS:,} rows. Write .csv or .parquet.")
     places = [f"{rows.name}, header", *(f"{file}, row {row}" for file, row in rows.frame.index)]
-    for header, cells in {"id": rows.ids, **(rows.as_read() if keep else {})}.items():
+    columns = {"id": np.array(rows.ids, object)} | (rows.as_read() if keep else {})
+    for header, cells in columns.items():
         for place, cell in zip(places, [header, *cells], strict=True):
             if _NOT_FOR_A_CELL.search(cell):
                 raise HumorJaxError(

@@ -44,6 +44,7 @@ def test_plain_headlines_give_the_marked_row(marked, edited, edit):
         ("senate passes hot dog bill.", "hot dog"),
         ("Senate passes <nap/> bill", "nap"),
         ("Senate passes big budget bill", "big budget"),
+        ("free passes, Senate style", "free passes, Senate style"),
         ("dollar bill", "dollar bill"),
         ("the Senate cafeteria", "the Senate cafeteria"),
     ],
