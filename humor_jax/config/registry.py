@@ -1,7 +1,7 @@
 """Encoders, heads and losses by name. Nothing else knows which there are."""
 
 from collections.abc import Callable, Iterable
-from importlib import import_module, metadata
+from importlib import metadata
 from typing import Any, ClassVar, TypeVar
 
 from humor_jax.errors import HumorJaxError
@@ -65,7 +65,6 @@ class Registry:
         self._parts[name] = part
 
     def parts(self) -> dict[str, Any]:
-        import_module("humor_jax.models")
         for import_parts in SOURCES:
             import_parts()
         return self._parts
@@ -78,7 +77,8 @@ class Registry:
             return self._parts[name]
         raise ValueError(
             f"the {self.noun} {name!r} is not installed (there are {', '.join(self.parts())}). "
-            f"Install the package that registers it, or import its module first.{failures}"
+            "Install the package that registers it, or pass its file with --import, "
+            f"or import its module first.{failures}"
         )
 
 

@@ -63,9 +63,6 @@ class Source(ABC):
             self._rows[tables] = parse_rows(join_tables(tables[0].name, tables), graded=True)
         return self._rows.get(tables)
 
-    def as_in_format_1(self) -> "Source":
-        return _OfficialNames(self.name) if isinstance(self, Tree) else self
-
 
 def open_source(source: "Data | None", sample: bool = False) -> Source:
     if source is None:
@@ -167,9 +164,3 @@ class Tree(Source):
         if self.path.is_dir():
             return parse_sheets(read_bytes(self.path / file), str(self.path / file), COLUMNS)
         return parse_sheets(unzip(self.path, file), f"{self.name}:{file}", COLUMNS)
-
-
-class _OfficialNames(Tree):
-    def members(self) -> list[str]:
-        ranks = ((m, rank_file(m, n, s)) for m in super().members() for n in (1, 2) for s in SPLITS)
-        return list({member for member, rank in ranks if rank and not rank[1]})

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 
 from humor_jax import HumorJaxError
+from humor_jax.data.columns import COLUMNS
 from humor_jax.data.formats import parse_table
-from humor_jax.data.rows import COLUMNS, parse_rows
+from humor_jax.data.rows import parse_rows
 from humor_jax.data.sources import open_source
 
 FRAME = pd.DataFrame(

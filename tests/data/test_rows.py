@@ -7,8 +7,9 @@ import pytest
 
 from humor_jax import HumorJaxError
 from humor_jax.data import limits
+from humor_jax.data.columns import COLUMNS
 from humor_jax.data.formats import parse_table, read_text
-from humor_jax.data.rows import COLUMNS, parse_rows, read_rows
+from humor_jax.data.rows import parse_rows, read_rows
 
 CELLS = [
     ["007", '"Café" shuts, says <owner/>', "None", "0.2"],

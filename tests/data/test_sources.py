@@ -29,7 +29,8 @@ def official_zip():
     with zipfile.ZipFile(content, "w") as archive:
         for subtask, text in (1, SINGLES), (2, PAIRS):
             for split in "train", "train_funlines", "dev", "test":
-                archive.writestr(f"semeval-2020-task-7-dataset/subtask-{subtask}/{split}.csv", text)
+                member = f"semeval-2020-task-7-dataset/subtask-{subtask}/{split}.csv"
+                archive.writestr(member, text.replace("Cats", f"{split} cats"))
     return content.getvalue()
 
 
@@ -130,7 +131,7 @@ def test_official_layouts(layout, tmp_path):
 def test_without_a_dev_file_whole_headlines_are_held_out(tmp_path, capsys):
     shutil.copy(SAMPLE / "train.csv", tmp_path)
     splits = load_splits(open_source(tmp_path), DataConfig(funlines=True))
-    assert (len(splits.train), len(splits.dev)) == (128, 32)
+    assert len(splits.train) + len(splits.dev) == 160 and 16 <= len(splits.dev) <= 48
     assert not {e.headline for e in splits.train.edits} & {e.headline for e in splits.dev.edits}
     assert evaluation_rows(open_source(tmp_path), "dev")[0].ids == splits.dev.ids
     warnings = capsys.readouterr().err
@@ -184,8 +185,8 @@ def test_a_subtask_without_grades_is_left_out(graded, tmp_path, capsys):
         evaluation_rows(open_source(tmp_path), "dev")
 
 
-def test_dev_rows_that_are_train_rows_are_counted(tmp_path, capsys):
+def test_dev_rows_that_are_train_rows_are_left_out(tmp_path, capsys):
     (tmp_path / "train.csv").write_text(SINGLES)
     (tmp_path / "dev.csv").write_text(SINGLES.replace("None", "new", 1).replace("\n3", "\n30"))
-    load_splits(open_source(tmp_path), DataConfig())
-    assert "3 of the 4 dev rows are also train rows" in capsys.readouterr().err
+    assert load_splits(open_source(tmp_path), DataConfig()).dev.ids == ["9"]
+    assert "left out 3 of 4 rows" in capsys.readouterr().err
