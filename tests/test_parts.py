@@ -1,16 +1,19 @@
 """A head, a loss and an encoder from outside the package: the files in examples/."""
 
-import json
 import os
 import runpy
+import sys
+from pathlib import Path
 
 import pytest
 
 import humor_jax
 from humor_jax.config.registry import ENCODERS, HEADS, LOSSES
+from humor_jax.runtime import imports
 from tests.support import ROOT, assert_close, finish, history, start, stop_after
 
 HEADLINE, EDITS = "Senate passes <budget/> bill", ["nap", "tax"]
+OWN_LOSS = "import humor_jax\nhumor_jax.register_loss({name!r})(lambda grade, gold: grade - gold)"
 
 
 @pytest.fixture
@@ -57,26 +60,47 @@ def test_they_train_resume_export_and_load_in_python(recipe, register, tmp_path,
         humor_jax.load(tmp_path / "safetensors")
 
 
-def test_the_command_line_finds_them_by_entry_point(recipe, register, tmp_path, monkeypatch):
-    stop_after(monkeypatch, 3)
-    with pytest.raises(humor_jax.Interrupted):
-        humor_jax.train(recipe, out=tmp_path / "run")
-    package = tmp_path / "site/mine-1.dist-info"
-    package.mkdir(parents=True)
-    (package / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (package / "entry_points.txt").write_text("[humor_jax]\na = own_head\nb = own_encoder\n")
-    paths = os.pathsep.join(map(str, [package.parent, ROOT / "examples", ROOT]))
+def test_the_command_line_finds_them_by_entry_point(tmp_path, monkeypatch, cli):
+    (tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[humor_jax]\na = installed\n")
+    (tmp_path / "installed.py").write_text(OWN_LOSS.format(name="installed"))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(LOSSES, "_parts", dict(LOSSES.parts()))
+    (tmp_path / "mine.yaml").write_text("extends: quickstart\ntrain: {loss: installed}")
+    assert "loss: installed" in cli("recipes", tmp_path / "mine.yaml").out
 
-    def command(*arguments):
-        return finish(start(*arguments, env=os.environ | {"PYTHONPATH": paths}))[0]
 
-    (tmp_path / "mine.yaml").write_text(json.dumps(recipe))
-    dev = json.loads(command("train", tmp_path / "mine.yaml", "--out", tmp_path / "run", "--json"))
-    command("export", tmp_path / "run", tmp_path / "export")
-    printed = command("score", tmp_path / "export", HEADLINE, *EDITS)
-    model = humor_jax.load(tmp_path / "run")
-    assert model.summary["resumed_from"] and model.summary["dev"] == dev
-    assert_close([float(x) for x in printed.split()[::2]], model.score(HEADLINE, EDITS).tolist())
+@pytest.fixture
+def importing(tmp_path, monkeypatch):
+    """Undoes what `--import` does to this process."""
+    monkeypatch.setenv(imports.VARIABLE, "[]")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(LOSSES, "_parts", dict(LOSSES.parts()))
+    monkeypatch.chdir(tmp_path)
+
+
+def test_import_registers_parts_for_a_command_and_the_processes_that_it_starts(importing, cli):
+    Path("json.py").write_text(OWN_LOSS.format(name="a"))  # Named like a module that we use.
+    Path("mine_b.py").write_text(OWN_LOSS.format(name="b"))
+    for name in "a", "b":
+        Path(f"{name}.yaml").write_text(f"extends: quickstart\ntrain: {{loss: {name}}}")
+    assert "--import" in cli("recipes", "a.yaml", status=2).err
+    for name in "a", "b":
+        printed = cli("--import", "json.py", "--import=mine_b", "recipes", f"{name}.yaml")
+        assert f"loss: {name}" in printed.out
+    Path("elsewhere").mkdir()
+    cli("--import", "json.py", "recipes", "a.yaml")
+    child = start("recipes", "../a.yaml", cwd="elsewhere", env=os.environ | {"PYTHONPATH": ROOT})
+    assert "loss: a" in finish(child)[0]
+
+
+def test_an_import_that_fails_says_why(importing, cli):
+    for name in "absent.py", "absent", "a b":
+        assert "no such .py file or module" in cli("--import", name, "recipes", status=2).err
+    Path("broken.py").write_text("x = 1\nx / 0")
+    printed = cli("--import", "broken.py", "recipes", "fast", status=2)
+    assert "broken.py failed at line 2: ZeroDivisionError" in printed.err
 
 
 def test_a_head_that_reads_pooled_vectors_trains_on_the_cache(recipe, register, tmp_path):

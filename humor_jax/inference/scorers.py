@@ -43,7 +43,7 @@ class _StableHloScorer(Scorer):
 
     def __init__(self, stored: StoredModel) -> None:
         self._jax = _jax_scorer(stored, "float32")
-        self._score, self.features = load_program(stored), self._jax.features
+        self._score, self.features = load_program(stored, self._jax.devices.jit), self._jax.features
 
     def tokenize(self, edits: Sequence[Edit]) -> Views:
         return self._jax.tokenize(edits)

@@ -5,9 +5,11 @@ from safetensors.numpy import load_file, save_file
 
 import humor_jax
 from humor_jax.config.recipes import load_recipe
+from humor_jax.config.registry import ENCODERS
 from humor_jax.inference import cached
 from humor_jax.inference.calls import Calls
 from humor_jax.inference.jax_scorer import JaxScorer
+from humor_jax.models.encoders.transformer import Transformer
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.feature_cache import DiskStore
@@ -75,3 +77,27 @@ def test_a_long_pass_says_how_far_it_is(encode, monkeypatch, capsys):
     monkeypatch.setattr("humor_jax.inference.progress._LINE_SECONDS", 0)
     encode()
     assert "Encoding 40 views: 100%, 0:00:00 left" in capsys.readouterr().err
+
+
+def test_a_registered_encoders_keys_and_code_tell_its_entries_apart(encoders, monkeypatch):
+    pretrained = HuggingFaceFolder(encoders["roberta"])
+
+    def name(overrides):
+        model = Siamese.of(load_recipe("fast", overrides), pretrained.architecture)
+        return cached.cache_names("abc", model)[0]
+
+    def scaled(shift):
+        class Scaled(Transformer):
+            class Config(Transformer.Config):
+                scale: float = 1
+
+            def pool(self, batch):
+                return super().pool(batch) + shift
+
+        monkeypatch.setitem(ENCODERS.parts(), "scaled", Scaled)
+        return {"encoder.kind": "scaled"}
+
+    assert name({}) == "abc-float32"  # As the entries on users' disks are named.
+    first = name(scaled(1))
+    assert name(scaled(1)) == first
+    assert first not in (name(scaled(2)), name(scaled(1) | {"encoder.scale": 2}))
