@@ -12,7 +12,8 @@ from humor_jax.runtime.imports import import_requested as _import_requested
 from humor_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from humor_jax.api.model import Model, load, train
+    from humor_jax.api.model import Model, load
+    from humor_jax.api.training import train
     from humor_jax.data.humicroedit import Humicroedit
     from humor_jax.models.encoders.base import Encoder, register_encoder
     from humor_jax.models.heads.base import Head, register_head
@@ -35,7 +36,8 @@ __all__ = [
 
 # Imported on first use, so that `humor-jax --help` does not wait for JAX.
 _HOMES = {
-    "api.model": ("Model", "load", "train"),
+    "api.model": ("Model", "load"),
+    "api.training": ("train",),
     "data.humicroedit": ("Humicroedit",),
     "models.encoders.base": ("Encoder", "register_encoder"),
     "models.heads.base": ("Head", "register_head"),

@@ -1,9 +1,9 @@
-"""`train`, `load`, and the `Model` that both return."""
+"""`load`, and the `Model` that it returns."""
 
 import copy
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from humor_jax.api.arguments import require_path
 from humor_jax.api.recorded_data import source_for
-from humor_jax.config.recipes import RecipeLike, load_recipe
 from humor_jax.data.checks import Skipped
 from humor_jax.data.differences import parse_edits
 from humor_jax.data.headlines import Edit
@@ -252,36 +251,6 @@ def load(
         raise HumorJaxError(f"revision must be a branch, a tag or a commit, not {revision!r}.")
     host.prepare()
     return Model(open_stored(model, revision), precision, warm)
-
-
-def train(
-    recipe: RecipeLike,
-    *,
-    data: "Data | None" = None,
-    out: PathLike | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    callbacks: Iterable[Callable[[dict[str, Any]], object]] = (),
-) -> Model:
-    """Train a packaged recipe, a YAML file or a dictionary into `out`, and return the model.
-
-    `data` is a path, one frame, or a dictionary of frames such as `{"train": a, "dev": b}`.
-    `overrides` sets dotted keys. Each callback gets each new line of `metrics.jsonl` as a
-    dictionary; for an ensemble, with the name of the `member`; and for a fold, or the run before
-    a refit, with that `stage`.
-
-    The same call again resumes an unfinished run. `out` defaults to `runs/RECIPE`.
-    """
-    from humor_jax.stages.recipe import default_out, train_recipe
-
-    host.prepare()
-    config = load_recipe(recipe, overrides)
-    out = out or default_out(recipe)
-    require_path(out, "out")
-    listed = list(callbacks) if isinstance(callbacks, Iterable) else [None]
-    if not all(map(callable, listed)):
-        raise HumorJaxError(f"callbacks must be a list of functions, not {callbacks!r}.")
-    train_recipe(config, data, out, listed)
-    return load(out)
 
 
 def _graded_rows(frame: "pd.DataFrame | PathLike") -> Rows:
