@@ -90,10 +90,6 @@ def download(
         return copy.folder
 
 
-def snapshot(name: str, revision: str | None, patterns: Sequence[str], complete: object) -> Path:
-    return download(name, revision, ["humor_jax.json"], lambda _, listed: listed)
-
-
 def _cached(name: str, revision: str, first: Sequence[str], then: Choice) -> _Copy | None:
     full, short = full_name(name), name.rpartition("/")[2]
     for repository in [full, short] if full_name(short) == full else [full]:

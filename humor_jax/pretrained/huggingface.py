@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import SpecialTokens, SubwordTokenizer
+from humor_jax.data.seen import SEEN_FILE
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, local_path, locate, read_json
 from humor_jax.models.families.base import TransformerArchitecture
@@ -28,7 +29,7 @@ from humor_jax.pretrained.memo import Memo
 from humor_jax.pretrained.tensors import save_tensors
 
 _ADAPTER = "adapter_config.json"
-_SMALL_FILES = (*description.FILES, description.MANIFEST, INDEX, _ADAPTER)
+_SMALL_FILES = (*description.FILES, description.MANIFEST, SEEN_FILE, INDEX, _ADAPTER)
 # Seconds within which a second write may leave a file's times as they were.
 CLOCK_TICK = 2.0
 
@@ -174,7 +175,8 @@ class HuggingFaceFolder(Pretrained):
         self._family.check_known(read.changed_keys, self.name)
         # Whatever the config says, transformers does not tie two tensors that were saved unequal.
         with suppress(HumorJaxError):  # Not every encoder needs the weights.
-            if WeightFiles(self._weight_files(), self._family.tied, self.name).unties():
+            tied = self._family.tied if read.config.get("tie_word_embeddings", True) else {}
+            if WeightFiles(self._weight_files(), tied, self.name).unties():
                 return read._replace(config=read.config | {"tie_word_embeddings": False})
         return read
 

@@ -26,13 +26,13 @@ def read(folder: str, saved: dict[str, Any], causal: bool) -> dict[str, Any]:
         part = "tokenizer"
         tokenizer, settings = _open_tokenizer(Path(folder), config)
         special = _special_tokens(tokenizer, causal, getattr(config, "type_vocab_size", 0) > 1)
-        definition = _definition(tokenizer, special)
-        _check_ids(definition, special, config)
+        backend = _literal_backend(tokenizer, special)
+        _check_ids(backend, special, config)
     except Exception as error:
         return {"unusable": part, "fault": " ".join(str(error).split())[:300]}
     return {
         "config": config.to_diff_dict(),
-        "tokenizer": definition.to_str(),
+        "tokenizer": backend.to_str(),
         "special_tokens": special,
         "tokenizer_settings": settings,
         "changed_keys": _changed_keys(config),
@@ -132,22 +132,19 @@ def _placed(special: dict[str, Any]) -> set[int]:
     return {*ids, special["unknown"], special.get("mask")} - {None}
 
 
-def _definition(tokenizer: Any, special: dict[str, Any]) -> Any:
+def _literal_backend(tokenizer: Any, special: dict[str, Any]) -> Any:
     """The tokenizer's backend, changed so that no typed text can become a special token."""
-    from tokenizers import Regex, Tokenizer, pre_tokenizers
+    from tokenizers import Regex, models, pre_tokenizers
 
-    reserved = _placed(special) | set(tokenizer.all_special_ids)
-    fields = json.loads(tokenizer.backend_tokenizer.to_str()) | {
-        "padding": None,
-        "truncation": None,
-    }
-    if "dropout" in fields["model"]:
-        fields["model"]["dropout"] = None
-    for token in fields["added_tokens"]:
-        token["special"] |= token["id"] in reserved
-    reserved |= {token["id"] for token in fields["added_tokens"] if token["special"]}
-    backend = Tokenizer.from_str(json.dumps(fields))
+    backend, named = tokenizer.backend_tokenizer, _placed(special) | set(tokenizer.all_special_ids)
+    backend.no_padding()
+    backend.no_truncation()
     backend.encode_special_tokens = True
+    if isinstance(backend.model, models.BPE):
+        backend.model.dropout = None
+    added = backend.get_added_tokens_decoder()
+    backend.add_special_tokens([t for i, t in added.items() if i in named and not t.special])
+    reserved = named | {i for i, token in added.items() if token.special}
 
     # Some vocabularies, such as XLM-RoBERTa's, also hold the special tokens as ordinary pieces.
     # Their text is cut after its first character, so that no piece can match it.

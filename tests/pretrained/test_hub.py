@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
+import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.config.schema import Config
 from humor_jax.pretrained import hub
@@ -178,6 +179,12 @@ def test_fetch_refuses_a_model_before_it_downloads_weights(server, cli, changes,
     server.commits[FIRST] = {k: v for k, v in (server.commits[FIRST] | changes).items() if v}
     assert message in cli("fetch", "quickstart", "--set", f"encoder.name={NAME}", status=2).err
     assert not any(path.endswith((".safetensors", ".bin")) for path in server.asked)
+
+
+def test_load_refuses_an_encoder_before_it_downloads_anything(server):
+    with pytest.raises(HumorJaxError, match=r"humor_jax\.json"):
+        humor_jax.load(NAME)
+    assert not any("/resolve/" in path for path in server.asked)
 
 
 def test_each_failure_has_its_own_message(server, monkeypatch):
