@@ -142,7 +142,7 @@ class Model:
 
     def evaluate(
         self,
-        frame: "pd.DataFrame | PathLike | None" = None,
+        frame: "pd.DataFrame | PathLike | Rows | None" = None,
         *,
         data: "Data | None" = None,
         split: Literal["dev", "test", "train"] = "dev",
@@ -157,21 +157,20 @@ class Model:
             raise HumorJaxError(f"split is {split!r}, not dev, test or train.")
         if frame is not None and data is not None:
             raise HumorJaxError("Name either a file or --data, not both.")
-        notes: Metrics = {"training_figure": True}
-        if frame is None:
-            source = source_for(self._stored, data)
-            if split == "train":
-                tables = evaluation_rows(source, split)
-            else:
-                tables, left_out, _ = unseen_split(self._stored, source, split)
-            log.info("Evaluating on %s", " and ".join(rows.name for rows in tables))
+        stored, given = self._stored, None if frame is None else [_graded_rows(frame)]
+        if split == "train":
+            tables = given or evaluation_rows(source_for(stored, data), split)
+            notes: Metrics = {"training_figure": True}
         else:
-            tables = [_graded_rows(frame)]
-            if split != "train":
-                tables, left_out, _ = unseen_rows(self._stored, tables)
-        if split != "train":
+            tables, left_out, _ = (
+                unseen_rows(stored, given)
+                if given
+                else unseen_split(stored, source_for(stored, data), split)
+            )
             notes = {"left_out": left_out} if left_out else {}
-        return self._scorer.evaluate(tables, DiskStore() if frame is None else None) | notes
+        if not given:
+            log.info("Evaluating on %s", " and ".join(rows.name for rows in tables))
+        return self._scorer.evaluate(tables, None if given else DiskStore()) | notes
 
     def export(
         self,
@@ -253,7 +252,9 @@ def load(
     return Model(open_stored(model, revision), precision, warm)
 
 
-def _graded_rows(frame: "pd.DataFrame | PathLike") -> Rows:
+def _graded_rows(frame: "pd.DataFrame | PathLike | Rows") -> Rows:
+    if isinstance(frame, Rows):
+        return frame
     if isinstance(frame, str | os.PathLike):
         return read_rows(frame, graded=True)
     return rows_from_frame(frame, "The frame", graded=True)

@@ -1,4 +1,4 @@
-"""Files of predictions: making one with a model, and judging anyone's."""
+"""Predicting and evaluating from files, which are checked before JAX or a model is loaded."""
 
 import logging
 from collections.abc import Sequence
@@ -30,10 +30,7 @@ def predict_files(
     precision: Literal["float32", "bfloat16"],
     force: bool,
 ) -> bytes:
-    """The predictions, as they are written to `out` or else as CSV. `-` is standard input.
-
-    All that can be refused without the model is, before it is loaded.
-    """
+    """The predictions, as they are written to `out` or else as CSV. `-` is standard input."""
     name = out.name if out else ""
     if interval and name.lower().endswith(".zip"):
         raise HumorJaxError("The competition's zip has no place for --interval.")
@@ -63,6 +60,20 @@ def predict_files(
     if out:
         write_bytes(out.resolve(), content)
     return content
+
+
+def evaluate_model(
+    model: str,
+    file: str | None,
+    data: str | None,
+    split: Literal["dev", "test", "train"],
+    precision: Literal["float32", "bfloat16"],
+) -> Metrics:
+    rows = read_rows(file, graded=True) if file else None
+
+    from humor_jax.api.model import load
+
+    return load(model, precision=precision).evaluate(rows, data=data, split=split)
 
 
 def evaluate_predictions(path: Path, file: str | None, data: str | None, split: str) -> Metrics:

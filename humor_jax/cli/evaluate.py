@@ -25,16 +25,14 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Print a model's metrics on the rows of a file, or of a split, that it has not seen."""
+    from humor_jax.api.predictions import evaluate_model, evaluate_predictions
+
     if predictions and file:
         raise HumorJaxError("With --predictions, name the graded file alone, without a model.")
     if predictions:
-        from humor_jax.api.predictions import evaluate_predictions
-
         metrics = evaluate_predictions(predictions, model, data, split)
     elif model:
-        from humor_jax.api.model import load
-
-        metrics = load(model, precision=precision).evaluate(file, data=data, split=split)
+        metrics = evaluate_model(model, file, data, split, precision)
     else:
         raise HumorJaxError("Name a MODEL, or a submission with --predictions.")
     print_metrics(metrics, as_json)

@@ -120,9 +120,10 @@ def test_score_prints_each_edit_as_text(cli, run):
     ]
 
 
-def test_a_bad_file_is_refused_before_the_model_is_looked_for(cli, tmp_path):
-    (tmp_path / "in.csv").write_text("original,edit\nno span,x")
-    printed = cli("predict", tmp_path / "no-model", tmp_path / "in.csv", status=2)
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_a_bad_file_is_refused_before_the_model_is_looked_for(command, cli, tmp_path):
+    (tmp_path / "in.csv").write_text("original,edit,meanGrade\nno span,x,1")
+    printed = cli(command, tmp_path / "no-model", tmp_path / "in.csv", status=2)
     assert "in.csv, row 2: the headline has no span" in printed.err and not printed.out
 
 
