@@ -175,18 +175,40 @@ class Model:
     def export(
         self,
         folder: PathLike,
-        format: Literal["safetensors", "stablehlo"] = "safetensors",
+        format: Literal["safetensors", "onnx", "stablehlo"] | None = None,
         *,
+        int8: bool = False,
         headlines: bool = False,
+        calibrate: bool = False,
+        data: "Data | None" = None,
     ) -> None:
         """Write the model as a folder that needs nothing else. It must be new or empty.
 
-        The training rows, which `explain` shows, go in only with `headlines`.
+        `format` is safetensors by default, and an ONNX export stays one. `int8` quantises an ONNX
+        export. The training rows, which `explain` shows, go in only with `headlines`. `calibrate`
+        fits the intervals again. `data` has the dev rows for that and for an ONNX export's check,
+        if they are not where training found them.
         """
-        from humor_jax.export.folder import export
+        from humor_jax.api.exports import export
 
         require_path(folder, "folder")
-        export(self._stored, folder, format, headlines)
+        export(self._stored, folder, format, int8, headlines, calibrate, data)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        format: Literal["safetensors", "onnx", "stablehlo"] | None = None,
+        *,
+        private: bool = True,
+        **options: Any,
+    ) -> str:
+        """Export the model to the Hugging Face hub in one commit, and return its address.
+
+        `options` are those of `export`. `private` applies to a repository that is new.
+        """
+        from humor_jax.api.exports import push_to_hub
+
+        return push_to_hub(self._stored, repo_id, private, format=format, **options)
 
     # These two serve the `predict` command, which has read and checked its rows already.
 

@@ -4,14 +4,19 @@ from typing import Annotated, Literal
 
 import typer
 
-from humor_jax.cli.options import Data, ModelArgument, open_model, source_for
-from humor_jax.errors import HumorJaxError
+from humor_jax.cli.options import Data, ModelArgument
 
 
 def export(
     model: ModelArgument,
     folder: Annotated[str, typer.Argument(metavar="DIR")],
-    kind: Annotated[Literal["safetensors", "stablehlo"], typer.Option("--format")] = "safetensors",
+    kind: Annotated[
+        Literal["safetensors", "onnx", "stablehlo"] | None,
+        typer.Option("--format", help="safetensors by default. An ONNX export stays one."),
+    ] = None,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Quantise an ONNX export, and measure that on dev.")
+    ] = False,
     headlines: Annotated[
         bool, typer.Option("--headlines", help="Include the training rows, for score --explain.")
     ] = False,
@@ -21,18 +26,9 @@ def export(
     data: Data = None,
 ) -> None:
     """Write a model as a folder that needs nothing else."""
-    from humor_jax.config.schema import DataConfig
-    from humor_jax.data.splits import load_splits
-    from humor_jax.export.folder import export as write_export
-    from humor_jax.files import require_vacant
-    from humor_jax.inference.details import calibrated
+    from humor_jax.api.exports import export_from
 
-    require_vacant(folder)
-    if data and not calibrate:
-        raise HumorJaxError("--data is read only with --calibrate.")
-    stored = open_model(model)
-    if calibrate:
-        settings = stored.models[0].config.data if stored.models else DataConfig()
-        stored = calibrated(stored, load_splits(source_for(stored, data), settings))
-    write_export(stored, folder, kind, headlines)
+    export_from(
+        model, folder, format=kind, int8=int8, headlines=headlines, calibrate=calibrate, data=data
+    )
     print(folder)

@@ -1,1 +1,1 @@
-"""Writing a model as safetensors or StableHLO, with its model card."""
+"""Writing a model as safetensors, ONNX or StableHLO, with its model card."""

@@ -1,18 +1,23 @@
 """Writing a model as a folder that needs nothing else."""
 
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import jax
 
 from humor_jax.data.profile import EXAMPLES_FILE, Examples
 from humor_jax.errors import HumorJaxError
-from humor_jax.export import stablehlo
+from humor_jax.export import onnx, stablehlo
 from humor_jax.export.model_card import model_card
+from humor_jax.export.portable import portable, remove_paths
 from humor_jax.files import PathLike, is_remote, locate, require_vacant, staged
 from humor_jax.pretrained.tensors import save_tensors
 from humor_jax.runs import checksums, manifest
+from humor_jax.runs.held_out import attached_files
 from humor_jax.runs.stored import (
     HEAD_FILE,
     PARAMS_FILE,
@@ -22,44 +27,80 @@ from humor_jax.runs.stored import (
     read_attached,
 )
 
+Format = Literal["safetensors", "onnx", "stablehlo"]
+# Given the folder once its graphs are written, this refuses them or returns more for the summary.
+Check = Callable[[Path], dict[str, Any]]
+
 _CARD = "README.md"
 
 
+def require_exportable(stored: Stored, kind: str | None, int8: bool) -> None:
+    if kind not in (None, *get_args(Format)):
+        raise HumorJaxError(f"format is {kind!r}, not safetensors, onnx or stablehlo.")
+    if int8 and kind != "onnx":
+        raise HumorJaxError("--int8 needs --format onnx.")
+    if kind == "onnx":
+        onnx.require_convertible(stored, int8)
+    elif kind and (graph := next((model for model in stored.models if model.is_onnx), None)):
+        raise HumorJaxError(
+            f"{graph.folder} is an ONNX export, which cannot become {kind} again. Export the run "
+            "that it was made from."
+        )
+
+
 def export(
-    stored: Stored, target: PathLike, kind: str = "safetensors", headlines: bool = False
+    stored: Stored,
+    target: PathLike,
+    kind: Format | None = None,
+    headlines: bool = False,
+    int8: bool = False,
+    check: Check | None = None,
 ) -> None:
-    """The training rows go in only with `headlines`."""
-    if kind not in ("safetensors", "stablehlo"):
-        raise HumorJaxError(f"format is {kind!r}, not safetensors or stablehlo.")
+    """Without a `kind`, an ONNX export is copied and any other model becomes safetensors.
+
+    The training rows go in only with `headlines`.
+    """
     if headlines and not read_attached(stored, EXAMPLES_FILE, Examples):
         raise HumorJaxError("This model holds no training headlines. --calibrate reads them again.")
     require_vacant(target)
+    with _local_scratch(target) as folder:
+        _write_models(stored, folder, kind, int8)
+        checked = check(folder) if check else {}
+        stored = replace(stored, summary=stored.summary | checked)
+        _describe(stored, folder, kind, headlines, int8)
+
+
+@contextmanager
+def _local_scratch(target: PathLike) -> Iterator[Path]:
+    """A folder to write in, which becomes `target` unless an error is raised."""
     if not is_remote(target):
         with staged(target) as scratch:
-            _write(stored, scratch, kind, headlines)
+            yield scratch
         return
     with tempfile.TemporaryDirectory() as local:
-        _write(stored, Path(local), kind, headlines)
+        yield Path(local)
         # A bucket cannot rename a folder. Nothing opens without its manifest, so that goes last.
         for name in sorted(_files(Path(local)), key=lambda name: name == manifest.NAME):
             locate(Path(local, name)).copy(locate(target) / name)
 
 
-def _write(stored: Stored, folder: Path, kind: str, headlines: bool) -> None:
+def _format_of(stored: Stored, kind: Format | None) -> Format:
+    is_onnx = stored.models and all(model.is_onnx for model in stored.models)
+    return kind or ("onnx" if is_onnx else "safetensors")
+
+
+def _write_models(stored: Stored, folder: Path, kind: Format | None, int8: bool) -> None:
+    """The files that grade."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _CARD).write_text(model_card(stored), encoding="utf-8", errors="replace")
-    for name, content in stored.attached.items():
-        if headlines or name != EXAMPLES_FILE:
-            (folder / name).write_bytes(content)
-    facts: dict[str, Any] = {"format": manifest.EXPORT_FORMAT, "kind": kind}
+    if is_onnx := _format_of(stored, kind) == "onnx":
+        onnx.write_files(stored, folder, int8)
     if isinstance(stored, StoredEnsemble):
-        facts["kind"] = "ensemble"
         for name, member in stored.members.items():
-            _write(member, folder / "members" / name, kind, headlines)
-    else:
-        facts |= {"jax": jax.__version__, "config": stored.config.model_dump(mode="json")}
+            _write_models(member, folder / "members" / name, kind, int8)
+    elif not is_onnx:
         pretrained = stored.pretrained
         pretrained.save_inputs(folder)
+        remove_paths(folder)
         if kind == "stablehlo":
             params = stored.all_params()
             program = stablehlo.serialize(stored.model, params, pretrained.vectors is not None)
@@ -67,11 +108,32 @@ def _write(stored: Stored, folder: Path, kind: str, headlines: bool) -> None:
             save_tensors(folder / PARAMS_FILE, params)
         else:
             save_tensors(folder / HEAD_FILE, pretrained.save_weights(folder, stored.params))
-    # A model card may be replaced or removed. A member's manifest vouches for its own files.
-    files = [name for name in _files(folder) if Path(name).name != _CARD]
+
+
+def _describe(
+    stored: Stored, folder: Path, kind: Format | None, headlines: bool, int8: bool
+) -> None:
+    """The files about the training rows, the card, and last the manifest."""
+    for name, content in attached_files(stored).items():
+        if headlines or name != EXAMPLES_FILE:
+            (folder / name).write_bytes(content)
+    if int8:  # The members of an ensemble have no figures of their own.
+        stored = replace(stored, summary={"int8": {}} | stored.summary)
+    public, own_format = portable(stored), _format_of(stored, kind)
+    card = model_card(public, has_script=own_format == "onnx")
+    (folder / _CARD).write_text(card, encoding="utf-8", errors="replace")
+    facts: dict[str, Any] = {"format": manifest.EXPORT_FORMAT, "kind": own_format}
+    if isinstance(stored, StoredEnsemble):
+        facts["kind"] = "ensemble"
+        for name, member in stored.members.items():
+            _describe(member, folder / "members" / name, kind, headlines, int8)
+    else:
+        facts |= {"jax": jax.__version__, "config": public.models[0].config.model_dump(mode="json")}
+    # The card and the script may be changed or removed. A member's manifest covers its own files.
+    files = [name for name in _files(folder) if Path(name).name not in (_CARD, onnx.SCRIPT_FILE)]
     own = [n for n in files if not n.startswith("members/") or Path(n).name == manifest.NAME]
     recorded = {name: checksums.of_file(locate(folder / name)) for name in own}
-    facts |= {"summary": stored.summary, "files": files, "checksums": recorded}
+    facts |= {"summary": public.summary, "files": files, "checksums": recorded}
     manifest.write_manifest(folder, facts)
 
 

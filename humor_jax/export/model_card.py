@@ -1,29 +1,34 @@
 """The README.md of an export."""
 
 import re
+from typing import Any
 
-from humor_jax.config.recipes import to_yaml
+import yaml
+from huggingface_hub import EvalResult, ModelCardData
+
 from humor_jax.data.headlines import MAX_HEADLINE
-from humor_jax.runs.provenance import data_used, encoder_used
-from humor_jax.runs.stored import Stored, StoredEnsemble
+from humor_jax.inference.scorer import HIGHEST, LOWEST
+from humor_jax.runs.provenance import data_used, encoder_used, hub_id, used_funlines
+from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
 _CARD = """\
 ---
-library_name: humor-jax
-language: en
-tags: [humor, semeval-2020-task-7]
+{metadata}
 ---
 
 # Headline funniness model
 
-Grades an edited English news headline from 0 (not funny) to 3 (funny).
+Grades an edited English news headline from {lowest:g} (not funny) to {highest:g} (funny).
 
-```python
+{script}```python
 import humor_jax
 
-model = humor_jax.load("path/to/this/folder")
+model = humor_jax.load("path/to/this/folder")  # Or its id on the hub.
 model.score(["Senate passes <budget/> bill"], ["nap"])
 ```
+
+transformers' `pipeline` and `AutoModelForSequenceClassification` do not know this model's head.
+If they load it at all, they add a random one, and its answers mean nothing.
 
 ## Recipe
 
@@ -40,7 +45,7 @@ On the dev rows{caveat}.
 | Metric | Value |
 |---|---|
 {metrics}
-
+{int8}
 ## Limits
 
 - It imitates the taste of whoever graded its training data. Judges disagree widely,
@@ -48,14 +53,50 @@ On the dev rows{caveat}.
 - It knows English headlines with one word or name replaced, of up to {limit:,} characters.
 - It does not judge whether a joke is true, fair or offensive.
 """
+_SCRIPT = """\
+```sh
+pip install onnxruntime tokenizers numpy
+python score.py FILE.csv
+```
+
+That prints `id,pred` for a file with the columns `original` (`Senate passes <budget/> bill`) and
+`edit` (`nap`). With humor-jax installed, this works too:
+
+"""
+_INT8 = """
+## Quantisation
+
+This is an int8 copy, and the metrics above are from before it was quantised. On {edits:,} dev
+edits that the model had not trained on:
+
+| RMSE in float32 | RMSE in int8 | Largest change of a grade |
+|---|---|---|
+| {rmse_before:.4f} | {rmse:.4f} | {largest_change:.4f} |
+"""
+_INT8_MEMBER = """
+## Quantisation
+
+This is an int8 copy, and the metrics above are from before it was quantised. It was measured
+only as part of an ensemble.
+"""
 _CREDIT = (
-    "Humicroedit (Hossain, Krumm and Gamon 2019) and FunLines (Hossain, Krumm, Sajed and Kautz "
-    "2020) were written and graded by their crowd workers and players, and make up SemEval-2020 "
-    "Task 7."
+    "The task's Humicroedit (Hossain, Krumm and Gamon 2019) was written and graded by crowd "
+    "workers."
 )
+_FUNLINES_CREDIT = (
+    "Its FunLines (Hossain, Krumm, Sajed and Kautz 2020) was written and graded by players of a "
+    "game."
+)
+# For each kind of data, its id in the card's metadata and its name. Only the first is on the hub.
+_DATASETS = {
+    "humicroedit": ("SemEvalWorkshop/humicroedit", "SemEval-2020 Task 7"),
+    "sample": ("humor-jax-sample", "The model-labelled sample of humor-jax"),
+    "own": ("custom", "The author's own data"),
+}
 
 
-def model_card(stored: Stored) -> str:
+def model_card(stored: Stored, has_script: bool = False) -> str:
+    """`has_script` says that the folder is an ONNX export, with its score.py."""
     summary = stored.summary
     caveat = ", which also chose among its steps or settings, so new rows will score a little worse"
     if isinstance(stored, StoredEnsemble):
@@ -68,16 +109,72 @@ def model_card(stored: Stored) -> str:
         if summary.get("fitted_on") != "folds":
             caveat = ", cross-validated over the weights"
     else:
-        settings = to_yaml(stored.config)
+        settings = yaml.safe_dump(_settings_used(stored), sort_keys=False, allow_unicode=True)
         fence = _fence(settings, 3)
         recipe = f"Encoder: {_code(encoder_used(stored))}\n\n{fence}yaml\n{settings}{fence}"
-        data = data_used(stored) + (f" {_CREDIT}" if "humicroedit" in stored.data_kinds else "")
+        data = data_used(stored)
+        if "humicroedit" in stored.data_kinds:
+            data += f" {_CREDIT}" + (
+                "" if used_funlines(stored) is False else f" {_FUNLINES_CREDIT}"
+            )
     if summary.get("refit"):
         caveat += ". They are from before a refit that trained on those rows too"
     metrics = [f"| {_cell(k)} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
+    int8 = summary.get("int8")
     return _CARD.format(
-        recipe=recipe, data=data, caveat=caveat, metrics="\n".join(metrics), limit=MAX_HEADLINE
+        metadata=_metadata(stored, has_script).to_yaml(),
+        lowest=LOWEST,
+        highest=HIGHEST,
+        script=_SCRIPT if has_script else "",
+        recipe=recipe,
+        data=data,
+        caveat=caveat,
+        metrics="\n".join(metrics),
+        int8="" if int8 is None else _INT8.format(**int8) if int8 else _INT8_MEMBER,
+        limit=MAX_HEADLINE,
     )
+
+
+def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
+    datasets = [names for kind, names in _DATASETS.items() if kind in stored.data_kinds]
+    encoders = list(dict.fromkeys(filter(None, map(hub_id, stored.models))))
+    # The hub shows these as this very model's, so they cannot be from before a refit or int8.
+    summary = stored.summary
+    own = summary.get("int8", {} if summary.get("refit") else summary["dev"])
+    results = [
+        EvalResult(
+            task_type="text-classification",
+            dataset_type=datasets[0][0],
+            dataset_name=datasets[0][1],
+            dataset_split="validation",
+            metric_type=metric,
+            metric_value=round(own[metric], 4),
+        )
+        for metric in ("rmse", "spearman", "pearson", "accuracy")
+        if own.get(metric) is not None and len(datasets) == 1
+    ]
+    return ModelCardData(
+        library_name="humor-jax",
+        pipeline_tag="text-classification",
+        language="en",
+        tags=["humor", "semeval-2020-task-7", *(["onnx"] if is_onnx else [])],
+        base_model=encoders[0] if len(encoders) == 1 else encoders or None,
+        datasets=[dataset for dataset, _ in datasets] or None,
+        model_name="Headline funniness model" if results else None,
+        eval_results=results or None,
+        inference=False,  # The hub's widget would run transformers' pipeline.
+    )
+
+
+def _settings_used(stored: StoredModel) -> dict[str, Any]:
+    """The config, without the keys that had no effect or are not known to have had one."""
+    config = stored.config
+    used = config.model_dump(mode="json")
+    for name in [name for name in used if isinstance(used[name], dict)]:
+        used[name] = {k: v for k, v in used[name].items() if not config.why_ignored(f"{name}.{k}")}
+    if used_funlines(stored) is None:
+        del used["data"]["funlines"]
+    return {name: section for name, section in used.items() if section}
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -10,6 +10,7 @@ from humor_jax.batching.packing import doubled
 from humor_jax.batching.views import Views
 from humor_jax.data.headlines import Edit
 from humor_jax.inference.jax_scorer import JaxScorer
+from humor_jax.inference.onnx_export import OnnxScorer
 from humor_jax.inference.progress import part_of
 from humor_jax.inference.scorer import Chunk, Scorer, clip
 from humor_jax.models.siamese import Siamese
@@ -26,6 +27,8 @@ def open_scorer(stored: Stored, precision: str = "float32") -> Scorer:
     """The one place where a stored model's kind decides how its chunks are graded."""
     if isinstance(stored, StoredEnsemble):
         return _EnsembleScorer(stored, precision)
+    if stored.is_onnx:
+        return OnnxScorer(stored)
     if stored.program is not None:
         return _StableHloScorer(stored)
     return _jax_scorer(stored, precision)

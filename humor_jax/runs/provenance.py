@@ -1,4 +1,6 @@
-"""What a stored model was really made from, in words, for its card and for reports."""
+"""What a stored model was really made from, for its card and for reports."""
+
+import re
 
 from humor_jax.runs.stored import StoredModel
 
@@ -13,14 +15,38 @@ _DATA = {
 
 
 def encoder_used(stored: StoredModel) -> str:
-    """Its name, which is a user's text. An export's own `pretrained` is named for the export."""
+    """The name and revision of the encoder that training began with. It is a user's text."""
     recorded = stored.summary.get("encoder")
     if recorded:
         return recorded["name"] + (f" at {recorded['revision']}" if recorded["revision"] else "")
-    return stored.config.encoder.name if stored.pretrained.name != "none" else "none"
+    return (
+        "none"
+        if stored.config.encoder_type.starts_from == "nothing"
+        else stored.config.encoder.name
+    )
+
+
+def hub_id(stored: StoredModel) -> str | None:
+    """The encoder's id on the Hugging Face hub, unless it was read from a folder or a file."""
+    recorded = stored.summary.get("encoder") or {"revision": None}
+    is_on_hub = recorded["revision"] and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", recorded["name"])
+    return recorded["name"] if is_on_hub else None
+
+
+def used_funlines(stored: StoredModel) -> bool | None:
+    """Whether FunLines rows were trained on, or None if they were asked for and not counted."""
+    data = stored.summary.get("data", {})
+    if not stored.config.data.funlines or data.get("kind") == "sample":
+        return False
+    return data["funlines_rows"] > 0 if "funlines_rows" in data else None
 
 
 def data_used(stored: StoredModel) -> str:
     data = stored.summary.get("data", {})
     text = _DATA.get(data.get("kind"), "Not recorded, since the run had not finished.")
-    return f"{text} Training rows: {data['train_rows']:,}." if "train_rows" in data else text
+    if "train_rows" not in data:
+        return text
+    funlines = (
+        f", of which {data['funlines_rows']:,} from FunLines" if used_funlines(stored) else ""
+    )
+    return f"{text} Training rows: {data['train_rows']:,}{funlines}."

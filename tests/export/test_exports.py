@@ -1,17 +1,18 @@
-import re
+import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import pandas as pd
 import pytest
-from markdown_it import MarkdownIt
 
 import humor_jax
 from humor_jax.data.sources import SAMPLE
-from humor_jax.export.model_card import model_card
+from humor_jax.export.folder import export
+from humor_jax.runs.held_out import seen_by
 from humor_jax.runs.stored import StoredEnsemble, open_stored
-from tests.support import assert_close, finish, small, start
+from tests.support import ROOT, TRAIN, assert_close, finish, small, start
 
 FRAME = pd.read_csv(SAMPLE / "dev.csv")
 FINETUNE = "duluth-roberta-finetune"
@@ -63,30 +64,30 @@ def test_an_export_never_replaces_a_users_files(runs, cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_a_card_states_what_was_used_and_none_of_the_recipes_claims(runs, encoders):
-    card = model_card(open_stored(runs("fast")))
-    assert "Beats both papers" in (runs("fast") / "config.yaml").read_text()
-    assert "Beats" not in card and "Humicroedit" not in card
-    assert f"Encoder: `{encoders['roberta']}`" in card and "Training rows: 160." in card
+def test_an_export_holds_no_path_of_this_machine(runs, encoders, tmp_path, monkeypatch):
+    home = tmp_path / "alice"
+    encoder = shutil.copytree(encoders["bert"], home / "bert")
+    data = shutil.copytree(SAMPLE, home / "data")
+    monkeypatch.chdir(tmp_path)
+    overrides = {"data.funlines": True, "train.max_steps": 1}
+    tuned = small("duluth-bert-finetune", {"bert": "alice/bert"}) | overrides
+    humor_jax.train("duluth-bert-finetune", data=data, out=home / "tuned", overrides=tuned)
+    stored = open_stored(home / "tuned")
+    train = stored.config.train.model_copy(update={"init_from": "alice/earlier"})
+    stored = replace(stored, config=stored.config.model_copy(update={"train": train}))
+    # transformers saves the names of the files that it read.
+    saved = {"name_or_path": "alice/bert", "vocab_file": f"{encoder}/vocab.txt", "bos": "</s>"}
+    (home / "tuned/encoder/tokenizer_config.json").write_text(json.dumps(saved))
+    vectors = open_stored(runs("duluth-cbow"))
+    summary = {"dev": {"rmse": 0.5}, "weights": {"tuned": 0.5, "vectors": 0.5}, "bias": 0.0}
+    both = StoredEnsemble.of(summary, {"tuned": stored, "vectors": vectors}.get)
 
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "x\n```\n# Big\n<script>alert(1)</script>\n````\n[a](http://b)",
-        "`<img src=x>` ``*a*``",
-        "a|<b>b</b> \\|<i>c</i> {recipe}",
-    ],
-)
-def test_a_users_text_stays_text_in_a_card(runs, text):
-    def markup(text):
-        stored = open_stored(runs("baseline"))
-        encoder = stored.summary["encoder"] | {"name": text}
-        config = stored.config.model_copy(update={"description": text})
-        stored = replace(stored, config=config, summary=stored.summary | {"encoder": encoder})
-        both = StoredEnsemble({text: stored}, {text: 0.25}, 0, stored.summary)
-        page = MarkdownIt().enable("table").render(model_card(stored) + model_card(both))
-        assert "<td>0.250</td>" in page
-        return re.findall("<[^>]*>", page)
-
-    assert markup(text) == markup("plain")
+    export(both, tmp_path / "out")
+    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
+        for secret in "alice/", str(tmp_path.parent), str(ROOT):
+            assert secret.encode() not in path.read_bytes(), path
+    exported = open_stored(tmp_path / "out").members["tuned"]
+    assert (exported.config.encoder.name, exported.config.train.init_from) == ("bert", "earlier")
+    assert not exported.config.data.funlines and not exported.config.data.sample
+    assert json.loads(Path(exported.folder, "tokenizer_config.json").read_text()) == {"bos": "</s>"}
+    assert seen_by(exported).holds(TRAIN).all()

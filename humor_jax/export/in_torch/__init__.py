@@ -1,0 +1,1 @@
+"""The model in PyTorch, for its ONNX converter. Nothing else in the package imports torch."""

@@ -1,0 +1,63 @@
+"""What an export says of its model: only what was really used, and no path of this machine."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from humor_jax.config.schema import Config
+from humor_jax.files import json_bytes
+from humor_jax.runs.provenance import hub_id, used_funlines
+from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
+
+# An absolute path, one from a home or the current folder, or a bucket's address.
+_PATH = re.compile(r"(/[^/\s]+/|~[\w.-]*/|\.\.?/|[A-Za-z]:[\\/]|\\\\\w|(gs|s3|file):/)[^\n]+")
+
+
+def portable(stored: Stored) -> Stored:
+    """The same model, with each path in its config and summary cut down to its last name."""
+    summary = without_paths(stored.summary)
+    if isinstance(stored, StoredEnsemble):
+        members = {name: portable(member) for name, member in stored.members.items()}
+        return replace(stored, members=members, summary=summary)
+    config = _config(stored)
+    if summary.get("encoder") and not hub_id(stored):
+        summary["encoder"]["name"] = _last_name(summary["encoder"]["name"])
+    return replace(stored, config=config, summary=summary)
+
+
+def _config(stored: StoredModel) -> Config:
+    settings = stored.config.model_dump(mode="json")
+    for section in "encoder", "head", "loss":  # A registered part may have keys that name files.
+        settings[section] = without_paths(settings[section])
+    encoder, train, data = settings["encoder"], settings["train"], settings["data"]
+    # A relative path can look like a hub id.
+    if not (hub_id(stored) or "").endswith(encoder["name"]):
+        encoder["name"] = _last_name(encoder["name"])
+    train["init_from"] = train["init_from"] and _last_name(train["init_from"])
+    data["funlines"] = used_funlines(stored) is not False
+    data["sample"] = data["sample"] and stored.data_kinds <= {"sample", None}
+    return Config.model_validate(settings)
+
+
+def remove_paths(folder: Path) -> None:
+    """From the settings that transformers saved, which name the files that it had read."""
+    for name in "config.json", "tokenizer_config.json":
+        if (folder / name).exists():
+            saved = json.loads((folder / name).read_bytes())
+            kept = {k: v for k, v in saved.items() if not k.endswith(("name_or_path", "_file"))}
+            if (kept := without_paths(kept)) != saved:
+                (folder / name).write_bytes(json_bytes(kept))
+
+
+def without_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_paths(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [without_paths(part) for part in value]
+    return _last_name(value) if isinstance(value, str) and _PATH.fullmatch(value) else value
+
+
+def _last_name(path: str) -> str:
+    return re.split(r"[\\/]", path.rstrip("\\/"))[-1]
