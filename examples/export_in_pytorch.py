@@ -2,7 +2,8 @@
 
     python examples/export_in_pytorch.py EXPORT ["Senate passes <budget/> bill" nap tax]
 
-It reads a fine-tuned transformer with the `contrast` head, or a frozen one with the `kernel` head.
+It reads a fine-tuned transformer with the `contrast` head, a frozen one with the `kernel` head,
+or an ensemble of those. For any other model, `export --format onnx` writes a script of its own.
 """
 
 import json
@@ -14,25 +15,8 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
-folder = Path(sys.argv[1])
-headline, *edits = sys.argv[2:] or ["Senate passes <budget/> bill", "nap", "tax"]
-config = json.loads((folder / "humor_jax.json").read_bytes())["config"]
-kind, views = config["head"]["kind"], config["views"]
-if (kind, config["encoder"]["frozen"]) not in [("contrast", False), ("kernel", True)]:
-    sys.exit("This script reads a fine-tuned contrast head, or a kernel head.")
-if views["marked"] or views["joint"] or config["data"].get("features"):
-    sys.exit("This script does not read views.marked, views.joint or data.features.")
 
-tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
-encoder = AutoModel.from_pretrained(folder).requires_grad_(False)
-head = load_file(folder / "head.safetensors")
-if encoder.config.model_type not in ("bert", "distilbert", "roberta", "xlm-roberta"):
-    sys.exit("This script reads BERT, DistilBERT, RoBERTa and XLM-RoBERTa.")
-if views.get("template", "{headline}") != "{headline}":
-    sys.exit("This script does not read views.template.")
-
-
-def pool(before, span, after):
+def pool(tokenizer, encoder, before, span, after):
     """The means of the span and of the headline, each [layers, size]. No span means a mask."""
     if span is None:
         left, right = tokenizer([before.rstrip(), after]).input_ids
@@ -45,27 +29,64 @@ def pool(before, span, after):
     return {"span": layers[:, inside].mean(1), "headline": layers.mean(1)}
 
 
-def contrast(pooled):
-    x = [view["span"][-1] for view in pooled]
+def contrast(head, config, views):
+    x = [view["span"][-1] for view in views]
     if len(x) == 2:
         x += [(x[0] - x[1]).abs(), x[0] * x[1]]
     return torch.cat(x) @ head["head.output.kernel"] + head["head.output.bias"]
 
 
-def kernel(pooled):
+def kernel(head, config, views):
     means = []
-    for view in pooled:
-        for band in config["head"]["bands"]:
-            low, high = (round(d * encoder.config.num_hidden_layers) for d in band["depth"])
-            means.append(view[band["pool"]][low : high + 1].mean(0))
+    for view in views:
+        for band in config["bands"]:
+            layers = view[band["pool"]]
+            low, high = (round(depth * (len(layers) - 1)) for depth in band["depth"])
+            means.append(layers[low : high + 1].mean(0))
     x = (torch.cat(means) - head["head.centre"]) * head["head.scale"]
     distances = (head["head.support"] - x).square().sum(1)
     similarities = torch.exp(-0.5 * distances / head["head.width"])
     return similarities @ head["head.coefficients"] + head["head.bias"]
 
 
-before, word, after = re.fullmatch(r"(.*)<(.+)/>(.*)", headline).groups()
-for edit in edits:
-    spans = {"edit": [edit], "original": [edit, word], "context": [edit, None]}[views["feature"]]
-    grade = {"contrast": contrast, "kernel": kernel}[kind]([pool(before, s, after) for s in spans])
-    print(f"{grade.clamp(0, 3).item():.6f}\t{edit}")
+def head_of(config):
+    """The function for the model's head, if this script can read the model."""
+    kind, views = (config["head"]["kind"], config["encoder"]["frozen"]), config["views"]
+    heads = {("contrast", False): contrast, ("kernel", True): kernel}
+    if kind not in heads or config["encoder"]["kind"] != "transformer":
+        sys.exit(
+            "This script reads a transformer with a fine-tuned contrast head or a kernel head."
+        )
+    if views["marked"] or views["joint"] or views.get("template", "{headline}") != "{headline}":
+        sys.exit("This script does not read views.marked, views.joint or views.template.")
+    if config["data"].get("features") or config["train"]["loss"] == "judges":
+        sys.exit("This script does not read data.features or train.loss=judges.")
+    return heads[kind]
+
+
+def grades(folder, headline, edits):
+    manifest = json.loads((folder / "humor_jax.json").read_bytes())
+    if manifest["kind"] == "ensemble" and "summary" in manifest:
+        total = torch.full([len(edits)], manifest["summary"]["bias"])
+        for name, weight in manifest["summary"]["weights"].items():
+            if weight > 0:  # The others are not exported.
+                total += weight * grades(folder / "members" / name, headline, edits)
+        return total.clamp(0, 3)
+    if manifest["kind"] != "safetensors":
+        sys.exit(f"{folder} is not a safetensors export.")
+
+    config = manifest["config"]
+    grade, head = head_of(config), load_file(folder / "head.safetensors")
+    tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+    encoder = AutoModel.from_pretrained(folder).requires_grad_(False)
+    if encoder.config.model_type not in ("bert", "distilbert", "roberta", "xlm-roberta"):
+        sys.exit("This script reads BERT, DistilBERT, RoBERTa and XLM-RoBERTa.")
+    before, word, after = re.fullmatch(r"(.*)<(.+)/>(.*)", headline).groups()
+    others = {"edit": [], "original": [word], "context": [None]}[config["views"]["feature"]]
+    views = [[pool(tokenizer, encoder, before, s, after) for s in [e, *others]] for e in edits]
+    return torch.cat([grade(head, config["head"], each) for each in views]).clamp(0, 3)
+
+
+headline, *edits = sys.argv[2:] or ["Senate passes <budget/> bill", "nap", "tax"]
+for edit, grade in zip(edits, grades(Path(sys.argv[1]), headline, edits), strict=True):
+    print(f"{grade.item():.6f}\t{edit}")

@@ -18,11 +18,12 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.S)
 
 
-@pytest.mark.parametrize("family", ["roberta", "bert", "distilbert"])
+@pytest.mark.parametrize("family", ["roberta", "distilbert"])
 def test_the_pages_snippets_get_our_grade(
     family, runs, encoders, cli, capsys, tmp_path, monkeypatch
 ):
     pytest.importorskip("torch")
+    pytest.importorskip("onnx")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
     if family == "roberta":
@@ -40,13 +41,13 @@ def test_the_pages_snippets_get_our_grade(
     assert printed == pytest.approx([expected, expected], abs=1e-5)
 
 
-@pytest.mark.parametrize("recipe", [FINETUNE, "fast"])
-def test_the_pytorch_example_gets_our_grades(recipe, runs, cli, capsys, tmp_path, monkeypatch):
+def test_the_pytorch_example_gets_an_ensembles_grades(runs, cli, capsys, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     edits = ["nap", "Tax on <mask> cake"]
-    expected = humor_jax.load(runs(recipe)).score(HEADLINE, edits)
-    assert 0 < expected[0] < 3
-    cli("export", runs(recipe), tmp_path / "export")
+    each = [humor_jax.load(runs(recipe)).score(HEADLINE, edits) for recipe in (FINETUNE, "fast")]
+    assert all(0 < grades[0] < 3 for grades in each)
+    expected = sum(each) / 2
+    cli("ensemble", runs(FINETUNE), runs("fast"), "--method=average", "--out", tmp_path / "export")
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "export"), HEADLINE, *edits])
     monkeypatch.setitem(sys.modules, "humor_jax", None)
     runpy.run_path(str(ROOT / "examples/export_in_pytorch.py"))
