@@ -1,0 +1,187 @@
+"""A model's exports beside PyTorch, on this machine's CPU. Run nothing else meanwhile.
+
+    humor-jax export RUN onnx --format onnx
+    humor-jax export RUN int8 --format onnx --int8
+    python -m experiments.speed.exports RUN onnx int8
+
+PyTorch runs the same model in float32, from text to grades. It encodes each distinct sequence once,
+sorted by length, with SDPA. For one edit it runs eagerly. For the dev file it runs in whichever of
+three forms is fastest on a sample: eager, with weights packed for oneDNN, or compiled.
+"""
+
+import argparse
+import copy
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from torch.utils.mkldnn import MkldnnLinear
+
+import humor_jax
+from experiments import RESULTS, ROOT
+from experiments.speed import commands
+from humor_jax.batching.views import make_views
+from humor_jax.data.sources import open_source
+from humor_jax.export.in_torch.graph import Grader
+from humor_jax.files import write_json
+from humor_jax.inference import standalone
+from humor_jax.runs.stored import open_stored
+from humor_jax.runtime import host
+
+SEQUENCES_PER_CALL, SAMPLE = 64, 128
+
+
+def in_pytorch(grader, stored):
+    """A function from edits to grades."""
+
+    @torch.inference_mode()
+    def grades(edits):
+        views = make_views(edits, stored.config.views, stored.pretrained.tokenizer)
+        by_length, vectors, places = np.argsort(views.lengths), [], []
+        for first in range(0, len(by_length), SEQUENCES_PER_CALL):
+            rows = np.sort(by_length[first : first + SEQUENCES_PER_CALL])
+            column = np.arange(views.lengths[rows].max())
+            mask = column < views.lengths[rows, None]
+            at = (views.offsets[rows, None] + column) * mask
+            places.append(np.flatnonzero(np.isin(views.spans[:, 0], rows)))
+            spans = views.spans[places[-1]]
+            spans[:, 0] = np.searchsorted(rows, spans[:, 0])
+            inputs = views.tokens[at], views.types[at], mask, spans
+            vectors.append(grader.read(*(torch.from_numpy(x.astype(np.int64)) for x in inputs)))
+        chosen = np.argsort(np.concatenate(places))[views.examples]
+        each_view = torch.cat(vectors)[torch.from_numpy(chosen)].unbind(1)
+        return grader.grade(list(each_view), None)[0].clamp(0, 3).numpy()
+
+    return grades
+
+
+def tuned_forms(grader):
+    packed, compiled = copy.deepcopy(grader), copy.deepcopy(grader)
+    for name, layer in list(packed.encoder.named_modules()):
+        if isinstance(layer, torch.nn.Linear):
+            packed.encoder.set_submodule(name, MkldnnLinear(layer, torch.float32))
+    layers = next(m for m in compiled.encoder.modules() if isinstance(m, torch.nn.ModuleList))
+    for layer in layers:  # One compilation serves every layer and every shape.
+        layer.forward = torch.compile(layer.forward, dynamic=True)
+    return {"eager": grader, "oneDNN": packed, "compiled": compiled}
+
+
+def take_turns(systems, rounds):
+    """Each system's median seconds for a call, and its last result.
+
+    A round is a list of arguments, which one system works through before the next begins.
+    """
+    seconds, results = {name: [] for name in systems}, {}
+    for number, arguments in enumerate(rounds):
+        for name in sorted(systems, reverse=number % 2):  # None always goes first.
+            for argument in arguments:
+                started = time.perf_counter()
+                results[name] = systems[name](argument)
+                seconds[name].append(time.perf_counter() - started)
+    return {name: median(seconds[name]) for name in systems}, results
+
+
+def time_one_edit(options, eager, edits):
+    model = humor_jax.load(options.run, warm=True)
+    onnx, int8 = standalone.Model(options.onnx), standalone.Model(options.int8)
+    systems = {
+        "pytorch": lambda edit: eager([edit]),
+        "Model.score": lambda edit: model.score(edit.marked, edit.replacement),
+        "onnx": lambda edit: onnx.grades([standalone.parse(edit.marked, edit.replacement)]),
+        "int8": lambda edit: int8.grades([standalone.parse(edit.marked, edit.replacement)]),
+    }
+    take_turns(systems, [edits[-5:]])
+    seconds, grades = take_turns(systems, [edits[i : i + 20] for i in range(0, options.calls, 20)])
+    for name in "pytorch", "onnx":
+        np.testing.assert_allclose(grades[name], grades["Model.score"], atol=1e-4)
+    return seconds
+
+
+def time_file(options, forms, dev):
+    take_turns(forms, [[dev.edits[:SAMPLE]]])
+    sample, _ = take_turns(forms, [[dev.edits[:SAMPLE]]])
+    best = min(sample, key=sample.get)
+    systems = {"pytorch": forms[best], "int8": standalone.Model(options.int8).grades}
+    seconds, grades = take_turns(systems, [[dev.edits]] * options.passes)
+    rmse = {name: dev.evaluate(grades[name])["rmse"] for name in systems}
+    return seconds | {"pytorch_form": best, "sample": sample, "rmse": rmse, "edits": len(dev.edits)}
+
+
+def time_first_grade(options, dev, scratch):
+    """From the start of a process to its end, with warm caches."""
+    edit, file = dev.edits[0], scratch / "one.csv"
+    commands.write_rows(file, dev, 1)
+    lines = {
+        "humor-jax score": commands.python(
+            "humor_jax", "score", options.run, edit.marked, edit.replacement
+        ),
+        "score.py": [sys.executable, options.onnx / "score.py", file],
+        "score.py, int8": [sys.executable, options.int8 / "score.py", file],
+    }
+    systems = {
+        name: lambda _, line=line: subprocess.run(line, cwd=ROOT, capture_output=True, check=True)
+        for name, line in lines.items()
+    }
+    take_turns(systems, [[None]])
+    return take_turns(systems, [[None]] * options.starts)[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    for name in "run", "onnx", "int8":
+        parser.add_argument(name, type=lambda path: Path(path).resolve())
+    parser.add_argument("--calls", type=int, default=100, help="of one edit")
+    parser.add_argument("--passes", type=int, default=1, help="over the dev file")
+    parser.add_argument("--starts", type=int, default=3, help="of each command")
+    parser.add_argument("--rows", type=int, help="of the dev file; default: all")
+    parser.add_argument("--out", type=Path, help="default: experiments/results/exports-RUN.json")
+    options = parser.parse_args()
+
+    host.prepare()
+    stored, dev = open_stored(options.run), open_source(None).read(1, "dev")
+    dev = dev.take(np.arange(len(dev))[: options.rows])
+    if stored.models != [stored] or stored.config.features:
+        parser.error("RUN must be one model, without data.features")
+    if stored.model.as_far_as_read() != stored.model:
+        parser.error("RUN's head leaves layers unread, which only PyTorch would compute")
+    with tempfile.TemporaryDirectory() as scratch:
+        first_grade = time_first_grade(options, dev, Path(scratch))
+        grader = Grader(stored, Path(scratch), attention="sdpa")
+        one_edit = time_one_edit(options, in_pytorch(grader, stored), dev.edits)
+        forms = {name: in_pytorch(form, stored) for name, form in tuned_forms(grader).items()}
+        file = time_file(options, forms, dev)
+
+    speed_ups = {
+        "One edit, Model.score over PyTorch eager": one_edit["pytorch"] / one_edit["Model.score"],
+        "One edit, ONNX over PyTorch eager": one_edit["pytorch"] / one_edit["onnx"],
+        "The dev file, int8 over tuned PyTorch": file["pytorch"] / file["int8"],
+        "First grade, score.py over humor-jax score": (
+            first_grade["humor-jax score"] / first_grade["score.py"]
+        ),
+    }
+    versions = {"torch": torch.__version__, "onnxruntime": standalone.onnxruntime.__version__}
+    log = {
+        "encoder": Path(stored.config.encoder.name).name,
+        "head": stored.config.head.kind,
+        "views": stored.config.views.names,
+        "hardware": host.hardware(),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "vnni": "vnni" in Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else None,
+        "versions": host.versions() | versions,
+        "seconds": {"one_edit": one_edit, "dev_file": file, "first_grade": first_grade},
+        "speed_ups": speed_ups,
+    }
+    write_json(options.out or RESULTS / f"exports-{options.run.name}.json", log)
+    for name, ratio in speed_ups.items():
+        print(f"{ratio:5.2f}x  {name}")
+
+
+if __name__ == "__main__":
+    main()
