@@ -14,10 +14,16 @@ class Buckets:
     size and a further compilation; it never loses a row.
     """
 
-    def __init__(self, needs: Sequence[int], count: int, together: int = 1) -> None:
-        """`together` needs in a row share one size, which must fit the largest of them."""
+    def __init__(
+        self, needs: Sequence[int], count: int, together: int = 1, most: int | None = None
+    ) -> None:
+        """`together` needs in a row share one size, which must fit the largest of them.
+
+        Where the `most` that the run needs is known, the largest size needs less of a margin.
+        """
         sample = np.array(needs)
-        self.sizes = [max(1, int(sample.max()), int(np.ceil(sample.mean() + 4.5 * sample.std())))]
+        margin = sample.mean() + (4.5 if most is None else 3) * sample.std()
+        self.sizes = [max(1, int(sample.max()), int(np.ceil(margin)), most or 0)]
         sample = np.max([np.roll(sample, shift) for shift in range(together)], axis=0)
         candidates = sorted(set(sample.tolist()) - set(self.sizes))
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from humor_jax.batching.order import EditIndices, Order
 from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, fill, lay_out, row_width
 from humor_jax.batching.views import Views
 
-_TYPICAL_BATCHES = 100
+_TYPICAL_BATCHES, _HEAVIEST_BATCHES, _STEPS_WEIGHED = 100, 20, 20_000
 
 
 class Shards(NamedTuple):
@@ -104,7 +105,9 @@ class TokenFeed(Feed):
         share_sequences: bool = False,
         vectors: NDArray | None = None,
         row_length: int = MIN_WIDTH,
+        steps: int | None = None,
     ) -> None:
+        """Given the run's `steps`, a single shape is fitted closely to the run's own batches."""
         super().__init__(examples, order, shards, steps_per_call)
         views = self.views = examples.views
         self._share_sequences, self._vectors = share_sequences, vectors
@@ -113,7 +116,8 @@ class TokenFeed(Feed):
         typical = [self._split(rows) for rows in order.typical(_TYPICAL_BATCHES)]
         rows = [max(shard.layout.rows for shard in plan) for plan in typical]
         read = [max(self._tokens_read(shard.layout) for shard in plan) for plan in typical]
-        self._rows, self._read = Buckets(rows, shapes or 1, steps_per_call), Buckets(read, 1)
+        most = self._most_rows(steps) if steps and shapes == 1 else None
+        self._rows, self._read = Buckets(rows, shapes or 1, steps_per_call, most), Buckets(read, 1)
 
     def __call__(self, steps: range) -> TrainBatch:
         plans = [self.plan(step) for step in steps]
@@ -140,6 +144,12 @@ class TokenFeed(Feed):
             computed += shape.rows * shape.width * self.shards.total * self.steps_per_call
             real += sum(self.views.lengths[s.layout.sequences].sum() for p in plans for s in p)
         return float(real / computed)
+
+    def _most_rows(self, steps: int) -> int:
+        """That any shard fills. Only the batches with the most tokens are packed to find out."""
+        batches = map(self.order.batch, range(min(steps, _STEPS_WEIGHED)))
+        heaviest = nlargest(_HEAVIEST_BATCHES, batches, key=lambda rows: self._tokens[rows].sum())
+        return max(shard.layout.rows for rows in heaviest for shard in self._split(rows))
 
     def _split(self, rows: EditIndices) -> list[Shard]:
         parts, count = [rows], self.shards.total

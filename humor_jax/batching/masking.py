@@ -10,9 +10,15 @@ from humor_jax.batching.feeds import LabelledViews, Shard, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.packing import Layout, Shape, fill
 from humor_jax.batching.tokenization import SubwordTokenizer
-from humor_jax.batching.views import make_views
+from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import AdaptConfig, ViewsConfig
 from humor_jax.data.headlines import Edit
+
+
+def original_headlines(edits: Sequence[Edit], tokenizer: SubwordTokenizer) -> Views:
+    """Each headline once, unedited."""
+    originals = {edit.headline: edit._replace(replacement=edit.word) for edit in edits}
+    return make_views(list(originals.values()), ViewsConfig(feature="edit"), tokenizer)
 
 
 class MaskingFeed(TokenFeed):
@@ -20,7 +26,7 @@ class MaskingFeed(TokenFeed):
 
     def __init__(
         self,
-        edits: Sequence[Edit],
+        views: Views,
         tokenizer: SubwordTokenizer,
         config: AdaptConfig,
         seed: int,
@@ -29,15 +35,14 @@ class MaskingFeed(TokenFeed):
         steps_per_call: int = 1,
     ) -> None:
         self._tokenizer, self._rate = tokenizer, config.mask_rate
-        originals = {edit.headline: edit._replace(replacement=edit.word) for edit in edits}
-        views = make_views(list(originals.values()), ViewsConfig(feature="edit"), tokenizer)
-        order = Order(np.arange(len(originals))[:, None], config.batch_size, seed)
+        self._added = len(tokenizer.opening) + len(tokenizer.closing)  # Special tokens.
+        order = Order(np.arange(len(views.examples))[:, None], config.batch_size, seed)
         super().__init__(
             LabelledViews(views, Labels(None, None)), order, shards, shapes, steps_per_call
         )
 
     def _masked_in(self, layout: Layout) -> NDArray:
-        words = self.views.lengths[layout.sequences] - 2
+        words = self.views.lengths[layout.sequences] - self._added
         return np.maximum(1, np.round(self._rate * words)).astype(int)
 
     def _tokens_read(self, layout: Layout) -> int:
@@ -52,8 +57,8 @@ class MaskingFeed(TokenFeed):
     ) -> TrainBatch:
         layout, random = shard.layout, np.random.RandomState([self.order.seed, *place])
         batch = fill(self.views, layout, shape)
-        firsts = layout.row * shape.width + layout.column + 1
-        words = self.views.lengths[layout.sequences] - 2
+        firsts = layout.row * shape.width + layout.column + len(self._tokenizer.opening)
+        words = self.views.lengths[layout.sequences] - self._added
         chosen = [
             first + offset
             for first, length, count in zip(firsts, words, self._masked_in(layout), strict=True)

@@ -10,6 +10,7 @@ from humor_jax.batching.batch import Batch
 from humor_jax.batching.views import Views
 
 MIN_WIDTH = 64
+_MOST_SEARCHED = 128  # Sequences. In a larger batch, one row more hardly matters.
 
 
 class Shape(NamedTuple):
@@ -50,10 +51,20 @@ def row_width(views: Views, least: int = MIN_WIDTH) -> int:
 
 
 def pack(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:
-    """A row and a first column for each length, in close to the fewest rows.
+    """A row and a first column for each length, in close to the fewest rows."""
+    rows, columns = _pack_quickly(lengths, width)
+    fewest = -(-lengths.sum() // width)
+    if len(lengths) <= _MOST_SEARCHED and rows.max(initial=-1) >= fewest:
+        searched = _pack_by_search(lengths.tolist(), width)
+        if searched[0].max() < rows.max():
+            return searched
+    return rows, columns
 
-    A row starts with the longest sequence left and is closed, where possible, by one or two
-    that fill it exactly. First-fit packing leaves gaps too small for any headline.
+
+def _pack_quickly(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:
+    """A row starts with the longest sequence left, and is closed by one or two that fill it.
+
+    First-fit packing would leave gaps too small for any headline.
     """
     waiting: list[list[int]] = [[] for _ in range(width + 1)]
     for index, length in enumerate(lengths.tolist()):
@@ -85,6 +96,29 @@ def _next_size(room: int, sizes: list[int], waiting: list[list[int]]) -> int:
         if room - size >= 2 * sizes[0]:
             return size
     return fitting[0] if fitting else 0
+
+
+def _pack_by_search(lengths: list[int], width: int) -> tuple[NDArray, NDArray]:
+    """Fill each row as far as any subset of the sequences left can, preferring long ones."""
+    rows, columns = np.zeros((2, len(lengths)), np.int32)
+    waiting, row = sorted(range(len(lengths)), key=lambda index: -lengths[index]), 0
+    while waiting:
+        room = width - lengths[waiting[0]]
+        # Bit n of sums[i] says whether some of the sequences at waiting[1 : i + 1] add up to n.
+        sums = [1]
+        for index in waiting[1:]:
+            sums.append((sums[-1] | sums[-1] << lengths[index]) & ((2 << room) - 1))
+            if sums[-1] >> room:
+                break
+        left = sums[-1].bit_length() - 1
+        for place in range(len(sums) - 1, 0, -1):
+            if not sums[place - 1] >> left & 1:
+                index = waiting.pop(place)
+                left -= lengths[index]
+                rows[index], columns[index] = row, width - room + left
+        rows[waiting.pop(0)] = row
+        row += 1
+    return rows, columns
 
 
 def lay_out(

@@ -64,6 +64,8 @@ class Program:
                     (max(1, int(bits or 8) // 8), [int(n) for n in shape.split(",") if n])
                     for bits, shape in _ARRAY.findall(found[2])
                 ]
+                if found[3] == "custom-call" and len(arrays) > 1:
+                    arrays.pop()  # cuBLAS's workspace.
                 operands = re.findall(r"%([\w.-]+)", found[4])
                 current[found[1]] = _Instruction(arrays, found[3], operands, found[5])
 
@@ -83,13 +85,11 @@ class Program:
                 yield from list(self._launches(instruction.callee)) * (instruction.trips or 1)
             elif opcode.startswith(_EXCHANGES):
                 yield Launch(exchanged=read)
-            elif opcode == "fusion":
+            elif opcode in ("fusion", "fusion-start"):
                 fused = self._computations[instruction.callee]
                 yield Launch(sum(_flops(i, fused) for i in fused.values()), _traffic(fused))
             else:
-                scratch = opcode == "custom-call" and len(instruction.arrays) > 1
-                results = instruction._replace(arrays=instruction.arrays[: -1 if scratch else None])
-                yield Launch(_flops(instruction, body), read + results.size)
+                yield Launch(_flops(instruction, body), read + instruction.size)
 
 
 def _flops(instruction: _Instruction, body: _Computation) -> float:
@@ -122,6 +122,8 @@ def _traffic(fused: _Computation) -> int:
 def _written(fused: _Computation, result: _Instruction) -> int:
     if result.opcode in ("tuple", "bitcast"):
         return sum(_written(fused, fused[name]) for name in result.operands)
+    if result.opcode == "get-tuple-element":  # Of a product, whose second result is workspace.
+        return result.size if "index=0" in result.attributes else 0
     if result.opcode in _WRITES_PART:
         return fused[result.operands[-1 if result.opcode == "scatter" else 1]].size
     return result.size

@@ -168,6 +168,9 @@ def _costs(job: Job, target: Target) -> Iterator[Cost]:
         if task.lower_validation:
             calls = task.validation_calls * task.calendar.validations
             costs.append(_compiled("validation", calls, task.lower_validation(), target, precision))
+        for name, lower in task.state_programs.items():
+            calls = 1 if name == "start" else task.calendar.validations
+            costs.append(_compiled(name, calls, lower(), target, "float32"))
         repeated += costs
         yield from costs
 

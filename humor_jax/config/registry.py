@@ -1,8 +1,8 @@
 """Encoders, heads and losses by name. Nothing else knows which there are."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib import metadata
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from humor_jax.errors import HumorJaxError
 
@@ -12,28 +12,6 @@ ENTRY_POINTS = "humor_jax"
 
 SOURCES: list[Callable[[], None]] = []
 """Functions that import parts, which registers them. They run when a part is first wanted."""
-
-
-class Part:
-    """What an encoder, a head or a loss tells a recipe about itself."""
-
-    Config: ClassVar[Any]
-    """The keys of the part's section, with their defaults."""
-
-    @classmethod
-    def conflicts(cls, config: Any) -> Iterable[str]:
-        """A sentence for each thing that the part needs and `config` does not give it."""
-        return ()
-
-    @classmethod
-    def misfits(cls, config: Any, shape: Any) -> Iterable[str]:
-        """The same for the `Architecture` that `encoder.name` turns out to have."""
-        return ()
-
-    @classmethod
-    def ignores(cls, config: Any) -> Iterable[str]:
-        """The keys and sections that have no effect on the part, as `config` sets it up."""
-        return ()
 
 
 class Registry:

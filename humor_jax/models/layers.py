@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
 from humor_jax.models.ops import add_bias, matmul
+from humor_jax.models.transposed import Transposed
 
 # Dropout is on exactly where a key, or a seed drawn from one, is given.
 Key = PRNGKeyArray | None
@@ -79,7 +80,9 @@ class Dense(nnx.Module):
         return y.reshape(*x.shape[:-1], y.shape[-1])
 
     def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
-        return matmul(x, self.kernel[...], self.dtype)
+        if isinstance(kernel := self.kernel.get_value(), Transposed):
+            return kernel.product(x)
+        return matmul(x, kernel, self.dtype)
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> Array:

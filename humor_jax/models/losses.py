@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels
-from humor_jax.config.registry import LOSSES, Part
+from humor_jax.config.part import Part
+from humor_jax.config.registry import LOSSES
 from humor_jax.config.schema import LossConfig, NonNegative, Positive
 from humor_jax.errors import HumorJaxError
 

@@ -44,11 +44,7 @@ class Siamese:
     execution: Execution
 
     @classmethod
-    def of(
-        cls, config: Config, architecture: Architecture, dtype: str = "float32", scan: bool = False
-    ) -> Self:
-        """`scan` is what `train.scan_layers=auto` comes to."""
-        setting = config.train.scan_layers
+    def of(cls, config: Config, architecture: Architecture, dtype: str = "float32") -> Self:
         return cls(
             len(config.views.names),
             len(config.features),
@@ -57,13 +53,17 @@ class Siamese:
             (config.head_type, config.head),
             (SquaredError, None) if config.head_type.solved else (config.loss_type, config.loss),
             architecture,
-            Execution(dtype, config.train.remat, scan if setting == "auto" else setting),
+            Execution(dtype, config.train.remat),
         )
+
+    def with_stacks(self, stacks: tuple[range, ...]) -> Self:
+        """The same model, with each of these runs of layers held as a stack and scanned."""
+        return replace(self, execution=replace(self.execution, stacks=stacks)) if stacks else self
 
     def as_far_as_read(self) -> Self:
         """The same model, without the encoder's layers above the highest that the head reads."""
         top = self.head.abstract.highest_layer()
-        if top is None or max(top, 1) >= self.encoder.abstract.depth - 1:
+        if top is None or self.execution.stacks or max(top, 1) >= self.encoder.abstract.depth - 1:
             return self
         return replace(self, execution=replace(self.execution, layers=max(top, 1)))
 
@@ -111,6 +111,20 @@ class Siamese:
         """The names of the variables that come from `encoder.name`."""
         whole = self.encoder.abstract.starts_from == "checkpoint"
         return list(self.encoder.shapes) if whole else self.names(SeenWords | WordShifts)
+
+    @cached_property
+    def random(self) -> set[str]:
+        """The names of the variables that start at random."""
+        return (self.encoder.shapes | self.head.shapes).keys() - set(self.pretrained)
+
+    def initial(self, seed: Array | int) -> Params:
+        """Values for the `random` variables."""
+        # Steps fold their own number into the same key, and never get this far.
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31 - 1))
+        params = self.head.initial(keys[0])
+        if self.random & self.encoder.shapes.keys():
+            params |= self.encoder.initial(keys[1])
+        return {name: array for name, array in params.items() if name in self.random}
 
     def dtype_of(self, name: str) -> Any:
         """The precision that the model reads a variable in."""

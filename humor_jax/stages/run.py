@@ -75,6 +75,9 @@ def _fit(
             is_finished = run.is_finished
             if not is_finished:
                 config, pretrained, task = _set_up(job, stage, run)
+                if task and not run.has_progress:
+                    held.callback(task.programs.cancel)
+                    task.start_compiling()
         _claim(job, stage, run, held)
         if is_finished or run.is_finished:
             log.info("%s has already finished.", run.path)
@@ -83,8 +86,9 @@ def _fit(
             run.describe_encoder(job.start.pretrained)
             run.record_checksums(ADAPTED_ENCODER)
             run.record_seen((job.inherited | Seen.of(stage.fitted.train.edits)).to_bytes())
+        saving = held.enter_context(ExitStack())
         if task:
-            result = train_loop(task, run, started, callbacks)
+            result = train_loop(task, run, started, callbacks, saving)
             unseen = _out_of_fold(run, stage.folds, job.precision) if stage.folds else None
         else:
             rows, devices = stage.fitted, job.devices
@@ -99,6 +103,7 @@ def _fit(
             files, summary = describe(stage.splits), _summary(job, stage, run, result)
             if stage.folds and unseen is not None:
                 summary["folds"], files[OUT_OF_FOLD_FILE] = stage.folds.report(unseen)
+            saving.close()
             _finish(run, summary, files)
             return run.summary or summary
 

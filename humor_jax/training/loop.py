@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any
 
@@ -12,22 +12,19 @@ import jax
 import numpy as np
 
 from humor_jax.errors import HumorJaxError, Interrupted
+from humor_jax.models.stacks import ByLayer
 from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runtime.cluster import from_every_process, is_leader
-from humor_jax.training.ahead import Ahead
 from humor_jax.training.logger import Callback, Logger
 from humor_jax.training.monitor import Monitor, Queued, RunProgress, Validation
+from humor_jax.training.prefetch import prefetched
 from humor_jax.training.signals import StopRequest
 from humor_jax.training.state import (
     TrainState,
-    checkpoint_arrays,
-    gather,
-    initial_state,
-    restore_state,
 )
-from humor_jax.training.step import control
+from humor_jax.training.step import Control
 from humor_jax.training.task import Task
 
 _CHECKPOINT_SECONDS = 180
@@ -37,11 +34,18 @@ log = logging.getLogger(__name__)
 
 
 def train_loop(
-    task: Task, run: RunFolder, started: float, callbacks: Sequence[Callback] = ()
+    task: Task,
+    run: RunFolder,
+    started: float,
+    callbacks: Sequence[Callback] = (),
+    saving: ExitStack | None = None,
 ) -> dict[str, Any]:
-    """Run to the end and return the facts for the summary, or raise Interrupted."""
+    """Run to the end and return the facts for the summary, or raise Interrupted.
+
+    Given `saving`, it returns while the last checkpoint is being written, and closing that waits.
+    """
     config, calendar, order = task.config, task.calendar, task.feed.order
-    groups, optimizer, devices = task.step.groups, task.step.optimizer, task.step.devices
+    devices = task.step.devices
 
     resumed = run.checkpoints.newest_intact()
     start = resumed.step if resumed else 0
@@ -52,40 +56,38 @@ def train_loop(
 
     with ExitStack() as stack:
         # Set up. The step compiles while the weights are read.
-        ahead = stack.enter_context(Ahead(task, start))
-        params, constants, snapshot, validate = task.load()
+        stack.callback(task.programs.cancel)
+        task.start_compiling(start)
+        state, loaded = task.load(resumed)
         if resumed:
             log.info("Resuming from step %d of %d.", start, calendar.total)
-            state = restore_state(groups, optimizer, devices, resumed.arrays, start)
             resumed = resumed._replace(arrays={})
-        else:
-            state = initial_state(groups, optimizer, devices, params)
-        del params
         request, outputs = stack.enter_context(StopRequest()), None
         if is_leader():
-            writer = stack.enter_context(CheckpointWriter(run.checkpoints, resumed))
+            writer = (saving or stack).enter_context(CheckpointWriter(run.checkpoints, resumed))
             logger = stack.enter_context(Logger(run.path, order, start, calendar.total, callbacks))
             outputs = logger, writer
         monitor = Monitor(config, progress, start, calendar.total, outputs)
 
         def queue_validation(state: TrainState) -> Validation:
-            model = snapshot(gather(groups, devices, state.master))
-            return Validation(devices.localize(model), validate(model))
+            snapshot, wait = task.validate(loaded, state)
+            return Validation(ByLayer(devices.localize(snapshot)), wait)
 
         if config.init_from and not resumed:
             monitor.record_validation(queue_validation(state))
 
         saved, stopping = time.monotonic(), False
-        for count, (call, take_steps, batches) in enumerate(ahead, 1):
+        calls = stack.enter_context(closing(prefetched(task, start)))
+        for count, (call, take_steps, batches) in enumerate(calls, 1):
             if monitor.out_of_patience:
                 break
 
             # Step and validate. Both are only queued here, and the monitor reads the call before.
             taken = range(max(0, start - call.start), len(call))
-            wishes = control(taken, bool(request.signal), devices)
-            state, report = take_steps(state, constants, batches, wishes)
+            control = devices.shard(Control.of(taken, bool(request.signal), devices))
+            state, results = take_steps(state, loaded.constants, batches, control)
             validation = queue_validation(state) if calendar.validates_after(call.stop) else None
-            monitor.add(Queued(call, taken.start, report, validation))
+            monitor.add(Queued(call, taken.start, results, validation))
 
             # Save. A state is saved only once its losses are known to be finite.
             stopping = monitor.stop_wanted or (jax.process_count() == 1 and bool(request.signal))
@@ -94,7 +96,7 @@ def train_loop(
                 saved = time.monotonic()
                 progress.wall_seconds = saved - started
                 if monitor.step == call.stop:
-                    arrays = devices.localize(checkpoint_arrays(groups, devices, state))
+                    arrays = task.weights.checkpoint_arrays(state)
                     if outputs:
                         writer.save_latest(Checkpoint(call.stop, arrays, asdict(progress)))
                     del arrays

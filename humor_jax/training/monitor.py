@@ -2,13 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Params
 from humor_jax.config.schema import TrainConfig
 from humor_jax.data.metrics import Metrics, selection_error
 from humor_jax.errors import HumorJaxError
@@ -17,7 +17,7 @@ from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.training.logger import Logger
 from humor_jax.training.step import CallResults
-from humor_jax.training.task import Validated
+from humor_jax.training.validation import Validated
 
 
 @dataclass
@@ -35,14 +35,11 @@ class RunProgress:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        progress = cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
-        if progress.lowest is None and progress.dev:  # Format 1 has neither it nor `losses`.
-            progress.lowest = selection_error(progress.dev)
-        return progress
+        return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
 
 
 class Validation(NamedTuple):
-    snapshot: Params
+    snapshot: Mapping[str, NDArray]
     wait: Callable[[], Validated]
 
 
@@ -51,7 +48,7 @@ class Queued(NamedTuple):
 
     steps: range
     skipped: int  # The call's first steps, when a run resumes within it.
-    report: CallResults
+    results: CallResults
     validation: Validation | None
 
 
@@ -111,8 +108,8 @@ class Monitor:
                 logger.validation(self.step, metrics, kept)
 
     def _record_steps(self, queued: Queued) -> None:
-        losses = np.asarray(queued.report.losses)[queued.skipped : len(queued.steps)]
-        self.stop_wanted |= bool(np.asarray(queued.report.stop))
+        losses = np.asarray(queued.results.losses)[queued.skipped : len(queued.steps)]
+        self.stop_wanted |= bool(np.asarray(queued.results.stop))
         now, progress = time.monotonic(), self.progress
         seconds, self._clock = now - (self._clock or now), now
         progress.step_seconds += seconds

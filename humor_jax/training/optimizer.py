@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from humor_jax.batching.batch import Tensor
 from humor_jax.config.schema import TrainConfig
-from humor_jax.training.groups import ParamGroups
+from humor_jax.training.groups import ParamGroup, ParamGroups
 
 
 class Schedule(NamedTuple):
@@ -54,7 +54,7 @@ class Optimizer:
             ("l2", _add_weights(self.l2)),
             ("adam", optax.scale_by_adam()),
             ("decay", _add_weights(self.weight_decay, matrices)),
-            ("rate", scale_each([-rate * group.rate_scale for group in groups])),
+            ("rate", scale_each([-rate * _own_scales(group, axis) for group in groups])),
         )
 
 
@@ -79,6 +79,14 @@ def clip_by_global_norm(most: float, axis: str | None) -> optax.GradientTransfor
 
 def scale_each(factors: Sequence[Array | float]) -> optax.GradientTransformation:
     return optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, list(factors), updates))
+
+
+def _own_scales(group: ParamGroup, axis: str | None) -> Array | float:
+    """What `train.layer_decay` makes of the rate, for each row of this device's shard."""
+    scales = group.rate_scales(jax.lax.axis_size(axis) if axis else 1)
+    if isinstance(scales, np.ndarray):
+        return jnp.asarray(scales)[jax.lax.axis_index(axis) if axis else 0]
+    return scales
 
 
 def _add_weights(share: float, mask: list[bool] | None = None) -> optax.GradientTransformation:

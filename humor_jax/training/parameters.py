@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from flax import nnx
 from numpy.typing import NDArray
@@ -13,8 +12,7 @@ from humor_jax.config.schema import Config
 from humor_jax.models.encoders.words import SeenWords, WordShifts
 from humor_jax.models.layers import TokenTable, Weight
 from humor_jax.models.siamese import Siamese
-from humor_jax.pretrained.base import Pretrained
-from humor_jax.pretrained.tensors import check_shapes
+from humor_jax.models.stacks import layer_names
 from humor_jax.training.groups import ParamSpec
 
 
@@ -25,30 +23,19 @@ class Partition(NamedTuple):
     tables: Params  # The whole of each token table of which `trained` has only the rows in use.
 
 
-def initial_params(
-    config: Config, model: Siamese, pretrained: Pretrained, features: NDArray
-) -> Params:
-    """`features` are the training rows'. An encoder whose output is cached is left out."""
-    # Steps fold their own number into the same key, and never get this far.
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(config.train.seed), 2**31 - 1))
-    params = model.head.initial(keys[0]) | model.feature_scales(features)
-    if model.encoder.shapes.keys() - set(model.pretrained):
-        params |= model.encoder.initial(keys[1])
-    params = jax.device_get(params) | ({} if config.cacheable else pretrained.weights())
-    check_shapes(params, wanted_shapes(config, model), pretrained.name)
-    return params
-
-
 def wanted_shapes(config: Config, model: Siamese) -> dict[str, tuple[int, ...]]:
+    """The parameters that a run holds. An encoder whose output is cached is left out."""
     absent = model.encoder.shapes if config.cacheable else {}
     return {name: shape for name, shape in model.shapes.items() if name not in absent}
 
 
-def stand_ins(config: Config, model: Siamese) -> Params:
-    """Arrays like `initial_params` that take no memory, to plan and compile with."""
+def stand_ins(
+    shapes: Mapping[str, tuple[int, ...]], variables: Mapping[str, nnx.Variable]
+) -> Params:
+    """Arrays of these shapes that take no memory, to plan and compile with."""
     return {
-        name: np.broadcast_to(np.zeros((), model.variables[name].dtype), shape)
-        for name, shape in wanted_shapes(config, model).items()
+        name: np.broadcast_to(np.zeros((), variables[name].dtype), shape)
+        for name, shape in shapes.items()
     }
 
 
@@ -67,14 +54,12 @@ def partition(config: Config, model: Siamese, params: Params, used: NDArray) -> 
     if not config.encoder.frozen:
         for seen, shifts in zip(model.names(SeenWords), model.names(WordShifts), strict=True):
             params[seen], params[shifts] = _with_words(params[seen], params[shifts], used)
-    depths, top = _depths(model), config.train.top_layers
-    lowest = len(model.encoder.abstract.stages()) - 1  # The embeddings' depth.
-    fixed = {
-        name: params.pop(name)
-        for name in list(params)
-        if not isinstance(model.variables[name], nnx.Param)
-        or (top and depths.get(name, -1) >= min(top, lowest))
-    }
+    untrained = set(model.variables) - set(model.names(nnx.Param))
+    if top := config.train.top_layers:
+        depths = _depths(model)
+        embeddings = max(map(max, depths.values()))
+        untrained |= {name for name in depths if min(depths[name]) >= min(top, embeddings)}
+    fixed = {name: params.pop(name) for name in list(params) if name in untrained}
     cut = model.names(TokenTable) if trains_used_rows(config, model) else []
     tables = {name: params[name] for name in cut}
     return Partition(params | {name: params[name][used] for name in cut}, fixed, frozen, tables)
@@ -88,16 +73,21 @@ def specs(
         name: ParamSpec(
             tuple(array.shape),
             model.execution.dtype if isinstance(variables.get(name), Weight) else "float32",
-            layer_decay ** depths.get(name, 0),
+            tuple(layer_decay**depth for depth in depths.get(name, [0])),
         )
         for name, array in trained.items()
     }
 
 
-def _depths(model: Siamese) -> dict[str, int]:
-    """How many stages of the encoder lie above each of its variables."""
-    stages = enumerate(reversed(model.encoder.abstract.stages()))
-    return {name: depth for depth, stage in stages for name in model.encoder.names_in(stage)}
+def _depths(model: Siamese) -> dict[str, range]:
+    """For each variable of the encoder, how many layers lie above each layer that it holds."""
+    depths, above = {}, 0
+    for stage in reversed(model.encoder.abstract.stages()):
+        names = model.encoder.names_in(stage)
+        layers = max((len(layer_names(name)) for name in names), default=1)
+        depths |= dict.fromkeys(names, range(above, above + layers)[::-1])
+        above += layers
+    return depths
 
 
 def _with_words(seen: NDArray, shifts: NDArray, used: NDArray) -> tuple[NDArray, NDArray]:

@@ -1,35 +1,40 @@
 """Setting a recipe's step up. `train`, `bench` and `plan` all do it here."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache, partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels, Params
 from humor_jax.batching.feeds import CachedFeed, Feed, LabelledViews, TokenFeed
 from humor_jax.batching.order import Order, headline_pairs
+from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import Config
 from humor_jax.data.rows import Rows
 from humor_jax.data.splits import Splits
-from humor_jax.inference import encoding
 from humor_jax.inference.cached import vectors_shape
-from humor_jax.inference.pipeline import Pipeline, clip
+from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.losses import Loss
 from humor_jax.models.siamese import Siamese
+from humor_jax.models.stacks import stacked
 from humor_jax.pretrained.base import Pretrained
+from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runtime.devices import Devices
-from humor_jax.training import defaults, parameters
-from humor_jax.training.calendar import Calendar
+from humor_jax.training import parameters
+from humor_jax.training.choices import Choices
 from humor_jax.training.groups import ParamGroups
 from humor_jax.training.objectives import OFFSET, Grading
 from humor_jax.training.optimizer import Optimizer, Schedule
-from humor_jax.training.step import Constants, TrainStep
-from humor_jax.training.task import Loaded, Task, Validated
+from humor_jax.training.step import TrainStep
+from humor_jax.training.task import CachedVectors, Task
+from humor_jax.training.validation import DevGrades, Validator
+from humor_jax.training.weights import Weights
+
+# The runs of a sweep read the same rows, and so tokenize them once.
+_tokenized = lru_cache(maxsize=2)(make_views)
 
 
 def set_up(
@@ -40,37 +45,24 @@ def set_up(
     start: Params | None = None,
 ) -> Task:
     """No weights are read until `Task.load`. `start` are those of `train.init_from`."""
-    settings, train, dev = config.train, splits.train, splits.dev
-    order = order_of(config, train)
-    usual = defaults.steps_per_call(settings, devices, config.cacheable)
-    calendar = Calendar.of(settings, order.steps_per_epoch, usual)
-    scan = defaults.scan_pays(settings, pretrained.architecture, calendar.total, devices)
-    model = Siamese.of(config, pretrained.architecture, devices.precision(settings.precision), scan)
-    pipeline = Pipeline(config, pretrained, model, devices)
+    settings, order = config.train, order_of(config, splits.train)
+    views = _tokenized(tuple(splits.train.edits), config.views, pretrained.tokenizer)
+    model = Siamese.of(config, pretrained.architecture, devices.precision(settings.precision))
+    chosen = Choices.of(settings, model, order, views, devices, config.cacheable)
+    model, devices, calendar = chosen.model, chosen.devices, chosen.calendar
 
-    views, dev_views = pipeline.views(train.edits), pipeline.views(dev.edits)
-    features, dev_features = train.features(config.features), dev.features(config.features)
-    labels, used = _labels(train, model.loss), np.union1d(views.tokens, [0]).astype(np.int32)
+    features, labels = splits.train.features(config.features), _labels(splits.train, model.loss)
+    used = np.union1d(views.tokens, [0]).astype(np.int32)
     if parameters.trains_used_rows(config, model):
         views = replace(views, tokens=np.searchsorted(used, views.tokens).astype(np.int32))
     examples = LabelledViews(views, labels, features if config.features else None)
-    shards, steps = defaults.shards(settings, devices), calendar.steps_per_call
-    feed: Feed
-    if config.cacheable:
-        feed = CachedFeed(examples, order, shards, steps)
-    else:
-        shapes, shared = defaults.shapes(settings, devices), not model.encoder.abstract.drops
-        feed = TokenFeed(
-            examples, order, shards, shapes, steps, shared, pretrained.vectors, settings.row_length
-        )
 
-    def partition(params: Params) -> parameters.Partition:
-        parts = parameters.partition(config, model, params, used)
-        if settings.source_offset:
-            parts.trained[OFFSET] = _source_gap(labels, model.loss)
-        return parts
-
-    like = partition(start or parameters.stand_ins(config, model))
+    offset = {OFFSET: _source_gap(labels, model.loss)} if settings.source_offset else {}
+    wanted = parameters.wanted_shapes(config, model)
+    start = start and stacked(start, wanted)
+    like = parameters.partition(
+        config, model, (start or parameters.stand_ins(wanted, model.variables)) | offset, used
+    )
     step = TrainStep(
         Grading(model, settings.source_offset),
         Optimizer(settings.clip_norm, settings.l2, settings.weight_decay),
@@ -79,49 +71,45 @@ def set_up(
         ),
         devices,
     )
-    schedule = Schedule.of(settings, calendar.total)
-    table = (
-        jax.ShapeDtypeStruct(vectors_shape(model, views), np.float32) if config.cacheable else None
-    )
-    constants = devices.describe(
-        Constants(model.as_read(like.fixed | like.frozen), table, schedule)
-    )
-    dev_tokens = None if config.cacheable else pipeline.prepare(dev_views, dev_features, None)
 
-    def load() -> Loaded:
-        parts = partition(start or parameters.initial_params(config, model, pretrained, features))
-        cached = pipeline.cached(views, DiskStore()) if config.cacheable else None
-        prepared = dev_tokens or pipeline.prepare(dev_views, dev_features, DiskStore())
-        pipeline.release_frozen()
-        fixed, tables = devices.replicate((parts.fixed, parts.tables))
-        frozen = devices.replicate(model.as_read(parts.frozen))
+    def read() -> parameters.Partition:
+        given = start or given_params(config, model, pretrained, features)
+        return parameters.partition(config, model, given | offset, used)
 
-        def snapshot(trained: Params) -> Params:
-            whole = {name: _with_rows(x, used, trained[name]) for name, x in tables.items()}
-            return fixed | {name: x for name, x in trained.items() if name in model.shapes} | whole
-
-        def validate(params: Params) -> Callable[[], Validated]:
-            if not splits.validates:
-                return lambda: Validated({})
-            queued = pipeline.run(frozen | params, prepared)
-            return lambda: Validated.of(dev, clip(pipeline.finish(prepared, queued)))
-
-        rest = devices.replicate((cached, schedule))
-        return Loaded(
-            parts.trained, Constants(model.as_read(fixed) | frozen, *rest), snapshot, validate
+    weights = Weights(model, step, like, read, frozenset(() if start else model.random), used)
+    scorer, cached = JaxScorer(config, pretrained, model, devices), None
+    feed: Feed
+    if config.cacheable:
+        feed = CachedFeed(examples, order, chosen.shards, calendar.steps_per_call)
+        cached = CachedVectors(vectors_shape(model, views), partial(_read_cached, scorer, views))
+    else:
+        feed = TokenFeed(
+            examples,
+            order,
+            chosen.shards,
+            chosen.shapes,
+            calendar.steps_per_call,
+            share_sequences=not model.encoder.abstract.drops,
+            vectors=pretrained.vectors,
+            row_length=settings.row_length,
+            steps=calendar.total,
         )
+    validator = DevGrades(scorer, splits.dev) if splits.validates else Validator()
+    schedule = Schedule.of(settings, calendar.total)
+    return Task(settings, step, feed, calendar, schedule, weights, validator, cached)
 
-    task = Task(settings, step, feed, calendar, constants, load)
-    packed = dev_tokens.inputs if dev_tokens and splits.validates else None
-    if not isinstance(packed, encoding.Packed):
-        return task
 
-    def lower_validation() -> Any:
-        stored = like.trained | like.fixed | like.tables
-        params = {name: stored[name] for name in stored if name in model.shapes}
-        return pipeline.lower(Siamese.read, params, packed)
-
-    return replace(task, lower_validation=lower_validation, validation_calls=len(packed.batches))
+def given_params(
+    config: Config, model: Siamese, pretrained: Pretrained, features: NDArray
+) -> Params:
+    """A new run's parameters that do not start at random. `features` are the training rows'."""
+    wanted = parameters.wanted_shapes(config, model)
+    params = model.feature_scales(features) | ({} if config.cacheable else pretrained.weights())
+    params = stacked(params, wanted)
+    check_shapes(
+        params, {n: s for n, s in wanted.items() if n not in model.random}, pretrained.name
+    )
+    return params
 
 
 def order_of(config: Config, train: Rows) -> Order:
@@ -129,6 +117,13 @@ def order_of(config: Config, train: Rows) -> Order:
     if config.loss_type.needs_pairs and train.subtask == 1:
         rows = headline_pairs(train.headlines())
     return Order(rows, config.train.batch_size, config.train.seed)
+
+
+def _read_cached(scorer: JaxScorer, views: Views) -> NDArray:
+    """Dev has been encoded before this, so the encoder's weights are then needed no more."""
+    vectors = scorer.cached(views, DiskStore())
+    scorer.release_frozen()
+    return vectors
 
 
 def _labels(train: Rows, loss: Loss) -> Labels:
@@ -148,8 +143,3 @@ def _source_gap(labels: Labels, loss: Loss) -> NDArray:
         loss.constant(jax.tree.map(lambda x, m=mask: x[m], labels)) for mask in (extra, ~extra)
     )
     return (high - low).astype(np.float32)
-
-
-@jax.jit
-def _with_rows(table: jax.Array, ids: jax.Array, rows: jax.Array) -> jax.Array:
-    return jnp.asarray(table).at[ids].set(rows, unique_indices=True)

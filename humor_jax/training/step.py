@@ -6,7 +6,7 @@ the new values round, in the precision that the model reads them in.
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -35,9 +35,17 @@ class CallResults(NamedTuple):
     stop: Tensor  # Whether any process wants to, so that all can do it at the same step.
 
 
-def control(taken: range, stop: bool, devices: Devices) -> Tensor:
+class Control(NamedTuple):
     """A call's last argument: which of its steps to take, and whether this process would stop."""
-    return devices.shard(np.array([[taken.start, taken.stop, stop]] * len(devices.own), np.int32))
+
+    first: Tensor
+    end: Tensor
+    wants_stop: Tensor
+
+    @classmethod
+    def of(cls, taken: range, wants_stop: bool, devices: Devices) -> Self:
+        values = taken.start, taken.stop, wants_stop
+        return cls(*(np.full(len(devices.own), value, np.int32) for value in values))
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class TrainStep:
         return _mapped(self)
 
     def call(
-        self, state: TrainState, constants: Constants, batches: TrainBatch, control: Array
+        self, state: TrainState, constants: Constants, batches: TrainBatch, control: Control
     ) -> tuple[TrainState, CallResults]:
         """Take a step on each of `batches`, whose leading axes are [steps, microbatches]."""
         steps = len(batches.weights)
@@ -65,14 +73,14 @@ class TrainStep:
             # length is fixed, and a step that is not wanted is computed and thrown away.
             index, batch = inputs
             return self.update(
-                state, constants, batch, (control[0] <= index) & (index < control[1])
+                state, constants, batch, (control.first <= index) & (index < control.end)
             )
 
         if steps == 1:
             state, losses = self.update(state, constants, _first(batches))
         else:
             state, losses = jax.lax.scan(masked, state, (jnp.arange(steps), batches))
-        return state, CallResults(*self._sum((losses.reshape(steps), control[2])))
+        return state, CallResults(*self._sum((losses.reshape(steps), control.wants_stop)))
 
     def update(
         self,
@@ -116,7 +124,7 @@ class TrainStep:
             loss, grads = jax.value_and_grad(
                 lambda p: self.objective(constants.fixed | p, part, own_key, constants.cached)
             )(params)
-            return loss, self.groups.pack(grads, len(self.devices), jnp)
+            return loss, self.groups.pack(grads, len(self.devices))
 
         if count == 1:
             loss, grads = microbatch(0, _first(batch))

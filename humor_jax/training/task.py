@@ -1,40 +1,40 @@
-"""What the loop is given: a step, its batches, and a way to tell how well that is going."""
+"""What the loop is given: a step, its batches, its first state and a way to validate."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.batching.feeds import Feed
 from humor_jax.config.schema import TrainConfig
-from humor_jax.data.metrics import Metrics
-from humor_jax.data.rows import Rows
-from humor_jax.inference.intervals import Interval, fit_interval
+from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.training.calendar import Calendar
-from humor_jax.training.state import state_shapes
-from humor_jax.training.step import Constants, TrainStep
+from humor_jax.training.compiling import Programs
+from humor_jax.training.optimizer import Schedule
+from humor_jax.training.state import TrainState
+from humor_jax.training.step import Constants, Control, TrainStep
+from humor_jax.training.validation import Validated as Validated
+from humor_jax.training.validation import Validator
+from humor_jax.training.weights import Untrained, Weights
 
 
-class Validated(NamedTuple):
-    metrics: Metrics  # Empty in a refit, which has no rows left to validate on.
-    interval: Interval | None = None
+class CachedVectors(NamedTuple):
+    """A frozen encoder's output for every training span."""
 
-    @classmethod
-    def of(cls, dev: Rows, grades: NDArray) -> Self:
-        return cls(dev.evaluate(grades), fit_interval(grades, dev.grades.ravel()))
+    shape: tuple[int, ...]
+    read: Callable[[], NDArray]
 
 
 class Loaded(NamedTuple):
-    """The part of a task that takes reading weights and holding devices."""
+    """What stays on the devices, unchanged, for the whole run."""
 
-    params: Params  # Where the trained ones start, on the host.
     constants: Constants
-    snapshot: Callable[[Params], Params]  # From the trained parameters, the model as it is stored.
-    # Queues a snapshot's validation, and returns a function that waits for the result.
-    validate: Callable[[Params], Callable[[], Validated]]
+    untrained: Untrained
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,77 @@ class Task:
     step: TrainStep
     feed: Feed
     calendar: Calendar
-    constants: Constants  # As shapes.
-    load: Callable[[], Loaded]
-    lower_validation: Callable[[], Any] | None = None  # Its encoder's program, if it runs one.
-    validation_calls: int = 0  # Of that program, in one validation.
+    schedule: Schedule
+    weights: Weights
+    validator: Validator
+    cached: CachedVectors | None = None
+
+    def load(self, resumed: Checkpoint | None = None) -> tuple[TrainState, Loaded]:
+        self.validator.prepare()
+        cached = self.cached.read() if self.cached else None
+        state, untrained = self.weights.load(self.schedule.seed, resumed)
+        rest = self.step.devices.replicate((cached, self.schedule))
+        return state, Loaded(Constants(untrained.as_read, *rest), untrained)
+
+    def validate(self, loaded: Loaded, state: TrainState) -> tuple[Params, Callable[[], Validated]]:
+        """The model as it is stored, and a function that waits for its queued validation."""
+        snapshot = self.weights.snapshot(state, loaded.untrained)
+        return snapshot, self.validator(loaded.untrained.as_read | snapshot)
+
+    @cached_property
+    def programs(self) -> Programs:
+        return Programs()
+
+    def start_compiling(self, start: int = 0) -> None:
+        """In threads, all that a run from step `start` needs. It returns at once."""
+        if (first := next(self.calendar.calls(start), None)) is not None:
+            self.program(first)
+        # JAX keeps these two for their first call.
+        self.programs.compile("snapshot", self.weights.lower_snapshot)
+        self.programs.later(self._compile_validation)
+        self.programs.later(self._compile_later_shapes, start)
+
+    def program(self, call: range, batches: Any = None) -> Any:
+        """A future of the compiled step for a call, whose `batches` may be packed already."""
+        shape = jax.tree.map(lambda x: x.shape, batches or self.feed(call))
+        return self.programs.compile(shape, lambda: self.lower(call))
 
     def lower(self, call: range) -> Any:
         """The step's program for the shape of a call."""
-        step, devices = self.step, self.step.devices
-        state = state_shapes(step.groups, step.optimizer, devices)
-        inputs = devices.describe((self.feed(call), np.zeros((1, 3), np.int32)), sharded=True)
-        return step.mapped.lower(state, self.constants, *inputs)
+        devices, weights = self.step.devices, self.weights
+        cached = self.cached and jax.ShapeDtypeStruct(self.cached.shape, np.float32)
+        constants = devices.describe(Constants(weights.as_read_shapes, cached, self.schedule))
+        inputs = self.feed(call), Control.of(range(len(call)), False, devices)
+        return self.step.mapped.lower(
+            weights.state_shapes, constants, *devices.describe(inputs, sharded=True)
+        )
+
+    @property
+    def lower_validation(self) -> Callable[[], Any] | None:
+        """For the program of validation's encoder, if it runs one."""
+        if not self.validator.encoder_calls:
+            return None
+        return lambda: self.validator.lower(self.weights.snapshot_shapes)
+
+    @property
+    def validation_calls(self) -> int:
+        return self.validator.encoder_calls
+
+    @property
+    def state_programs(self) -> dict[str, Callable[[], Any]]:
+        """How to lower the programs that make the first state, and the model from a state."""
+        return {"start": self.weights.lower_start, "snapshot": self.weights.lower_snapshot}
+
+    def _compile_validation(self) -> None:
+        if lower := self.lower_validation:
+            lower().compile()
+
+    def _compile_later_shapes(self, start: int) -> None:
+        """A shape that first comes after the surveyed calls is compiled when it comes."""
+        seen = set()
+        for call in self.calendar.surveyed(start):
+            if self.programs.cancelled:
+                return
+            if (shape := self.feed.shape(call)) not in seen:
+                seen.add(shape)
+                self.program(call)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from humor_jax.batching.batch import Labels
 from humor_jax.batching.buckets import Buckets
 from humor_jax.batching.feeds import LabelledViews, Shards, TokenFeed
-from humor_jax.batching.masking import MaskingFeed
+from humor_jax.batching.masking import MaskingFeed, original_headlines
 from humor_jax.batching.order import Order, headline_pairs
 from humor_jax.batching.packing import pack
 from humor_jax.batching.views import make_views
@@ -92,7 +92,14 @@ def test_a_real_run_has_a_handful_of_full_shapes():
 
 def test_masking_is_80_10_10_of_15_percent(encoders):
     tokenizer = HuggingFaceFolder(encoders["roberta"]).tokenizer
-    feed = MaskingFeed(TRAIN.edits, tokenizer, AdaptConfig(batch_size=40), 0, Shards(), 1)
+    feed = MaskingFeed(
+        original_headlines(TRAIN.edits, tokenizer),
+        tokenizer,
+        AdaptConfig(batch_size=40),
+        0,
+        Shards(),
+        1,
+    )
     shown, targets = [], []
     for step in range(40):
         call = feed(range(step, step + 1))

@@ -11,7 +11,7 @@ from humor_jax.models.encoders.bilstm import BiLSTM
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import open_pretrained
-from tests.support import NO_DROPOUT, TRAIN, assert_close, by_name, make_task, small, started, take
+from tests.support import NO_DROPOUT, TRAIN, assert_close, by_name, make_task, small, take
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -74,10 +74,11 @@ def test_optimiser_steps_match(encoders, settings):
 
     recipe = "duluth-roberta-finetune"
     task = make_task(recipe, small(recipe, encoders, train__max_steps=8, **settings) | NO_DROPOUT)
-    config, (state, loaded) = task.config, started(task)
+    config, (state, loaded) = task.config, task.load()
+    first = by_name(task, state.master)
     theirs = Duluth(encoders["roberta"]).eval()
-    theirs.output.weight.data = torch.tensor(loaded.params["head.output.kernel"].T)
-    theirs.output.bias.data = torch.tensor(loaded.params["head.output.bias"])
+    theirs.output.weight.data = torch.tensor(first["head.output.kernel"].T)
+    theirs.output.bias.data = torch.tensor(first["head.output.bias"])
     if config.weight_decay:
         matrices, vectors = ([p for p in theirs.parameters() if p.ndim == n] for n in (2, 1))
         groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
@@ -98,7 +99,7 @@ def test_optimiser_steps_match(encoders, settings):
         adam.step()
         schedule.step()
         assert report.losses[0] == pytest.approx(loss.item(), rel=1e-4)
-    ours, encoder = jax.device_get(loaded.snapshot(by_name(task, state.master))), theirs.encoder
+    ours, encoder = jax.device_get(task.weights.snapshot(state, loaded.untrained)), theirs.encoder
     for name, expected in {
         "encoder.embeddings.words": encoder.embeddings.word_embeddings.weight,
         "encoder.layers.0.expand.kernel": encoder.encoder.layer[0].intermediate.dense.weight.T,

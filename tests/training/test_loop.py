@@ -147,8 +147,8 @@ def test_results_are_read_only_after_the_next_step_is_on_its_way(train, monkeypa
         watched = validation and validation._replace(
             wait=lambda: events.append(("validated", step)) or validation.wait()
         )
-        report = queued.report._replace(losses=Watched(queued.report.losses, step))
-        add(monitor, queued._replace(report=report, validation=watched))
+        results = queued.results._replace(losses=Watched(queued.results.losses, step))
+        add(monitor, queued._replace(results=results, validation=watched))
 
     monkeypatch.setattr(Monitor, "add", watching)
     train(train__epochs=1)

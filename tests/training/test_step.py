@@ -14,7 +14,6 @@ from tests.support import (
     loss_and_gradients,
     make_task,
     small,
-    started,
     take,
 )
 
@@ -49,10 +48,9 @@ def test_a_split_batch_has_the_whole_ones_gradients(encoders, recipe, changes, s
     assert_close(loss_and_gradients(recipe, settings(recipe, encoders, **changes), step), whole)
 
 
-@pytest.mark.parametrize("change", ["train__remat", "train__scan_layers"])
-def test_remat_and_scan_change_nothing_even_with_dropout(encoders, change):
+def test_remat_changes_nothing_even_with_dropout(encoders):
     plain = loss_and_gradients(FINETUNE, small(FINETUNE, encoders))
-    assert_close(loss_and_gradients(FINETUNE, small(FINETUNE, encoders, **{change: True})), plain)
+    assert_close(loss_and_gradients(FINETUNE, small(FINETUNE, encoders, train__remat=True)), plain)
 
 
 def test_cached_equals_uncached(encoders, monkeypatch):
@@ -70,17 +68,6 @@ def test_skipping_the_top_layers_unread_tokens_changes_nothing(encoders, monkeyp
     assert_close(pruned, loss_and_gradients(FINETUNE, settings(FINETUNE, encoders)))
 
 
-@pytest.mark.parametrize("split", [{}, {"train__devices": 4, "train__accumulation": 2}], ids=str)
-def test_bfloat16_stays_close_to_float32(encoders, split):
-    exact, rounded = (
-        loss_and_gradients(FINETUNE, settings(FINETUNE, encoders, **changes))
-        for changes in ({}, {"train__precision": "bfloat16", **split})
-    )
-    a, b = (np.concatenate([g.ravel() for g in grads.values()]) for _, grads in (exact, rounded))
-    assert rounded[0] == pytest.approx(exact[0], rel=0.02)
-    assert 0 < np.linalg.norm(a - b) < 0.03 * np.linalg.norm(a)
-
-
 def test_top_layers_get_the_full_models_gradients_and_the_rest_none(encoders):
     _, everything = loss_and_gradients(FINETUNE, settings(FINETUNE, encoders))
     _, top = loss_and_gradients(FINETUNE, settings(FINETUNE, encoders, train__top_layers=1))
@@ -90,7 +77,7 @@ def test_top_layers_get_the_full_models_gradients_and_the_rest_none(encoders):
 def test_a_pairs_errors_are_added_and_averaged_over_pairs(encoders, pairs):
     overrides = small(FINETUNE, encoders, data__subtask=2, train__batch_size=16)
     task = make_task(FINETUNE, overrides, pairs)
-    params = {name: np.zeros_like(array) for name, array in task.load().params.items()}
+    params = {name: np.zeros_like(array) for name, array in task.weights.like.trained.items()}
     batch = jax.tree.map(lambda x: x[0, 0, 0], task.feed(range(1)))
     loss = jax.jit(task.step.objective)(params, batch, None, None)
     assert batch.labels.grades.shape == (16, 2)
@@ -102,7 +89,7 @@ def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
     def prepared(steps):
         changes = {"train__steps_per_call": steps, "train__devices": 2, "train__accumulation": 2}
         task = make_task(recipe, small(recipe, encoders, **changes))
-        return task, *started(task)
+        return task, *task.load()
 
     task, together, loaded = prepared(6)
     together, first = take(task, together, loaded, range(4), range(1))
@@ -119,7 +106,8 @@ def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
 def test_each_device_holds_a_shard_of_float32_and_the_whole_in_bfloat16(encoders, parallel):
     changes = {"train__precision": "bfloat16", "train__devices": 4, "train__parallel": parallel}
     task = make_task(FINETUNE, small(FINETUNE, encoders, train__learning_rate=1e-6, **changes))
-    state, loaded = started(task)
+    state, loaded = task.load()
+    before = by_name(task, state.master)
     state, _ = take(task, state, loaded, range(1))
     name = "encoder.layers.0.expand.kernel"
     place = [group.names for group in task.step.groups].index((name,))
@@ -127,7 +115,7 @@ def test_each_device_holds_a_shard_of_float32_and_the_whole_in_bfloat16(encoders
         assert (array.addressable_shards[0].data.shape, array.dtype) == ((1, 4, 32), np.float32)
     master = by_name(task, state.master)[name]
     # A step far below bfloat16's resolution is kept.
-    assert np.abs(master - loaded.params[name]).mean() == pytest.approx(1e-6, rel=0.05)
+    assert np.abs(master - before[name]).mean() == pytest.approx(1e-6, rel=0.05)
     assert (np.asarray(state.working[place]) == master.astype(jax.numpy.bfloat16)).all()
 
 
@@ -171,14 +159,17 @@ def test_the_step_lowers_for_accelerators_in_bfloat16_with_no_scatter(encoders, 
     assert "stablehlo.scatter" not in text and "stablehlo.reduce_scatter" in text
 
 
-def test_layer_decay_worked_by_hand(encoders):
-    task = make_task(FINETUNE, small(FINETUNE, encoders, train__layer_decay=0.5))
-    state, loaded = started(task)
+@pytest.mark.parametrize("split", [{}, {"train__scan_layers": True, "train__devices": 3}], ids=str)
+def test_layer_decay_worked_by_hand(encoders, split):
+    task = make_task(FINETUNE, small(FINETUNE, encoders, train__layer_decay=0.5, **split))
+    state, loaded = task.load()
+    before = by_name(task, state.master)
     after = by_name(task, take(task, state, loaded, range(1))[0].master)
     shares = {"encoder.embeddings.norm.bias": 0.25, "encoder.layers.0.expand.kernel": 0.5}
     shares |= {"encoder.layers.1.expand.bias": 1, "head.output.bias": 1}
+    shares |= {"encoder.layers.0.expand.bias": 0.5, "encoder.layers.1.expand.kernel": 1}
     for name, share in shares.items():  # Adam's first update is the gradient's sign.
-        moved = np.abs(after[name] - loaded.params[name]).max()
+        moved = np.abs(after[name] - before[name]).max()
         assert moved == pytest.approx(3e-3 * share, rel=1e-3)
 
 

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
 from humor_jax.config import schema
-from humor_jax.config.registry import ENCODERS, Part
+from humor_jax.config.part import Part
+from humor_jax.config.registry import ENCODERS
 from humor_jax.config.schema import EncoderConfig
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.layers import Key
@@ -24,7 +25,7 @@ class Execution:
 
     dtype: str = "float32"
     remat: bool = False
-    scan_layers: bool = False
+    stacks: tuple[range, ...] = ()  # Runs of layers that are each held as a stack, and scanned.
     layers: int | None = None  # How many to hold and run, where none above them is read.
 
 
@@ -43,6 +44,7 @@ class Encoder(nnx.Module, Part):
     size: int  # Of a token's vector.
     depth: int = 1  # How many hidden states `__call__` returns.
     pools: int = 2  # How many of `pooling.POOLS` are taken from each.
+    stackable_layers: int = 0  # How many layers it has, if `Execution.stacks` can apply to them.
     drops: bool = True  # Without dropout, equal sequences of a batch are encoded once.
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:

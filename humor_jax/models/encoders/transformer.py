@@ -1,7 +1,6 @@
 """A pretrained transformer of any family, on packed rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,7 +14,9 @@ from humor_jax.config.schema import EncoderConfig, Rate
 from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
 from humor_jax.models.families.base import Context, Keep, Tokens, TransformerArchitecture
 from humor_jax.models.layers import Key, Seed, seed_of
+from humor_jax.models.ops import take
 from humor_jax.models.pooling import Hidden
+from humor_jax.models.stacks import stack_name
 
 
 def _layer(block: Any, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
@@ -37,22 +38,25 @@ class Transformer(Encoder):
         self, config: Config, shape: TransformerArchitecture, execution: Execution, rngs: nnx.Rngs
     ) -> None:
         if config.dropout is not None:
-            shape = replace(shape, hidden_dropout=config.dropout, attention_dropout=config.dropout)
+            shape = shape.with_dropout(config.dropout)
         self.size, self.depth, self.pools = shape.size, shape.layers + 1, 2 + shape.causal
         self.causal, self.execution = shape.causal, execution
-        self.drops = bool(shape.hidden_dropout or shape.attention_dropout) and not config.frozen
+        self.drops = shape.drops and not config.frozen
         self.embeddings = shape.embeddings(execution.dtype, rngs)
-        self.layers = nnx.List(shape.blocks(execution.dtype, rngs)[: execution.layers])
+        blocks = shape.blocks(execution.dtype, rngs)[: execution.layers]
+        self.stackable_layers = len(blocks) * (len(set(map(jax.tree.structure, blocks))) == 1)
+        self.runs = execution.stacks or tuple(range(i, i + 1) for i in range(len(blocks)))
+        self.layers = nnx.Dict({stack_name(run): _stack(blocks, run) for run in self.runs})
         norm = shape.final_norm(rngs)
         self.rescales = norm is not None
-        self.norm = norm if len(self.layers) == shape.layers else None
+        self.norm = norm if len(blocks) == shape.layers else None
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.dropout"] if config.encoder.frozen and not config.adapt.epochs else []
 
     def stages(self) -> Sequence[nnx.Module]:
-        return [self.embeddings, *self.layers]
+        return [self.embeddings, *(self.layers[stack_name(run)] for run in self.runs)]
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
         states = self.hidden_states(batch, key)
@@ -63,35 +67,42 @@ class Transformer(Encoder):
 
     def hidden_states(self, batch: Batch, key: Key = None, keep: Keep = None) -> list[Tokens]:
         """As transformers gives them. With `keep`, the last is of those tokens alone."""
-        first_seed, *seeds, last_seed = self._seeds(key)
+        first_seed, seeds = self._seeds(key)
         context = Context.of(batch, self.causal)
         apply = _apply_with_remat if self.execution.remat else _apply
         with jax.named_scope("embeddings"):
             states = [self.embeddings(batch, first_seed)]
-        *lower, top = self.layers
-        if self.execution.scan_layers and len(set(map(jax.tree.structure, lower))) == 1:
-            stacked = jax.tree.map(lambda *xs: jnp.stack(xs), *zip(lower, seeds, strict=True))
 
-            def layer(x: Tokens, part: tuple[Any, Seed]) -> tuple[Tokens, Tokens]:
-                x = apply(part[0], x, context, part[1], None)
-                return x, x
+        def scanned(x: Tokens, layer: tuple[Any, Seed]) -> tuple[Tokens, Tokens]:
+            x = apply(layer[0], x, context, layer[1], None)
+            return x, x
 
-            states += list(jax.lax.scan(layer, states[0], stacked)[1])
-        else:
-            for block, block_seeds in zip(lower, seeds, strict=True):
-                states.append(apply(block, states[-1], context, block_seeds, None))
-        last = apply(top, states[-1], context, last_seed, keep)
-        return [*states, last if self.norm is None else self.norm(last)]
+        for run in self.runs:
+            block, own_keep = self.layers[stack_name(run)], keep if run == self.runs[-1] else None
+            if len(run) == 1:
+                own_seeds = None if seeds is None else seeds[run.start]
+                states.append(apply(block, states[-1], context, own_seeds, own_keep))
+            else:
+                own_seeds = None if seeds is None else seeds[run.start : run.stop]
+                last, each = jax.lax.scan(scanned, states[-1], (block, own_seeds))
+                states += [*each[:-1], last if own_keep is None else take(last, own_keep)]
+        return states if self.norm is None else [*states[:-1], self.norm(states[-1])]
 
     def _rescaled(self, x: Tokens) -> Tokens:
         """Where no norm ends a block, the first token and the upper layers would swamp any mean."""
         x = x.astype(jnp.float32)
         return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-12) if self.rescales else x
 
-    def _seeds(self, key: Key) -> list[Seed]:
+    def _seeds(self, key: Key) -> tuple[Seed, Seed]:
         """One for the embeddings and three for each layer, drawn together: a draw is a kernel."""
         if key is None:
-            return [None] * (len(self.layers) + 1)
-        keys = jax.random.split(key, len(self.layers) + 1)
+            return None, None
+        keys = jax.random.split(key, self.runs[-1].stop + 1)
         seeds = jax.vmap(lambda key: jax.vmap(seed_of)(jax.random.split(key, 3)))(keys[1:])
-        return [seed_of(keys[0]), *seeds]
+        return seed_of(keys[0]), seeds
+
+
+def _stack(blocks: Sequence[Any], run: range) -> Any:
+    if len(run) == 1:
+        return blocks[run.start]
+    return jax.tree.map(lambda *layers: jnp.stack(layers), *blocks[run.start : run.stop])

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from humor_jax.batching.batch import Batch, Tensor
 from humor_jax.config import schema
-from humor_jax.config.registry import HEADS, Part
+from humor_jax.config.part import Part
+from humor_jax.config.registry import HEADS
 from humor_jax.config.schema import HeadConfig, Rate
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.layers import Key

@@ -36,6 +36,9 @@ class Band(Section):
 
 
 def squared_distances(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[Array, "m n"]:
+    if isinstance(a.shape[0], int) and a.shape[0] == 1:
+        # For one edit, reading `b` is the whole cost, and this form reads it only once.
+        return jnp.square(a[:, None] - b).sum(-1)
     products = jnp.einsum("md,nd->mn", a, b, precision=EXACT)
     return jnp.maximum((a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * products, 0)
 

@@ -27,7 +27,7 @@ class Mean(Head):
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:
-        return ["kernel", "data.features"]
+        return ["kernel", "data.features", "train.seed"]
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
         return jnp.zeros((batch.spans.shape[0], 1, 1), jnp.float32)
