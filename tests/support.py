@@ -100,7 +100,9 @@ def assert_identical(actual, expected):
 
 def start(*arguments, prelude="", **options):
     """The command in a process of its own, after running `prelude` there."""
-    code = f"{prelude}\nfrom humor_jax.cli import main\nmain()"
+    code = (
+        f"import gc; gc.set_threshold(200_000)\n{prelude}\nfrom humor_jax.cli import main\nmain()"
+    )
     command = [sys.executable, "-c", code, *map(str, arguments)]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, **options)
