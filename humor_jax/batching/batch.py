@@ -10,19 +10,24 @@ Tensor = Any
 # A model's parameters by dotted name, as they are trained, checkpointed and exported.
 Params = dict[str, Tensor]
 
+# The columns of a table of spans. ROW is the row of a batch that the span lies in; before packing,
+# the same column holds the number of its SEQUENCE.
+ROW = SEQUENCE = 0
+VIEW_BEGIN, VIEW_END, SPAN_START, SPAN_STOP = 1, 2, 3, 4
+
 
 class Batch(NamedTuple):
     """Token sequences laid end to end in fixed rows, and the spans that a head reads.
 
-    Each view of each edit has one span: the columns `start:stop` of a row, within the view's own
-    `begin:end`. Unused spans are all zeros. Padding has the segment and the span id `len(spans)`.
+    Each view of each edit has one span, which lies within the view's own stretch of a row. Unused
+    spans are all zeros. Padding has the segment and the span id `len(spans)`.
     """
 
     tokens: Int[Tensor, "rows width"]
     positions: Int[Tensor, "rows width"]  # Restart at 0 in every sequence.
     types: Int[Tensor, "rows width"]
     segments: Int[Tensor, "rows width"]  # Tokens attend within their own segment.
-    spans: Int[Tensor, "spans 5"]  # row, begin, end, start, stop
+    spans: Int[Tensor, "spans 5"]
     span_tokens: Int[Tensor, "span_tokens"]  # As indices into the flattened rows.
     span_ids: Int[Tensor, "span_tokens"]  # The span that each of those belongs to.
     vectors: Float[Tensor, "rows width size"] | None = None  # Word vectors, where they are used.

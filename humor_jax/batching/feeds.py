@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Labels, TrainBatch
+from humor_jax.batching.batch import SEQUENCE, Labels, TrainBatch
 from humor_jax.batching.buckets import Buckets
 from humor_jax.batching.order import EditIndices, Order
 from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, fill, lay_out, row_width
@@ -32,7 +32,7 @@ class Shards(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelledViews:
-    """One entry for each edit."""
+    """The training rows as the step reads them, with one entry for each edit."""
 
     views: Views
     labels: Labels
@@ -61,7 +61,7 @@ class Feed(ABC):
     def __call__(self, steps: range) -> TrainBatch: ...
 
     def shape(self, steps: range) -> Hashable:
-        """Equal for calls whose arrays have the same shapes."""
+        """A value that is equal for any two calls whose arrays have the same shapes."""
         return None
 
 
@@ -112,7 +112,7 @@ class TokenFeed(Feed):
         views = self.views = examples.views
         self._share_sequences, self._vectors = share_sequences, vectors
         self._width = row_width(views, row_length) if shapes else None
-        self._tokens = views.lengths[views.spans[views.examples, 0]].sum(axis=1)
+        self._tokens = views.lengths[views.spans[views.examples, SEQUENCE]].sum(axis=1)
         typical = [self._split(rows) for rows in order.typical(_TYPICAL_BATCHES)]
         rows = [max(shard.layout.rows for shard in plan) for plan in typical]
         read = [max(self._tokens_read(shard.layout) for shard in plan) for plan in typical]
@@ -136,7 +136,7 @@ class TokenFeed(Feed):
         return self._split(self.order.batch(step))
 
     def real_share(self, calls: Sequence[range]) -> float:
-        """Of the tokens that these calls compute."""
+        """The share of the tokens that these calls compute which are not padding."""
         real = computed = 0
         for call in calls:
             plans = [self.plan(step) for step in call]
@@ -146,7 +146,7 @@ class TokenFeed(Feed):
         return float(real / computed)
 
     def _most_rows(self, steps: int) -> int:
-        """That any shard fills. Only the batches with the most tokens are packed to find out."""
+        """The most rows that a shard fills. Only the heaviest batches are packed to find out."""
         batches = map(self.order.batch, range(min(steps, _STEPS_WEIGHED)))
         heaviest = nlargest(_HEAVIEST_BATCHES, batches, key=lambda rows: self._tokens[rows].sum())
         return max(shard.layout.rows for rows in heaviest for shard in self._split(rows))

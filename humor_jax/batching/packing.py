@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Batch
+from humor_jax.batching.batch import ROW, SEQUENCE, SPAN_START, SPAN_STOP, VIEW_BEGIN, Batch
 from humor_jax.batching.views import Views
 
 MIN_WIDTH = 64
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     sequences: NDArray
     row: NDArray
     column: NDArray
-    spans: NDArray  # [spans, 5], whose first column indexes `sequences`.
+    spans: NDArray  # [spans, 5], whose SEQUENCE column indexes `sequences`.
 
     @property
     def rows(self) -> int:
@@ -36,7 +36,7 @@ class Layout(NamedTuple):
 
     @property
     def span_tokens(self) -> int:
-        return int((self.spans[:, 4] - self.spans[:, 3]).sum())
+        return int((self.spans[:, SPAN_STOP] - self.spans[:, SPAN_START]).sum())
 
 
 def doubled(size: int, needed: int) -> int:
@@ -130,8 +130,8 @@ def lay_out(
     """
     table = views.spans[spans]
     count = len(views.lengths)
-    identity = table[:, 0] if groups is None else groups.astype(np.int64) * count + table[:, 0]
-    distinct, table[:, 0] = np.unique(identity, return_inverse=True)
+    identity = table[:, SEQUENCE] + (0 if groups is None else groups.astype(np.int64) * count)
+    distinct, table[:, SEQUENCE] = np.unique(identity, return_inverse=True)
     sequences = distinct % count
     if width is None:
         return Layout(sequences, np.arange(len(sequences)), np.zeros_like(sequences), table)
@@ -145,7 +145,7 @@ def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = N
     segment, position = _ranges(lengths)
     source = views.offsets[layout.sequences][segment] + position
     grid = np.zeros((4, shape.rows * shape.width), np.int32)
-    grid[3] = shape.spans
+    grid[-1] = shape.spans  # The segment of padding.
     grid[:, origin[segment] + position] = (
         views.tokens[source],
         position,
@@ -154,10 +154,11 @@ def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = N
     )
     tokens, positions, types, segments = grid.reshape(4, shape.rows, shape.width)
 
-    sequence, start, stop = layout.spans[:, [0, 3, 4]].T
+    sequence, start, stop = layout.spans[:, [SEQUENCE, SPAN_START, SPAN_STOP]].T
     spans = np.zeros((shape.spans, 5), np.int32)
-    spans[: len(sequence), 0] = layout.row[sequence]
-    spans[: len(sequence), 1:] = layout.spans[:, 1:] + layout.column[sequence, None]
+    spans[: len(sequence), ROW] = layout.row[sequence]
+    bounds = layout.spans[:, VIEW_BEGIN:]
+    spans[: len(sequence), VIEW_BEGIN:] = bounds + layout.column[sequence, None]
 
     owner, within = _ranges(stop - start)
     span_tokens, span_ids = (

@@ -10,7 +10,7 @@ Features = Float[Array, "edits features"]
 
 
 class Standardise(nnx.Module):
-    """By the training rows' mean and deviation, which are stored with the model."""
+    """Scales by the training rows' mean and deviation, which are stored with the model."""
 
     def __init__(self, train: NDArray) -> None:
         deviation = train.std(axis=0, dtype=np.float64)

@@ -61,7 +61,7 @@ def in_memory(x: Array, dtype: str) -> Array:
 
 @jax.custom_vjp
 def add_bias(x: Float[Array, "n size"], bias: Float[Array, "size"]) -> Float[Array, "n size"]:
-    """In float32. The bias's gradient is summed from that of `x`, once that is in memory."""
+    """Add in float32. The gradient of `x` is written out first, and the bias's summed from it."""
     return x + bias
 
 

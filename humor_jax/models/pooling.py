@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from humor_jax.batching.batch import Batch
+from humor_jax.batching.batch import ROW, SPAN_START, SPAN_STOP, VIEW_BEGIN, VIEW_END, Batch
 from humor_jax.models.ops import EXACT, segment_sum, take
 
 Hidden = Float[Array, "rows width size"]
@@ -17,7 +17,7 @@ def span_tokens(hidden: Hidden, batch: Batch) -> Float[Array, "span_tokens size"
 
 def mean_by_span(tokens: Float[Array, "span_tokens size"], batch: Batch) -> Pooled:
     sums = segment_sum(tokens, batch.span_ids, batch.spans.shape[0])
-    return sums / jnp.maximum(batch.spans[:, 4] - batch.spans[:, 3], 1)[:, None]
+    return sums / jnp.maximum(batch.spans[:, SPAN_STOP] - batch.spans[:, SPAN_START], 1)[:, None]
 
 
 def span_mean(hidden: Hidden, batch: Batch) -> Pooled:
@@ -29,12 +29,12 @@ def headline_mean(hidden: Hidden, batch: Batch) -> Pooled:
     """The mean over the whole sequence that each span lies in, special tokens included."""
     same = (batch.segments[:, :, None] == batch.segments[:, None, :]).astype(hidden.dtype)
     means = jnp.matmul(same / same.sum(axis=2, keepdims=True), hidden, precision=EXACT)
-    return _at(means, batch.spans[:, 0], batch.spans[:, 1])
+    return _at(means, batch.spans[:, ROW], batch.spans[:, VIEW_BEGIN])
 
 
 def first_token(hidden: Hidden, batch: Batch) -> Pooled:
     """The first token of each span's sequence, which two joint views share."""
-    row, begin = batch.spans[:, 0], batch.spans[:, 1]
+    row, begin = batch.spans[:, ROW], batch.spans[:, VIEW_BEGIN]
     return _at(hidden, row, begin - batch.positions[row, begin])
 
 
@@ -47,14 +47,14 @@ def outside_span(batch: Batch) -> Bool[Array, "spans width"]:
 
 def last_token(hidden: Hidden, batch: Batch) -> Pooled:
     """The last token of each span's view: in a causal model, the only one that has seen it all."""
-    return _at(hidden, batch.spans[:, 0], batch.spans[:, 2] - 1)
+    return _at(hidden, batch.spans[:, ROW], batch.spans[:, VIEW_END] - 1)
 
 
 POOLS = {"span": span_mean, "headline": headline_mean, "last": last_token}
 
 
 def pool_layers(layers: list[Hidden], batch: Batch, pools: int) -> LayerPools:
-    """The first of `POOLS`, at every layer."""
+    """Apply as many of `POOLS` as `pools` says, in their order, to every layer."""
     chosen = list(POOLS.values())[:pools]
     return jnp.stack([jnp.stack([pool(x, batch) for x in layers], 1) for pool in chosen], 1)
 

@@ -132,6 +132,7 @@ class Siamese:
         return jnp.dtype(self.execution.dtype if isinstance(variable, Weight) else variable.dtype)
 
     def as_read(self, params: Params) -> Params:
+        """`params` in the precision that the model reads them in."""
         weights = set(self.names(Weight))
         return {
             name: array.astype(self.dtype_of(name), copy=False) if name in weights else array
@@ -179,7 +180,7 @@ class Siamese:
     def __call__(
         self, params: Params, batch: Batch, features: Features | None = None, key: Key = None
     ) -> Outputs:
-        """For a batch whose spans are each edit's views in turn."""
+        """The head's outputs, for a batch whose spans are each edit's views in turn."""
         encoder_key, head_key = split_key(key, 2)
         vectors = self.read(params, batch, encoder_key)
         vectors = vectors.reshape(-1, self.views, *vectors.shape[1:])
@@ -197,7 +198,7 @@ class Siamese:
 
 @lru_cache(maxsize=32)
 def _encoder(build: Any, config: Any, shape: Architecture, how: Execution) -> ModuleDef[Encoder]:
-    """Opening a model and scoring with it both need this, and tracing it takes a while."""
+    """Cached, since opening a model and scoring with it would each trace the encoder."""
     return ModuleDef(lambda rngs: build(config, shape, how, rngs), "encoder.")
 
 

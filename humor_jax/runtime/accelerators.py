@@ -19,7 +19,7 @@ _plugin_failures: list[str] = []
 
 
 def configure_backends() -> None:
-    """This acts only before JAX first looks for devices."""
+    """Set JAX's defaults for GPUs. It has no effect once JAX has looked for devices."""
     if not _MEMORY_FRACTIONS & os.environ.keys():
         # JAX would take three quarters of a GPU at once, and leave too little for a second process.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

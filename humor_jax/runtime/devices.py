@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ UNTUNED = {
 }
 # Assumed, not timed: tuning takes a minute and saves a tenth, on a card that sustains 150 TFLOP/s.
 _FLOPS_THAT_REPAY_TUNING = 600 * 150e12
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Devices:
         if setting != "auto":
             return setting
         if self.is_cpu:
-            return "bfloat16" if cpu_has_bfloat16() else "float32"
+            return "bfloat16" if _cpu_has_bfloat16() else "float32"
         capability = str(getattr(self.members[0], "compute_capability", ""))
         return "float32" if re.match(r"[0-7]\.", capability) else "bfloat16"
 
@@ -113,7 +114,7 @@ class Devices:
         return jax.make_array_from_process_local_data(self.sharded, tree)
 
     def describe(self, tree: Any, sharded: bool = False) -> Any:
-        """What `replicate` or `shard` would give, as shapes alone, to compile for."""
+        """The shapes and shardings that `replicate` or `shard` would give, to compile for."""
 
         def one(x: Any) -> jax.ShapeDtypeStruct:
             if sharded:
@@ -175,10 +176,8 @@ class Devices:
         return self.jit(mapped, in_shardings=inputs, out_shardings=outputs, donate_argnums=donated)
 
 
-@cache
-def cpu_has_bfloat16() -> bool:
+def _cpu_has_bfloat16() -> bool:
     """Whether it multiplies bfloat16 in hardware, and XLA's flags leave it free to."""
     if re.search(r"xla_cpu_max_isa=(?!\w*(BF16|AMX))", os.environ.get("XLA_FLAGS", "")):
         return False
-    info = Path("/proc/cpuinfo")
-    return info.exists() and "avx512_bf16" in info.read_text()
+    return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()

@@ -39,7 +39,10 @@ class Calendar:
         return step == self._next_validation(step - 1)
 
     def calls(self, start: int = 0) -> Iterator[range]:
-        """From the call that holds `start`, whole, so that resuming changes no batch's shape."""
+        """The steps of each call, beginning with the whole of the call that holds `start`.
+
+        A resumed run thus groups its steps, and so shapes its batches, as an unbroken one does.
+        """
         first = 0
         while first < self.total:
             every = self.checkpoint_every or self.total

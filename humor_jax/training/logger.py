@@ -89,10 +89,10 @@ class Logger:
     def loss(self, step: int, loss: float) -> None:
         self._write(step, {"loss": loss})
 
-    def validation(self, step: int, metrics: Metrics, kept: bool) -> None:
+    def validation(self, step: int, metrics: Metrics, is_kept: bool) -> None:
         self._write(step, dev_line(metrics))
         shown = [f"{k} {v:.4f}" for k, v in metrics.items() if v is not None and "@" not in k]
-        log.info("step %d: dev %s%s", step, ", ".join(shown), " (kept)" if kept else "")
+        log.info("step %d: dev %s%s", step, ", ".join(shown), " (kept)" if is_kept else "")
         self._bar.update(self._row, completed=step)
 
     def show(self, step: int, loss: float, step_seconds: float) -> None:
@@ -115,7 +115,7 @@ class Logger:
         if not is_remote(self._path):
             with self._path.open("a") as file:
                 file.write(self._lines[-1])
-        elif "loss" not in values:  # An object cannot be appended to, so it is replaced, seldom.
+        elif "loss" not in values:  # A bucket cannot append, so only validations are written.
             write_text(self._path, "".join(self._lines))
         if self._board is None:  # Slow to import, so not ahead of the first step.
             self._board = _open_board(self._folder / "tensorboard", self._start + 1)

@@ -25,10 +25,10 @@ class RunProgress:
     """What a run knows beyond its arrays. It is saved with them."""
 
     best_step: int | None = None  # The step that is kept: with `train.keep=last`, the latest.
-    dev: Metrics = field(default_factory=dict)  # Of that step.
-    interval: Interval | None = None  # Likewise.
+    dev: Metrics = field(default_factory=dict)  # That step's metrics.
+    interval: Interval | None = None  # And its calibration.
     lowest: float | None = None  # The least `selection_error` of any validation.
-    stale: int = 0  # Validations since that one.
+    stale: int = 0  # How many validations have not improved on it.
     losses: list[float] = field(default_factory=list)  # Since the last line of the log.
     step_seconds: float = 0.0  # Spent on steps, leaving out validation.
     wall_seconds: float = 0.0
@@ -53,7 +53,10 @@ class Queued(NamedTuple):
 
 
 class Monitor:
-    """Only the first process has a logger and a writer, but all come to the same decisions."""
+    """Logs losses, keeps the best step and decides when to stop.
+
+    Only the first process has a logger and a writer, but all come to the same decisions.
+    """
 
     def __init__(
         self,
@@ -65,7 +68,7 @@ class Monitor:
     ) -> None:
         self._config, self._total, self._outputs = config, total, outputs
         self.progress, self.step = progress, step
-        self.stop_wanted = False  # By any process.
+        self.stop_wanted = False  # Whether any process has had a signal.
         self._queue: deque[Queued] = deque()
         self._clock: float | None = None
 
@@ -77,11 +80,11 @@ class Monitor:
     def add(self, queued: Queued) -> None:
         self._clock = self._clock or time.monotonic()  # The first program has compiled by now.
         self._queue.append(queued)
-        self.drain(keep=1)
+        self.drain(leave=1)
 
-    def drain(self, keep: int = 0) -> None:
-        """What was queued beyond the validation that ends a run is never read."""
-        while len(self._queue) > keep and not self.out_of_patience:
+    def drain(self, leave: int = 0) -> None:
+        """Read all but the last `leave` calls. Those after a run's last validation are dropped."""
+        while len(self._queue) > leave and not self.out_of_patience:
             queued = self._queue.popleft()
             self._record_steps(queued)
             if queued.validation:
@@ -98,14 +101,14 @@ class Monitor:
         progress.stale = 0 if better else progress.stale + 1
         if better:
             progress.lowest = selection_error(metrics)
-        if kept := better or self._config.keep == "last":
+        if is_kept := better or self._config.keep == "last":
             progress.best_step, progress.dev, progress.interval = self.step, metrics, interval
         if self._outputs:
             logger, writer = self._outputs
-            if kept:
+            if is_kept:
                 writer.save_best(Checkpoint(self.step, validation.snapshot, {"dev": metrics}))
             if metrics:
-                logger.validation(self.step, metrics, kept)
+                logger.validation(self.step, metrics, is_kept)
 
     def _record_steps(self, queued: Queued) -> None:
         losses = np.asarray(queued.results.losses)[queued.skipped : len(queued.steps)]

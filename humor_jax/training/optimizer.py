@@ -17,7 +17,7 @@ from humor_jax.training.groups import ParamGroup, ParamGroups
 
 
 class Schedule(NamedTuple):
-    """Arguments of the step and not constants in it, so that a sweep compiles once."""
+    """The seed and the rate. They are arguments of the step, so that a sweep compiles it once."""
 
     seed: Tensor
     peak: Tensor
@@ -59,11 +59,11 @@ class Optimizer:
 
 
 class ClipState(NamedTuple):
-    norm: Tensor  # Of the latest gradient, before clipping.
+    norm: Tensor  # The latest gradient's, before clipping.
 
 
 def clip_by_global_norm(most: float, axis: str | None) -> optax.GradientTransformation:
-    """Optax's cannot sum over shards, and divides in a pass of its own on a CPU."""
+    """Like Optax's, which cannot sum over shards and costs a CPU an extra pass over memory."""
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ClipState]:
         # Squares of one shape are added before they are summed, in one kernel for all the layers.

@@ -92,7 +92,7 @@ class Task:
 
     @property
     def lower_validation(self) -> Callable[[], Any] | None:
-        """For the program of validation's encoder, if it runs one."""
+        """How to lower validation's program, if validation runs the encoder."""
         if not self.validator.encoder_calls:
             return None
         return lambda: self.validator.lower(self.weights.snapshot_shapes)

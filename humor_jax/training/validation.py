@@ -24,7 +24,7 @@ class Validated(NamedTuple):
 
 
 class Validator:
-    """On its own, this is a refit's: it has nothing to measure."""
+    """Measures a snapshot on held-out rows. This base class serves a refit, which has none."""
 
     @property
     def encoder_calls(self) -> int:

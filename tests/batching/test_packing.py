@@ -27,6 +27,12 @@ def test_packing_loses_nothing_and_overlaps_nothing(lengths):
     assert ((taken.sum(1) > 0) & (taken.sum(1) <= 32)).sum() <= 1
 
 
+def test_batches_of_headlines_almost_always_fill_the_fewest_rows():
+    batches = np.random.default_rng(0).gamma(13, 1.3, (200, 64)).clip(6, 49).astype(int)
+    extra = [pack(lengths, 64)[0].max() + 1 - np.ceil(lengths.sum() / 64) for lengths in batches]
+    assert np.mean(extra) < 0.05
+
+
 @given(st.lists(st.integers(1, 40), min_size=1), st.integers(1, 5), st.integers(1, 500))
 def test_buckets_are_few_and_fit_any_need(needs, count, need):
     buckets = Buckets(needs, count)

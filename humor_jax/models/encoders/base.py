@@ -26,7 +26,7 @@ class Execution:
     dtype: str = "float32"
     remat: bool = False
     stacks: tuple[range, ...] = ()  # Runs of layers that are each held as a stack, and scanned.
-    layers: int | None = None  # How many to hold and run, where none above them is read.
+    layers: int | None = None  # How many layers to hold and run, if not all of them.
 
 
 class Encoder(nnx.Module, Part):
@@ -41,7 +41,7 @@ class Encoder(nnx.Module, Part):
     """What it takes from `encoder.name`. With a tokenizer alone, its own weights start random."""
     gives_tokens: ClassVar[bool] = True  # Otherwise it offers only `pool`.
 
-    size: int  # Of a token's vector.
+    size: int  # The length of a token's vector.
     depth: int = 1  # How many hidden states `__call__` returns.
     pools: int = 2  # How many of `pooling.POOLS` are taken from each.
     stackable_layers: int = 0  # How many layers it has, if `Execution.stacks` can apply to them.
@@ -63,7 +63,8 @@ class Encoder(nnx.Module, Part):
         return pool_layers(self(batch), batch, self.pools)
 
     def stages(self) -> Sequence[nnx.Module]:
-        return [self]  # From the lowest up, for `train.top_layers` and `train.layer_decay`.
+        """Its modules from the lowest up, for `train.top_layers` and `train.layer_decay`."""
+        return [self]
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:

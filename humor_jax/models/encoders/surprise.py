@@ -63,7 +63,7 @@ class Surprise(Transformer):
         return jnp.stack([span, headline], axis=1)[:, :, None]
 
     def _log_probabilities(self, batch: Batch) -> Float[Array, "rows width"]:
-        """Of each token, given those before it. That of a sequence's first means nothing."""
+        """Each token's, given those before it. Ignore the value at a sequence's first token."""
         top, words = self.hidden_states(batch)[-1], self.embeddings.words[...]
         # GPT-2's logits are near -100, where bfloat16 keeps only halves. Softmax ignores the shift.
         words = words - words.mean(axis=0, dtype=jnp.float32)

@@ -66,7 +66,7 @@ class Transformer(Encoder):
         return self._rescaled(self.hidden_states(batch, key, batch.span_tokens)[-1])
 
     def hidden_states(self, batch: Batch, key: Key = None, keep: Keep = None) -> list[Tokens]:
-        """As transformers gives them. With `keep`, the last is of those tokens alone."""
+        """The states that transformers gives. With `keep`, the last has only those tokens."""
         first_seed, seeds = self._seeds(key)
         context = Context.of(batch, self.causal)
         apply = _apply_with_remat if self.execution.remat else _apply
@@ -89,12 +89,15 @@ class Transformer(Encoder):
         return states if self.norm is None else [*states[:-1], self.norm(states[-1])]
 
     def _rescaled(self, x: Tokens) -> Tokens:
-        """Where no norm ends a block, the first token and the upper layers would swamp any mean."""
+        """Scale each token's vector to unit size, in families whose blocks do not end with a norm.
+
+        Otherwise the first token and the upper layers, which grow large, would swamp any mean.
+        """
         x = x.astype(jnp.float32)
         return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-12) if self.rescales else x
 
     def _seeds(self, key: Key) -> tuple[Seed, Seed]:
-        """One for the embeddings and three for each layer, drawn together: a draw is a kernel."""
+        """A dropout seed for the embeddings, and three for each layer drawn in one kernel."""
         if key is None:
             return None, None
         keys = jax.random.split(key, self.runs[-1].stop + 1)

@@ -31,7 +31,7 @@ class Inputs:
     """What a head is built for."""
 
     views: int
-    size: int  # Of a token's vector.
+    size: int  # The length of a token's vector.
     depth: int  # The encoder's hidden states.
     finetuned: bool  # Whether the encoder is a pretrained transformer that is trained further.
     features: int = 0  # The columns of `data.features`.
@@ -39,7 +39,7 @@ class Inputs:
 
     @property
     def width(self) -> int:
-        """Of what a head is called with, if it leaves `read` and `embed` as they are."""
+        """The size of the vector that a head is called with, given the default read and embed."""
         return self.views * self.size + self.features
 
 
@@ -60,18 +60,21 @@ class Head(nnx.Module, Part):
     reads_pooled: ClassVar[bool] = False
     """Whether `select` gives what `read` does, so that a frozen encoder's output is cached."""
     reads_tokens: ClassVar[bool] = True
-    solved: ClassVar[bool] = False  # Fitted by training/solvers.py, and not by gradient.
+    solved: ClassVar[bool] = False  # Fitted by solvers/, and not by gradient.
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
         """A few vectors for each span. By default one: the span's mean in the top layer."""
         return mean_by_span(encoder.at_spans(batch, key), batch)[:, None]
 
     def select(self, pooled: Float[Tensor, "spans pools layers size"]) -> SpanVectors:
-        """The same from the cache, which holds every layer's span mean and headline mean."""
+        """What `read` gives, but from the cache of every layer's span mean and headline mean."""
         return pooled[:, 0, -1:]
 
     def highest_layer(self) -> int | None:
-        """That which `read` and `select` need, if they need none above it. The embeddings are 0."""
+        """The highest layer that the head reads, counting the embeddings as 0. None means the top.
+
+        A frozen encoder's layers above it are neither loaded nor run.
+        """
         return None
 
     def embed(self, vectors: EditVectors) -> Embedded:
@@ -83,7 +86,7 @@ class Head(nnx.Module, Part):
         raise NotImplementedError
 
     def layer_weights(self) -> Float[Array, "depth"] | None:
-        """For a report to plot, where the head learns how much each layer counts."""
+        """How much each layer counts, if the head learns that. A report plots it."""
         return None
 
     @classmethod

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from pydantic import Field
 
-from humor_jax.batching.batch import Batch
+from humor_jax.batching.batch import ROW, Batch
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.heads.base import (
     EditVectors,
@@ -52,10 +52,10 @@ class Focus(Head):
             yield "head.vectors reads the original, so views.feature must be original"
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
-        """S, E and C, in that order."""
+        """The paper's S (first token), E (span mean) and C (attended context), in that order."""
         hidden = jnp.concatenate(encoder(batch, key)[::-1][:_LAYERS], axis=-1)
         focus = span_mean(hidden, batch)
-        rows = take(hidden, batch.spans[:, 0])
+        rows = take(hidden, batch.spans[:, ROW])
         query = jnp.einsum("de,ne->nd", self.attention[...], focus, precision=EXACT)
         scores = jnp.einsum("nwd,nd->nw", rows, query, precision=EXACT)
         weights = masked_softmax(scores, outside_span(batch))

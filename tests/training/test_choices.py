@@ -1,0 +1,71 @@
+"""What `auto` comes to. The devices are stand-ins, so nothing is compiled."""
+
+from collections import namedtuple
+from dataclasses import replace
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+from humor_jax.batching.order import Order
+from humor_jax.config.recipes import load_recipe
+from humor_jax.models.families.bert import Bert
+from humor_jax.models.siamese import Siamese
+from humor_jax.runtime import devices as devices_module
+from humor_jax.runtime.devices import Devices
+from humor_jax.training.choices import Choices
+
+Device = namedtuple("Device", "platform process_index", defaults=[0])
+GPU, CPU = Devices((Device("gpu"),)), Devices((Device("cpu"),))
+BASE = Bert(size=768, layers=12, heads=12, inner=3072, vocabulary=100, positions=64)
+
+
+def chosen(devices, **settings):
+    config = load_recipe("duluth-roberta-finetune", {"train": settings})
+    order, views = Order(np.arange(9652)[:, None], 32, 1), SimpleNamespace(lengths=np.array([17]))
+    return Choices.of(config.train, Siamese.of(config, BASE), order, views, devices)
+
+
+def test_a_short_run_on_a_gpu_compiles_as_little_as_it_can():
+    choices = chosen(GPU)
+    assert choices.model.execution.stacks == (range(12),)
+    assert (choices.shapes, choices.calendar.steps_per_call) == (1, 1)
+    assert not choices.devices.autotune
+    assert chosen(GPU, autotune=True).devices.autotune
+
+
+def test_a_long_run_on_a_gpu_takes_the_fastest_step():
+    choices = chosen(GPU, epochs=1000)
+    assert not choices.model.execution.stacks and choices.devices.autotune
+    assert choices.shapes > 1 and choices.calendar.steps_per_call > 1
+    assert not chosen(GPU, epochs=1000, autotune=False).devices.autotune
+
+
+def test_a_cpu_scans_only_a_very_short_run():
+    assert not chosen(CPU).model.execution.stacks
+    assert chosen(CPU, max_steps=30).model.execution.stacks == (range(11), range(11, 12))
+
+
+def test_compiler_options_go_to_each_untuned_gpu_program_alone(monkeypatch):
+    monkeypatch.setattr(jax, "jit", lambda function, compiler_options: compiler_options)
+    assert GPU.jit(abs)["xla_gpu_enable_triton_gemm"] is False
+    assert replace(GPU, autotune=True).jit(abs) is CPU.jit(abs) is None
+
+
+@pytest.mark.parametrize(
+    ("instructions", "flags", "precision"),
+    [
+        ("avx2 avx512f avx512_bf16", "", "bfloat16"),
+        ("avx2 avx512f", "", "float32"),
+        ("avx2 avx512f avx512_bf16", "--xla_cpu_max_isa=AVX2", "float32"),
+    ],
+)
+def test_auto_is_bfloat16_on_a_cpu_with_the_instructions(
+    monkeypatch, tmp_path, instructions, flags, precision
+):
+    (tmp_path / "cpuinfo").write_text(f"flags\t: {instructions}\n")
+    monkeypatch.setattr(devices_module, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    assert CPU.precision("auto") == precision
+    assert CPU.precision("float32") == "float32"
