@@ -1,9 +1,9 @@
 """Training a recipe, and combining trained models."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from humor_jax.api.arguments import require_path
 from humor_jax.config.recipes import RecipeLike, descriptions, load_recipe, parse_overrides, to_yaml
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, require_vacant
@@ -38,8 +38,7 @@ def train(
     host.prepare()
     config = load_recipe(recipe, overrides)
     out = out or default_out(recipe)
-    if not isinstance(out, str | os.PathLike):
-        raise HumorJaxError(f"out must be a path, not {type(out).__name__}.")
+    require_path(out, "out")
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [None]
     if not all(map(callable, listed)):
         raise HumorJaxError(f"callbacks must be a list of functions, not {callbacks!r}.")

@@ -9,7 +9,7 @@ from humor_jax import HumorJaxError
 from humor_jax.data.sources import SAMPLE
 from humor_jax.export.folder import export
 from humor_jax.runs.stored import open_stored
-from tests.support import ROOT, assert_close
+from tests.support import ROOT, assert_close, finish, start
 
 FRAME = pd.read_csv(SAMPLE / "dev.csv")
 FIXTURES = ROOT / "tests/fixtures"
@@ -66,13 +66,21 @@ def test_what_earlier_versions_stored_still_opens(stored, monkeypatch):
     assert found.tolist() == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch, version):
     monkeypatch.chdir(shutil.copytree(FIXTURES / version, tmp_path / version))
     summary = humor_jax.train("run/config.yaml", data="data", out="run").summary
     assert (summary["resumed_from"], summary["steps"]) == (2, 4)
     # The first release would delete the new checkpoints as damaged, were it not told.
-    assert json.loads((tmp_path / version / "run/humor_jax.json").read_text())["format"] == 2
+    written = json.loads((tmp_path / version / "run/humor_jax.json").read_text())["format"]
+    assert written == (3 if version == "v3" else 2)
+
+
+def test_scoring_an_export_imports_neither_optax_nor_orbax():
+    check = "import atexit, sys\natexit.register(lambda: print(*sys.modules))"
+    process = start("score", FIXTURES / "v2/export", "a <b/>", "c", prelude=check)
+    imported = set(finish(process)[0].split())
+    assert "jax" in imported and not imported & {"optax", "orbax", "orbax.checkpoint"}
 
 
 def test_a_revision_goes_to_the_hub(tmp_path, monkeypatch):

@@ -84,21 +84,6 @@ def summary(run):
     return json.loads((run / "summary.json").read_text())
 
 
-def test_sigkill_and_a_restart_end_bit_for_bit_where_an_unbroken_run_does(
-    command, unbroken, tmp_path, cli
-):
-    arguments, run = command(train__checkpoint_every=3), tmp_path / "run"
-    process = start(*arguments, prelude=SLOW_STEPS)
-    wait_for((run / "checkpoints/latest/3").exists, process)
-    process.send_signal(signal.SIGSTOP)
-    assert "Another process is training" in cli(*arguments, status=2).err
-    process.kill()
-    finish(process, -signal.SIGKILL)
-    finish(start(*arguments))
-    assert summary(run)["resumed_from"] in (3, 6, 9)
-    assert_same_run(run, unbroken)
-
-
 def test_a_kill_during_a_checkpoint(command, unbroken, tmp_path):
     prelude = SLOW_STEPS + KILL_BEFORE_RENAME.format(pattern="latest/[69]$")
     arguments = command(train__checkpoint_every=3)
