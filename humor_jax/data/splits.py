@@ -87,7 +87,7 @@ def load_splits(source: Source, config: DataConfig, inherited: Seen = NOTHING) -
             f" {across} pairs with a headline on each side are not used." if across else "",
         )
 
-    # Neither data.limit nor data.funlines changes dev, so that their settings can be compared.
+    # This comes first, so that neither data.funlines nor a cut of train decides what dev loses.
     unseen = (inherited | Seen.of(train.edits)).unseen(dev)
     if not len(unseen):
         earlier = ", or trained the model that this run starts from" if inherited else ""
@@ -98,7 +98,7 @@ def load_splits(source: Source, config: DataConfig, inherited: Seen = NOTHING) -
     left_out, dev = len(dev) - len(unseen), dev.take(unseen)
     if config.funlines:
         train = _with_funlines(source, config.subtask, train, dev, is_held_out)
-    train, dev = limited(train, config.limit), limited(dev, config.dev_limit)
+    train, dev = limited(train, config.limit), limited(dev, config.dev_limit or config.limit)
     return Splits(train, dev, is_held_out, dev_left_out=left_out)
 
 

@@ -83,9 +83,9 @@ def _recipe_descriptions() -> set[str]:
 
 
 def is_same_setting(began_in: int, key: str, stored: object, asked: object) -> bool:
-    """Packaged recipes that fixed bfloat16 until format 2 now say auto."""
-    relaxed = key.endswith("train.precision") and (stored, asked) == ("bfloat16", "auto")
-    return stored == asked or (relaxed and began_in < 3)
+    """Until format 2, packaged recipes fixed bfloat16, and there was no `data.dev_limit`."""
+    was_fixed = key.endswith("train.precision") and (stored, asked) == ("bfloat16", "auto")
+    return stored == asked or (began_in < 3 and (was_fixed or key.endswith("data.dev_limit")))
 
 
 def precision_begun(manifest: Mapping[str, Any], config: Recipe, is_cpu: bool) -> str:
@@ -210,7 +210,7 @@ class _OfficialNames(Tree):
 
 
 def _splits_by_order(source: Source, config: DataConfig) -> Splits | None:
-    """Dev kept any training rows that it had, and `data.limit` cut it too."""
+    """Dev kept any training rows that it had."""
     train, dev = source.read(config.subtask, "train"), source.read(config.subtask, "dev")
     if train is None:
         return None

@@ -27,7 +27,7 @@ from humor_jax.runs.folder import RunFolder
 from humor_jax.runtime.devices import Devices
 from humor_jax.solvers.kernel import Fitted, fit_kernel, kernel_cost
 from humor_jax.training.logger import Callback, dev_line
-from humor_jax.training.task import Validated
+from humor_jax.training.validation import Validated
 
 
 def solve(

@@ -13,7 +13,7 @@ from humor_jax.config.schema import Config, KernelConfig
 from humor_jax.data.metrics import selection_error
 from humor_jax.errors import HumorJaxError
 from humor_jax.solvers.ridge import Points, Solution, solutions
-from humor_jax.training.task import Validated
+from humor_jax.training.validation import Validated
 
 log = logging.getLogger(__name__)
 

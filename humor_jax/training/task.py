@@ -18,8 +18,7 @@ from humor_jax.training.compiling import Programs
 from humor_jax.training.optimizer import Schedule
 from humor_jax.training.state import TrainState
 from humor_jax.training.step import Constants, Control, TrainStep
-from humor_jax.training.validation import Validated as Validated
-from humor_jax.training.validation import Validator
+from humor_jax.training.validation import Validated, Validator
 from humor_jax.training.weights import Untrained, Weights
 
 

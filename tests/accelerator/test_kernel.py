@@ -3,7 +3,7 @@ import pytest
 
 from humor_jax.config.recipes import load_recipe
 from humor_jax.solvers.kernel import fit_kernel
-from humor_jax.training.task import Validated
+from humor_jax.training.validation import Validated
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(3, 2, (300, 1, 4, 1)).astype(np.float32)

@@ -39,10 +39,9 @@ def stopped(tmp_path, monkeypatch):
     return job
 
 
-def test_a_stopped_run_keeps_its_held_out_fifth_its_folds_and_its_limited_dev(stopped):
+def test_a_stopped_run_keeps_its_held_out_fifth_and_its_folds(stopped):
     fit = stopped(FRAME).stages[-1]
     assert fit.splits.dev.edits == TRAIN.take(np.flatnonzero(PLACES % 5 == 0)).edits
-    assert len(stopped(SAMPLE, data__limit=7).stages[-1].splits.dev) == 7
     folds = stopped(SAMPLE, data__folds=3).stages[-1].folds
     assert folds.of_edits.tolist() == (1 + PLACES % 3).tolist()
 

@@ -78,7 +78,7 @@ def test_any_two_headlines_give_a_train_and_a_dev():
 def test_dev_loses_its_training_rows_whatever_the_limit_and_funlines():
     data = {"train": TRAIN_FRAME, "dev": pd.concat([TRAIN_FRAME[:9], DEV_FRAME])}
     source = open_source(data | {"funlines": DEV_FRAME[:5]})
-    for keys in {}, {"limit": 3}, {"funlines": True}:
+    for keys in {}, {"limit": 3, "dev_limit": 1000}, {"funlines": True}:
         splits = load_splits(source, DataConfig(**keys))
         assert (splits.dev.edits, splits.dev_left_out) == (DEV.edits, 9)
         assert not set(splits.train.edits) & set(DEV.edits)
