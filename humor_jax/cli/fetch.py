@@ -12,7 +12,7 @@ def fetch(
     data: Data = None,
     overrides: Overrides = None,
     suggest: Annotated[
-        bool, typer.Option("--suggest", help="Also the language model that suggest uses.")
+        bool, typer.Option("--suggest", help="Also the two models that suggest uses.")
     ] = False,
 ) -> None:
     """Download what a recipe needs, so that training it needs no network."""

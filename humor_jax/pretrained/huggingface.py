@@ -248,13 +248,14 @@ def _refuse_adapter(folder: PathLike, origin: str) -> None:
 
 def _refuse_shared_keys(config: dict[str, Any], origin: str) -> None:
     """transformers obeys these keys for every family, though no config class declares them."""
-    for key, accepted in {
+    settings: dict[str, list[Any]] = {
         "is_causal": [True] if family_of(config, origin).causal else [False, None],
         "quantization_config": [None],
         "per_layer_config": [None, {}],
         "transformers_weights": [None, WHOLE],
         "configuration_files": [[]],
-    }.items():
+    }
+    for key, accepted in settings.items():
         if key in config and config[key] not in accepted:
             raise unsupported(origin, key, config[key])
 

@@ -129,7 +129,7 @@ def _first(*ids: int | None) -> int | None:
 def _placed(special: dict[str, Any]) -> set[int]:
     """The special tokens that we put into sequences ourselves."""
     ids = [*special["opening"], *special["closing"], *(special["between"] or [])]
-    return {*ids, special["unknown"], special.get("mask")} - {None}
+    return {i for i in [*ids, special["unknown"], special.get("mask")] if i is not None}
 
 
 def _literal_backend(tokenizer: Any, special: dict[str, Any]) -> Any:
