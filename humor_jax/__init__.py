@@ -13,6 +13,8 @@ from humor_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from humor_jax.api.model import Model, load
+    from humor_jax.api.reports import report
+    from humor_jax.api.sweeps import sweep
     from humor_jax.api.training import train
     from humor_jax.data.humicroedit import Humicroedit
     from humor_jax.models.encoders.base import Encoder, register_encoder
@@ -31,12 +33,16 @@ __all__ = [
     "register_encoder",
     "register_head",
     "register_loss",
+    "report",
+    "sweep",
     "train",
 ]
 
 # Imported on first use, so that `humor-jax --help` does not wait for JAX.
 _HOMES = {
     "api.model": ("Model", "load"),
+    "api.reports": ("report",),
+    "api.sweeps": ("sweep",),
     "api.training": ("train",),
     "data.humicroedit": ("Humicroedit",),
     "models.encoders.base": ("Encoder", "register_encoder"),

@@ -2,95 +2,96 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.analysis.published import SYSTEMS
 from humor_jax.analysis.slices import slices
-from humor_jax.analysis.statistics import RESAMPLES, Interval, bootstrap, correlations
+from humor_jax.analysis.statistics import (
+    RESAMPLES,
+    SIGNIFICANCE,
+    Estimate,
+    bootstrap,
+    correlations,
+    holm,
+)
 from humor_jax.data.metrics import rmse
 from humor_jax.data.rows import Rows
-from humor_jax.data.submissions import read_answers
 from humor_jax.inference.intervals import bounds
-from humor_jax.inference.scorers import open_scorer
-from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.provenance import data_used, encoder_used
-from humor_jax.runs.stored import Stored, StoredModel
 
-BASELINE = "(baseline)"  # No model's name has brackets.
+BASELINE = "(baseline)"
 _WORST = 5
 
 
-class Entry(NamedTuple):
-    """A model, or someone's predictions."""
+class Predictions(NamedTuple):
+    """One system's: a model's, a file's, or those of each seed of a sweep's row."""
 
-    answers: dict[int, NDArray]  # By subtask.
-    grades: NDArray | None  # For the edits of the first table, where they are known.
-    stored: Stored | None = None
-
-    @classmethod
-    def of_model(cls, stored: Stored, tables: Sequence[Rows], precision: str) -> Self:
-        grades = open_scorer(stored, precision).grade_rows(tables, DiskStore())
-        pairs = zip(tables, grades, strict=True)
-        return cls({rows.subtask: rows.answers(own) for rows, own in pairs}, grades[0], stored)
-
-    @classmethod
-    def of_file(cls, path: str, tables: Sequence[Rows]) -> Self:
-        answers = {rows.subtask: own for rows, own in read_answers(path, tables)}
-        return cls(answers, answers.get(1))
+    answers: dict[int, NDArray]  # By subtask, [seeds, rows].
+    grades: NDArray | None  # [seeds, edits of the first table], if they are known.
+    notes: Sequence[str]
+    interval: dict[str, Any] | None = None  # The first seed's, as its summary has it.
 
 
 def findings(
-    entries: Mapping[str, Entry],
+    systems: Mapping[str, Predictions],
     tables: Sequence[Rows],
     train: Sequence[Rows],
-    split: str,
     data_kind: str,
 ) -> dict[str, Any]:
     """`train` has the training rows of each subtask that the data has them for."""
     first, gold = tables[0], tables[0].grades.ravel()
-    graded = {name: entry.grades for name, entry in entries.items() if entry.grades is not None}
+    graded = {name: own.grades for name, own in systems.items() if own.grades is not None}
     published = SYSTEMS if data_kind == "humicroedit" else {}
+    subtasks = [_subtask(rows, systems, train) for rows in tables]
+    comparisons = [pair for subtask in subtasks for pair in subtask["comparisons"]]
+    for pair, p in zip(comparisons, holm([pair["p"] for pair in comparisons]), strict=True):
+        pair |= {"p_corrected": p, "real": p < SIGNIFICANCE}
+
+    def error(seeds: NDArray, chosen: NDArray) -> float:
+        return float(np.mean([rmse(gold[chosen], grades[chosen]) for grades in seeds]))
+
+    first_seeds = {name: seeds[0] for name, seeds in graded.items()}
     return {
-        "format": 1,
-        "split": split,
         "data": data_kind,
         "resamples": RESAMPLES,
-        "subtasks": [_subtask(rows, entries, train) for rows in tables],
+        "subtasks": subtasks,
         "published_on_test": {
-            name: {"rmse": error, "accuracy": accuracy}
-            for name, (error, accuracy) in published.items()
+            name: dict(zip(("rmse", "accuracy"), figures, strict=True))
+            for name, figures in published.items()
         },
-        "agreement": {"raters": ["judges", *graded], "matrix": correlations({"": gold, **graded})},
+        "agreement": {
+            "raters": ["judges", *graded],
+            "matrix": correlations({"": gold, **first_seeds}),
+        },
         "slices": [
             {"by": by, "slice": name, "edits": int(chosen.sum())}
-            | {"rmse": {model: rmse(gold[chosen], own[chosen]) for model, own in graded.items()}}
+            | {"rmse": {system: error(seeds, chosen) for system, seeds in graded.items()}}
             for by, parts in slices(first, train[0] if train else None).items()
             for name, chosen in parts.items()
         ],
-        "models": {name: _entry(entry, first) for name, entry in entries.items()},
+        "models": {name: _system(own, first) for name, own in systems.items()},
     }
 
 
-def _subtask(rows: Rows, entries: Mapping[str, Entry], train: Sequence[Rows]) -> dict[str, Any]:
+def _subtask(
+    rows: Rows, systems: Mapping[str, Predictions], train: Sequence[Rows]
+) -> dict[str, Any]:
     task = rows.subtask
-    answers = {
-        name: entry.answers[task] for name, entry in entries.items() if task in entry.answers
-    }
+    answers = {name: own.answers[task] for name, own in systems.items() if task in own.answers}
     for seen in (seen for seen in train if seen.subtask == task):
         commoner = 1 + np.bincount(seen.labels, minlength=3)[1:].argmax()
         answers[BASELINE] = np.full(len(rows), seen.grades.mean() if task == 1 else commoner)
     resampled = {name: bootstrap(rows, own) for name, own in answers.items()}
     primary = "rmse" if task == 1 else "accuracy"
-    # Each pair is listed with the better model first.
-    ranked = sorted(answers, key=lambda name: resampled[name].values[primary], reverse=task == 2)
+    # Each pair is listed with the better system first.
+    ranked = sorted(answers, key=lambda name: resampled[name].value(primary), reverse=task == 2)
     return {
         "subtask": task,
         "rows": len(rows),
         "metrics": {
-            name: {metric: _plain(own.interval(metric)) for metric in own.values}
+            name: {metric: _plain(own.interval(metric)) for metric in own.by_seed}
             for name, own in resampled.items()
         },
         "comparisons": [
@@ -101,18 +102,18 @@ def _subtask(rows: Rows, entries: Mapping[str, Entry], train: Sequence[Rows]) ->
     }
 
 
-def _entry(entry: Entry, rows: Rows) -> dict[str, Any]:
-    notes = _notes(entry.stored) if entry.stored else ["A file of predictions."]
-    if (grades := entry.grades) is None:
-        return {"notes": notes, "calibration": [], "worst": []}
-    gold, interval = rows.grades.ravel(), entry.stored and entry.stored.summary.get("interval")
+def _system(system: Predictions, rows: Rows) -> dict[str, Any]:
+    """Its calibration and worst errors are those of its first seed."""
+    found = {"seeds": max(map(len, system.answers.values()), default=1), "notes": [*system.notes]}
+    if system.grades is None:
+        return found | {"calibration": [], "worst": []}
+    gold, grades, interval = rows.grades.ravel(), system.grades[0], system.interval
     low, high = bounds(interval, grades) if interval else (grades, grades)
     covered, order = (low <= gold) & (gold <= high), np.argsort(gold - grades, kind="stable")
     fifths = np.digitize(grades, np.quantile(grades, [0.2, 0.4, 0.6, 0.8]))
     worst = [i for i in order[:_WORST] if grades[i] > gold[i]]
     worst += [i for i in order[::-1][:_WORST] if grades[i] < gold[i]]
-    return {
-        "notes": notes,
+    return found | {
         "calibration": [
             {
                 "edits": int(chosen.sum()),
@@ -132,14 +133,7 @@ def _entry(entry: Entry, rows: Rows) -> dict[str, Any]:
     }
 
 
-def _notes(stored: Stored) -> list[str]:
-    if isinstance(stored, StoredModel):
-        origins = f"Encoder: {encoder_used(stored)}. Data: {data_used(stored)}"
-        return [note for note in (stored.config.description, origins) if note]
-    weights = ", ".join(f"{name} ({weight:.2f})" for name, weight in stored.weights.items())
-    members = (f"{name}: {note}" for name, own in stored.members.items() for note in _notes(own))
-    return [f"An ensemble of {weights}.", *members]
-
-
-def _plain(interval: Interval | None) -> dict[str, float] | None:
-    return interval and {key: float(value) for key, value in interval._asdict().items()}
+def _plain(estimate: Estimate | None) -> dict[str, float | None] | None:
+    return estimate and {
+        k: None if np.isnan(v) else float(v) for k, v in estimate._asdict().items()
+    }

@@ -10,15 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from humor_jax.analysis.findings import Entry
 from humor_jax.models.losses import SquaredError
-from humor_jax.runs.stored import StoredModel
+from humor_jax.runs.stored import Stored, StoredModel
 
 
-def figures(entry: Entry, gold: NDArray) -> dict[str, str]:
-    found, stored = {}, entry.stored
-    if entry.grades is not None:
-        found["Judges against the model"] = calibration(gold, entry.grades)
+def figures(gold: NDArray, grades: NDArray | None, stored: Stored | None) -> dict[str, str]:
+    found = {} if grades is None else {"Judges against the model": calibration(gold, grades)}
     if isinstance(stored, StoredModel):
         if {"loss", "dev_rmse"} <= {key for line in stored.history for key in line}:
             is_squared = stored.config.loss_type is SquaredError

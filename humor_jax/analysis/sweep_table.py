@@ -1,65 +1,65 @@
 """A sweep's outcomes as Markdown and as CSV: the mean and standard deviation over seeds."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from humor_jax.analysis.tables import literal, markdown
-from humor_jax.sweeps.sweep import Outcome
+from humor_jax.sweeps.selection import Outcome
 
 _METRICS = ("rmse", "spearman", "accuracy", "reward")
+_TEXT = ("row", "settings", "encoder", "precision", "hardware")
 
 
 def to_markdown(outcomes: Sequence[Outcome]) -> str:
-    rows = []
+    rows, notes = [], ""
     for outcome in outcomes:
-        dev, published = [summary["dev"] for summary in outcome.summaries], outcome.row.published
-        metric = "accuracy" if "accuracy" in (dev[0] if dev else published) else "rmse"
+        name, published = outcome.system.name, outcome.system.published
+        metric = "accuracy" if "accuracy" in (outcome.dev or [published])[0] else "rmse"
         scores = []
-        for metrics in dev, outcome.test:
+        for metrics in outcome.dev, outcome.test:
             mean, spread = _over_seeds(metrics, metric)
             scores.append(_number(mean) + (f" ± {spread:.4f}" if spread is not None else ""))
         paper = f"{published[metric]:g}" if metric in published else ""
-        labels = [outcome.row.name, _encoder(outcome), _settings(outcome), outcome.status]
+        labels = [name, _encoder(outcome), _settings(outcome), outcome.status]
         rows.append([*map(literal, labels), metric, *scores, paper])
+        if count := outcome.test_left_out:
+            notes += f"\nTest leaves out {count:,} training rows of {literal(name)}.\n"
     headings = ["Row", "Encoder", "Settings", "Status", "Metric", "Dev", "Test", "Published"]
-    return markdown(headings, rows)
+    return markdown(headings, rows) + notes
 
 
-def to_csv(outcomes: Sequence[Outcome]) -> str:
+def to_frame(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     lines = []
     for outcome in outcomes:
-        summaries = outcome.summaries
+        summaries, published = outcome.summaries, outcome.system.published
         line: dict[str, Any] = {
-            "row": outcome.row.name,
+            "row": outcome.system.name,
             "settings": _settings(outcome),
             "status": outcome.status,
             "seeds": len(summaries),
         }
-        for split, metrics in ("dev", [s["dev"] for s in summaries]), ("test", outcome.test):
+        for split, metrics in ("dev", outcome.dev), ("test", outcome.test):
             for metric in _METRICS:
-                mean, spread = _over_seeds(metrics, metric)
-                line |= {
-                    f"{split}_{metric}": _number(mean),
-                    f"{split}_{metric}_sd": _number(spread),
-                }
-        line |= {f"published_{metric}": outcome.row.published.get(metric) for metric in _METRICS}
+                columns = f"{split}_{metric}", f"{split}_{metric}_sd"
+                line |= zip(columns, np.array(_over_seeds(metrics, metric), float), strict=True)
+        line |= {f"published_{metric}": published.get(metric, np.nan) for metric in _METRICS}
         line["wall_seconds"] = round(sum(summary["wall_seconds"] for summary in summaries))
         line["encoder"] = _encoder(outcome)
         for key in "precision", "hardware":
             line[key] = "; ".join(sorted({summary.get(key, "") for summary in summaries}))
-        for key in "row", "settings", "encoder", "precision", "hardware":
-            line[key] = _as_text(line[key])
-        lines.append(line)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(lines[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(lines)
-    return text.getvalue()
+        lines.append(line | {"test_left_out": outcome.test_left_out})
+    return pd.DataFrame(lines)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    text = {key: table[key].map(_as_text) for key in _TEXT}
+    published = {f"published_{m}": table[f"published_{m}"].astype(object) for m in _METRICS}
+    shown = table.assign(**text, **published)  # Published figures keep their own digits.
+    return shown.to_csv(index=False, float_format="%.4f", lineterminator="\n")
 
 
 def _over_seeds(
@@ -81,7 +81,7 @@ def _encoder(outcome: Outcome) -> str:
 
 
 def _settings(outcome: Outcome) -> str:
-    return " ".join(f"{key}={value}" for key, value in outcome.settings.items())
+    return " ".join(f"{key}={value}" for key, value in outcome.candidate.settings.items())
 
 
 def _as_text(cell: str) -> str:

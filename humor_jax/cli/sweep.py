@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -29,33 +29,34 @@ def sweep(
             help="Cells at once. With 1, each has all the devices. [default: one for each device]",
         ),
     ] = None,
+    keep: Annotated[
+        Literal["all", "selected"], typer.Option(help="Which cells keep their weights.")
+    ] = "all",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells.")] = False,
 ) -> None:
     """Run a grid of recipes, settings and seeds; select on dev; print the table."""
+    from humor_jax.api import sweeps
     from humor_jax.config.recipes import parse_overrides
-    from humor_jax.files import is_remote, locate, write_text
-    from humor_jax.sweeps.grid import load_grid, select_cells
+    from humor_jax.files import is_remote, locate
 
-    rows = load_grid(grid, parse_overrides(overrides or []))
-    cells = select_cells(rows, only, shard)
-    folder = locate(out)
-    shown = folder if is_remote(out) else Path(out)
+    changes, shown = parse_overrides(overrides or []), locate(out) if is_remote(out) else Path(out)
     if dry_run:
-        print("".join(f"{shown / cell.folder}\n" for cell in cells), end="")
+        print(*(shown / cell for cell in sweeps.cell_folders(grid, changes, only, shard)), sep="\n")
         return
-
-    from humor_jax.analysis import sweep_table
-    from humor_jax.sweeps.sweep import claim_folder, conclude, train_cells
-
-    claim_folder(folder)
-    failures = train_cells(cells, data, folder, workers)
+    result = sweeps.sweep(
+        grid,
+        out=out,
+        data=data,
+        overrides=changes,
+        only=only,
+        shard=shard,
+        workers=workers,
+        keep=keep,
+    )
     if shard is None:
-        outcomes = conclude(rows, data, folder, failures)
-        write_text(folder / "results.csv", sweep_table.to_csv(outcomes))
-        write_text(folder / "results.md", table := sweep_table.to_markdown(outcomes))
-        print(table, end="")
+        print(result.markdown, end="")
     else:
         print("When all shards are done, run without --shard for the table.", file=sys.stderr)
-    for failed, reason in failures.items():
+    for failed, reason in result.failures.items():
         print(f"Failed: {shown / failed}: {reason}", file=sys.stderr)
-    raise typer.Exit(1 if failures else 0)
+    raise typer.Exit(1 if result.failures else 0)

@@ -62,10 +62,6 @@ def attached_files(stored: Stored) -> dict[str, bytes]:
     return stored.attached
 
 
-def require_held_out(stored: Stored, tables: Sequence[Rows]) -> None:
-    unseen_rows(stored, tables)
-
-
 def _each(models: Models) -> list[StoredModel]:
     """An ensemble has seen what its members have."""
     listed = models if isinstance(models, Sequence) else [models]

@@ -11,10 +11,9 @@ from humor_jax.config.schema import Config, models_of
 from humor_jax.data.splits import load_splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.siamese import Siamese
+from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.stages.recipe import source_of
-from humor_jax.stages.start import open_start
 from humor_jax.sweeps.grid import Cell, System
-from humor_jax.training.parameters import wanted_shapes
 
 if TYPE_CHECKING:
     from humor_jax.data.sources import Data
@@ -77,27 +76,36 @@ def require_room(out: Path, needed: int, keep: Keep) -> None:
 
 def _size(cell: Cell, data: "Data | None") -> _Size:
     finished = while_training = 0
-    # A cell that cannot start writes nothing, and says why when its turn comes.
-    with suppress(HumorJaxError):
+    with suppress(Exception):  # A cell that cannot start writes nothing, and says why in its turn.
         for config in models_of(cell.recipe):
-            start = open_start(config)
-            model = Siamese.of(start.config, start.pretrained.architecture)
-            shapes = wanted_shapes(start.config, model)
-            encoder = _FLOAT32 * sum(math.prod(model.shapes[name]) for name in model.pretrained)
-            weights = _FLOAT32 * sum(map(math.prod, shapes.values()))
-            if start.config.encoder.frozen and not start.config.cacheable:
-                weights -= encoder
-            if config.head_type.solved:  # An axis of length 0 gets an entry for each edit.
-                each = sum(math.prod(shape[1:]) for shape in shapes.values() if 0 in shape)
-                weights += _FLOAT32 * each * _kernel_edits(config, cell, data)
-                runs = 1
+            if config.train.init_from:
+                weights = encoder = _stored_bytes(Path(config.train.init_from).expanduser())
             else:
-                runs = 1 + (config.data.folds or 0)
+                weights, encoder = _model_bytes(config, cell, data)
+            runs = 1 + config.data.refit
+            if not config.head_type.solved:
+                runs += config.data.folds or 0
                 while_training = max(while_training, _COPIES_WHILE_TRAINING * weights)
-            # The adaptation stage keeps its checkpoint and the encoder folder made from it.
-            adapted = 2 * encoder * bool(config.adapt.epochs)
-            finished += (runs + config.data.refit) * (weights + adapted)
+            # The adaptation stage keeps its checkpoint, and the encoder folder made from that.
+            finished += runs * (weights + 2 * encoder * bool(config.adapt.epochs))
     return _Size(finished, while_training)
+
+
+def _model_bytes(config: Config, cell: Cell, data: "Data | None") -> tuple[int, int]:
+    """Of what its checkpoint holds, and of its pretrained encoder. This takes no device."""
+    model = Siamese.of(config, open_pretrained(config.encoder).architecture)
+    sizes = {name: _FLOAT32 * math.prod(shape) for name, shape in model.shapes.items()}
+    encoder = sum(sizes[name] for name in model.pretrained)
+    weights = sum(sizes.values()) - encoder * config.encoder.frozen
+    if config.head_type.solved:  # An axis of length 0 gets an entry for each edit.
+        each = sum(math.prod(shape[1:]) for shape in model.shapes.values() if 0 in shape)
+        weights += _FLOAT32 * each * _kernel_edits(config, cell, data)
+    return weights, encoder
+
+
+def _stored_bytes(model: Path) -> int:
+    files = [*model.glob("checkpoints/best/**/*"), *model.glob("*.safetensors")]
+    return sum(path.stat().st_size for path in files)
 
 
 def _kernel_edits(config: Config, cell: Cell, data: "Data | None") -> int:

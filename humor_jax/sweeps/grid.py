@@ -6,24 +6,30 @@ import logging
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
+import yaml
 from pydantic import Field, ValidationError
 
 from humor_jax.config.recipes import explain, flatten, names, resolve
 from humor_jax.config.schema import Recipe, Section, models_of
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.errors import HumorJaxError
+from humor_jax.files import PathLike
+
+GridLike = PathLike | Mapping[str, Any]
 
 MAX_CELLS = 10_000
+_ALL_ROWS = 2**31 - 1
 _SWEEP_FILES = ("sweep.json", "results.csv", "results.md")
 # A step reads these as arguments, or never, so changing them compiles nothing.
 _NOT_COMPILED = {"seed", "learning_rate", "schedule", "warmup", "epochs", "max_steps", "patience"}
+_NOT_DEV = {"funlines", "features", "folds", "refit"}  # Keys of `data` that leave dev as it is.
 
 log = logging.getLogger(__name__)
 
@@ -97,31 +103,47 @@ class System:
 
         The `data` keys choose the rows, and any that `train.init_from` has seen are left out.
         """
+        choices = {
+            repr([(m.data.model_dump(exclude=_NOT_DEV), m.train.init_from) for m in models])
+            for models in (models_of(candidate.cells[0].recipe) for candidate in self.candidates)
+        }
+        return len(choices) > 1
+
+    @cached_property
+    def judged_as(self) -> Recipe:
+        """The recipe on whose data and subtask all candidates are scored, where theirs differ."""
         recipes = [candidate.cells[0].recipe for candidate in self.candidates]
-        return len({repr([(m.data, m.train.init_from) for m in models_of(r)]) for r in recipes}) > 1
+        return min(
+            recipes, key=lambda r: min((m.data.sample, m.data.subtask) for m in models_of(r))
+        )
 
 
 def is_grid(path: Path) -> bool:
     return os.path.isfile(path) and "recipes" in read_yaml(path)
 
 
-def load_grid(path: Path, overrides: Mapping[str, Any]) -> list[System]:
+def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> list[System]:
     """Resolve every cell, so that a mistake in any is found before the first one trains."""
-    content = read_yaml(path)
-    if isinstance(entries := content.get("recipes"), list):
-        content["recipes"] = [{"recipe": e} if isinstance(e, str) else e for e in entries]
-    try:
-        grid = _Grid.model_validate(content)
-    except ValidationError as error:
-        raise HumorJaxError(f"{path}: {explain(error)}") from None
+    if isinstance(source, Mapping):
+        path = Path("The grid")
+        grid = spelled = _validated(source, path)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        grid = _validated(read_yaml(path), path)
+        # Folders are named after values as plain YAML reads them: 3e-4 stays 3e-4.
+        spelled = _validated(yaml.safe_load(path.read_bytes()), path)
+    else:
+        raise HumorJaxError(f"A grid is a YAML file or a dictionary, not {source!r:.80}.")
     axes = [_axes(entry, grid, path, overrides) for entry in grid.recipes]
+    labels = [_axes(entry, spelled, path, overrides) for entry in spelled.recipes]
     seeds = [{"train.seed": seed} for seed in grid.seeds if "train.seed" not in overrides] or [{}]
     if len(seeds) * sum(math.prod(map(len, own.values())) for own in axes) > MAX_CELLS:
         raise HumorJaxError(f"{path} has over {MAX_CELLS:,} cells. Split it into several sweeps.")
-    systems = [
-        _resolve(entry, path, flatten(grid.set) | flatten(entry.set) | dict(overrides), own, seeds)
-        for entry, own in zip(grid.recipes, axes, strict=True)
-    ]
+    systems = []
+    for entry, own, shown in zip(grid.recipes, axes, labels, strict=True):
+        fixed = flatten(grid.set) | flatten(entry.set) | dict(overrides)
+        points = zip(_points(own), _points(shown), strict=True)
+        systems.append(_resolve(entry, path, fixed, points, seeds))
     folders = [cell.folder for cell in select_cells(systems)]
     if len(set(folders)) < len(folders) or len({own.name for own in systems}) < len(systems):
         raise HumorJaxError(f"{path} repeats a row's name, a seed or a value in a grid.")
@@ -148,6 +170,20 @@ def by_program(cells: Sequence[Cell]) -> list[list[Cell]]:
     return [group for groups in by_weights.values() for group in groups.values()]
 
 
+def _validated(content: Mapping[str, Any], path: Path) -> _Grid:
+    if isinstance(entries := content.get("recipes"), list):
+        recipes = [{"recipe": e} if isinstance(e, str) else e for e in entries]
+        content = {**content, "recipes": recipes}
+    try:
+        return _Grid.model_validate(content)
+    except ValidationError as error:
+        raise HumorJaxError(f"{path}: {explain(error)}") from None
+
+
+def _points(axes: Mapping[str, list]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
 def _axes(entry: _Entry, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> dict[str, list]:
     axes = flatten(grid.grid) | flatten(entry.grid)
     axes = {key: values for key, values in axes.items() if key not in overrides}
@@ -163,25 +199,37 @@ def _resolve(
     entry: _Entry,
     path: Path,
     fixed: dict[str, Any],
-    axes: dict[str, list],
+    points: Iterable[tuple[dict[str, Any], dict[str, Any]]],
     seeds: list[dict[str, int]],
 ) -> System:
     name = entry.name or Path(entry.recipe).stem
     recipe = entry.recipe if entry.recipe in names() else path.parent / entry.recipe
     candidates, warnings = [], []
-    for values in itertools.product(*axes.values()):
-        settings = dict(zip(axes, values, strict=True))
-        label = "_".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
+    for settings, shown in points:
+        label = "_".join(f"{key.rpartition('.')[2]}={value}" for key, value in shown.items())
         folder = Path(_slug(name), _slug(label or "recipe"))
-        cells = []
+        cells, settings = [], settings | _whole_dev(recipe, fixed, settings)
         for seed in seeds:
             config, ignored = resolve(recipe, fixed | settings | seed)
             cells.append(Cell(config, folder / f"seed-{seed.get('train.seed', 'default')}"))
             warnings += ignored
-        candidates.append(Candidate(settings, cells))
+        candidates.append(Candidate(shown, cells))
     for warning in dict.fromkeys(warnings):
         log.warning("%s: %s", name, warning)
     return System(name, entry.published, candidates)
+
+
+def _whole_dev(recipe: PathLike, fixed: dict[str, Any], settings: dict[str, Any]) -> dict[str, int]:
+    """`data.limit` would cut dev too, and a grid over it would validate on different rows.
+
+    All of dev is used, and not the largest limit, so that the grid can grow later.
+    """
+    keys = [
+        key.removesuffix("limit") + "dev_limit" for key in settings if key.endswith("data.limit")
+    ]
+    if keys and not any(m.data.dev_limit for m in models_of(resolve(recipe, fixed | settings)[0])):
+        return dict.fromkeys(keys, _ALL_ROWS)
+    return {}
 
 
 def _slug(text: str) -> str:

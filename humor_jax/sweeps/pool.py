@@ -1,18 +1,20 @@
-"""Cells side by side: handing each to a free worker, and stopping them all on a signal."""
+"""Jobs side by side: handing each to a free worker, and stopping them all on a signal."""
 
 import logging
 import multiprocessing
 import signal
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import wait
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from etils import epath
 
 from humor_jax.errors import Interrupted
-from humor_jax.sweeps.grid import Cell
+from humor_jax.sweeps.jobs import Job, JobQueue
 from humor_jax.sweeps.worker import serve
+
+if TYPE_CHECKING:
+    from humor_jax.data.sources import Data
 
 _POLL_SECONDS = 0.5
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -21,14 +23,40 @@ log = logging.getLogger(__name__)
 
 
 class _Worker:
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, environment: dict[str, str], data: "Data | None", out: epath.Path) -> None:
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
         self.environment = environment
-        self.cell: Cell | None = None
+        self.is_busy = False  # Whether `last` still holds the device.
+        self.last: Job | None = None
+        self.unfinished: dict[int, Job] = {}  # By number: `last`, and any cell being saved.
+        self._given = 0
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, environment))
         self.process.start()
         theirs.close()
+        self._sweep = data, out
+
+    def give(self, job: Job) -> None:
+        self._given += 1
+        self.is_busy, self.last, self.unfinished[self._given] = True, job, job
+        with suppress(ConnectionError):  # That a worker has died is found on reading its answer.
+            if self._given == 1:  # Not sooner, since sending frames waits for the process to start.
+                self.pipe.send(self._sweep)
+            self.pipe.send((self._given, job))
+
+    def read_answer(self, queue: JobQueue) -> int | None:
+        """Returns the process's exit status if it has ended."""
+        try:
+            answer = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            return self.process.exitcode or 0
+        if answer is None:
+            self.is_busy = False
+        else:
+            number, failure = answer
+            queue.finish(self.unfinished.pop(number), failure)
+        return None
 
     def close(self) -> None:
         """Hang up, and wait until the device is free."""
@@ -36,69 +64,42 @@ class _Worker:
         self.process.join()
 
 
-def train_side_by_side(
-    cells: Sequence[Cell], data: str | None, out: epath.Path, environments: list[dict[str, str]]
-) -> dict[Path, str]:
-    """Train the cells in a process for each environment. Returns why each that failed did."""
-    waiting, failures, stops = list(cells), {}, list[int]()
-    workers: list[_Worker] = []
-    encoded: set[str | None] = {None}
+def run_side_by_side(
+    queue: JobQueue, data: "Data | None", out: epath.Path, environments: list[dict[str, str]]
+) -> None:
+    """Do the jobs that need only one device, in a process for each environment."""
+    workers, stops = list[_Worker](), list[int]()
     with ExitStack() as stack:
         for number in _STOPS:
             previous = signal.signal(number, lambda number, _: stops.append(number))
             stack.callback(signal.signal, number, previous)
         stack.callback(_stop, workers)
-        workers += map(_Worker, environments[: len(cells)])
-        while not stops and (waiting or any(worker.cell for worker in workers)):
+        count = sum(not job.needs_several_devices for job in queue.waiting)
+        workers += [_Worker(environment, data, out) for environment in environments[:count]]
+        while not stops:
             for worker in workers:
-                running = [other.cell for other in workers if other.cell]
-                if not worker.cell and (cell := _next_cell(waiting, running, out, encoded)):
-                    waiting.remove(cell)
-                    log.info(
-                        "Cell %d of %d: %s", len(cells) - len(waiting), len(cells), cell.folder
-                    )
-                    worker.cell = cell
-                    with suppress(ConnectionError):  # A worker that has died is found below.
-                        worker.pipe.send((cell, data, out))
-            ready = wait([worker.pipe for worker in workers if worker.cell], _POLL_SECONDS)
+                running = [other.last for other in workers if other.is_busy and other.last]
+                if not worker.is_busy and (job := queue.take_for_worker(worker.last, running)):
+                    worker.give(job)
+            if not (pipes := [own.pipe for own in workers if own.is_busy or own.unfinished]):
+                break
+            ready = wait(pipes, _POLL_SECONDS)
             for place, worker in enumerate(workers):
-                if worker.pipe not in ready or not worker.cell:
+                if worker.pipe not in ready or (status := worker.read_answer(queue)) is None:
                     continue
-                try:
-                    failure = worker.pipe.recv()
-                except (EOFError, ConnectionError):
-                    worker.close()
-                    status = worker.process.exitcode or 0
-                    if (signalled := -status if status < 0 else status - 128) in _STOPS:
-                        stops.append(signalled)
-                        break
-                    failure = f"Its process crashed ({_describe(status)})."
-                    log.error("%s: %s", worker.cell.folder, failure)
-                    workers[place] = _Worker(worker.environment)
-                if failure:
-                    failures[worker.cell.folder] = failure
-                else:
-                    encoded.add(worker.cell.frozen_features)
-                worker.cell = None
+                if (signalled := -status if status < 0 else status - 128) in _STOPS:
+                    stops.append(signalled)
+                    break
+                workers[place] = _Worker(worker.environment, data, out)
+                for job in worker.unfinished.values():
+                    queue.finish(job, f"Its process crashed ({_describe(status)}).")
     if stops:
         raise Interrupted("Stopped the sweep's workers. The same command resumes.", stops[0])
-    return failures
-
-
-def _next_cell(
-    waiting: list[Cell], running: list[Cell], out: epath.Path, encoded: set[str | None]
-) -> Cell | None:
-    """The first whose frozen features no other is encoding. That is over once metrics begin."""
-    for cell in running:
-        if cell.frozen_features not in encoded and (out / cell.folder / "metrics.jsonl").exists():
-            encoded.add(cell.frozen_features)
-    encoding = {cell.frozen_features for cell in running} - encoded
-    return next((cell for cell in waiting if cell.frozen_features not in encoding), None)
 
 
 def _stop(workers: list[_Worker]) -> None:
     for worker in workers:
-        if worker.cell:
+        if worker.is_busy:
             worker.process.terminate()
     for worker in workers:
         worker.close()

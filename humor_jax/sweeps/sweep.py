@@ -1,123 +1,76 @@
-"""Training a grid's cells, choosing on dev, and scoring test for the chosen alone."""
+"""Running a grid: its cells side by side or in turn, selection on dev, and test for the winners."""
 
-import logging
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 from etils import epath
 
-from humor_jax.data.metrics import Metrics, selection_error
-from humor_jax.data.splits import evaluation_rows
-from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, locate, read_json, write_json
-from humor_jax.inference.scorers import open_scorer
-from humor_jax.runs.feature_cache import DiskStore
+from humor_jax.files import is_remote
 from humor_jax.runs.folder import RunFolder
-from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
-from humor_jax.stages.recipe import source_of
+from humor_jax.sweeps.disk import Keep, bytes_needed, require_room
+from humor_jax.sweeps.folder import claim_folder, write_selected
 from humor_jax.sweeps.grid import Cell, System
+from humor_jax.sweeps.jobs import Job, JobQueue
 from humor_jax.sweeps.placement import worker_environments
-from humor_jax.sweeps.pool import train_side_by_side
-from humor_jax.sweeps.worker import train_cell
+from humor_jax.sweeps.pool import run_side_by_side
+from humor_jax.sweeps.selection import Selection
+from humor_jax.sweeps.worker import Runner, failure_of
 
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class Outcome:
-    """One candidate of one row. The lists have an entry for each seed."""
-
-    row: System
-    settings: dict[str, Any]
-    status: str  # "selected", "finished", "failed" or "not run"
-    summaries: list[dict[str, Any]] = field(default_factory=list)
-    test: list[Metrics] = field(default_factory=list)
+if TYPE_CHECKING:
+    from humor_jax.data.sources import Data
 
 
-def claim_folder(out: PathLike) -> None:
-    """Tables are rewritten on every call, so the folder must be a sweep's or have none."""
-    marker = locate(out) / "sweep.json"
-    if not marker.exists():
-        if any(marker.parent.glob("results.*")):
-            raise HumorJaxError(f"{out} holds results that no sweep wrote. Choose another --out.")
-        write_json(marker, {"format": 1})
+def run_sweep(
+    systems: Sequence[System],
+    cells: Sequence[Cell],
+    data: "Data | None",
+    out: epath.Path,
+    workers: int | None,
+    keep: Keep,
+    is_shard: bool,
+) -> Selection:
+    """Train those of `cells` that have not finished, `workers` at once or one on each device.
 
-
-def train_cells(
-    cells: Sequence[Cell], data: str | None, out: PathLike, workers: int | None = 1
-) -> dict[Path, str]:
-    """Train what is not finished. Returns why each cell that failed did.
-
-    `workers` cells are trained at once, or with None as many as there are devices.
+    A shard selects nothing, since it has only some of each system's cells.
     """
     host.prepare()
-    folder, failures = locate(out), {}
-    apart = [
-        cell
-        for cell in cells
-        if not (cell.needs_several_devices or (folder / cell.folder / "summary.json").exists())
-    ]
-    if workers != 1 and apart and len(environments := worker_environments(workers)) > 1:
-        failures = train_side_by_side(apart, data, folder, environments)
-        tried = {cell.folder for cell in apart}
-        cells = [cell for cell in cells if cell.folder not in tried]
-    # Only now does this process take the devices. A finished cell is checked against its recipe.
-    for number, cell in enumerate(cells, 1):
-        log.info("Cell %d of %d: %s", number, len(cells), cell.folder)
-        if failure := train_cell(cell, data, folder):
-            failures[cell.folder] = failure
-    return failures
+    to_train = {cell.folder for cell in cells if not RunFolder(out / cell.folder).is_finished}
+    to_test = [] if is_shard else [system for system in systems if _awaits_test(system, out)]
+    environments = worker_environments(workers) if workers != 1 and (to_train or to_test) else []
+    if not is_remote(out):
+        at_once = max(1, len(environments))
+        needed = bytes_needed(systems, data, keep, at_once, lambda cell: cell.folder in to_train)
+        require_room(Path(out), needed, keep)
+    claim_folder(out)
+
+    selection = Selection(systems, cells, data, out, keep, whole=not is_shard)
+    queue = JobQueue(selection.first_jobs(), selection.after, out)
+    if len(environments) > 1:
+        run_side_by_side(queue, data, out, environments)
+    # Only now does this process take the devices, for the cells that need several or for them all.
+    _run_in_turn(queue, data, out)
+
+    if not is_shard:
+        chosen = [outcome for outcome in selection.outcomes if outcome.status == "selected"]
+        write_selected(out, {o.system.name: [c.folder for c in o.candidate.cells] for o in chosen})
+    return selection
 
 
-def conclude(
-    rows: Sequence[System], data: str | None, out: PathLike, failures: dict[Path, str]
-) -> list[Outcome]:
-    outcomes, out = [], locate(out)
-    for row in rows:
-        own = []
-        for candidate in row.candidates:
-            if any(cell.folder in failures for cell in candidate.cells):
-                own.append(Outcome(row, candidate.settings, "failed"))
-                continue
-            summaries = [RunFolder(out / cell.folder).summary for cell in candidate.cells]
-            if None in summaries:
-                own.append(Outcome(row, candidate.settings, "not run"))
+def _run_in_turn(queue: JobQueue, data: "Data | None", out: epath.Path) -> None:
+    with Runner(data, out) as runner:
+        started: list[tuple[Job, Future]] = []
+        while queue.waiting or started:
+            if started and (started[0][1].done() or not queue.waiting):
+                job, future = started.pop(0)
+                queue.finish(job, failure_of(future))
             else:
-                own.append(
-                    Outcome(row, candidate.settings, "finished", [s or {} for s in summaries])
-                )
-        outcomes += own
-        finished = [i for i, outcome in enumerate(own) if outcome.status == "finished"]
-        if finished and all(outcome.status != "not run" for outcome in own):
-            best = min(
-                finished,
-                key=lambda i: np.mean([selection_error(s["dev"]) for s in own[i].summaries]),
-            )
-            own[best].status = "selected"
-            try:
-                own[best].test = [_test(cell, data, out) for cell in row.candidates[best].cells]
-            except HumorJaxError as error:
-                log.warning("%s was not scored on test: %s", row.name, error)
-    return outcomes
+                job = queue.take_next()
+                started.append((job, runner.start(job)))
 
 
-def _test(cell: Cell, data: str | None, out: epath.Path) -> Metrics:
-    """The metrics on test, for the subtask that the cell was validated on. Scored only once."""
-    tables = evaluation_rows(source_of(cell.recipe, data), "test")
-    run = RunFolder(out / cell.folder)
-    summary, path = run.summary or {}, run.path / "test.json"
-    rows = tables[-1 if "accuracy" in summary["dev"] else 0]
-    facts = {"fingerprint": rows.fingerprint(), "precision": "float32"}  # As `evaluate` scores.
-    with suppress(HumorJaxError, TypeError, KeyError):  # Not scored yet, or damaged.
-        # A file that names no precision was scored in the one that the cell was trained in.
-        stored = {"precision": summary.get("precision", "float32")} | read_json(path)
-        if facts.items() <= stored.items():
-            return stored["metrics"]
-    metrics = open_scorer(open_stored(run.path), "float32").evaluate([rows], DiskStore())
-    write_json(path, {"format": 1, **facts, "metrics": metrics})
-    return metrics
+def _awaits_test(system: System, out: epath.Path) -> bool:
+    scored = any((out / cell.folder / "test.json").exists() for cell in system.cells)
+    return not scored and all(RunFolder(out / cell.folder).is_finished for cell in system.cells)

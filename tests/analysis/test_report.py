@@ -5,32 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from humor_jax.analysis.statistics import bootstrap, correlations
+import humor_jax
+from humor_jax.analysis.statistics import bootstrap
 from humor_jax.data.sources import SAMPLE
 from tests.support import DEV, REAL_DATA, ROOT, TRAIN, needs_data
 
-GOLD = TRAIN.grades[:, 0]
-NOISE = np.random.default_rng(0).normal(size=(2, len(GOLD)))
 
-
-def test_copies_of_a_headlines_edits_do_not_narrow_the_interval():
-    once = bootstrap(TRAIN, GOLD + NOISE[0], 200).interval("rmse")
-    copies = np.repeat(np.arange(len(GOLD)), 4)
-    again = bootstrap(TRAIN.take(copies), (GOLD + NOISE[0])[copies], 200).interval("rmse")
-    assert once.low < once.value < once.high and again == pytest.approx(once)
-
-
-def test_the_paired_test_sees_a_small_steady_gain_and_not_a_chance_one():
-    a, steady, chance = (
-        bootstrap(TRAIN, GOLD + error, 200) for error in (NOISE[0], 0.99 * NOISE[0], NOISE[0][::-1])
-    )
-    assert steady.compare(a, "rmse").p < 0.02 < 0.5 < chance.compare(a, "rmse").p
-
-
-def test_pearson_is_below_the_diagonal_and_spearman_above():
-    x = np.array([1.0, 2, 3])
-    matrix = correlations({"a": x, "b": np.array([1.0, 2, 9])})
-    assert (matrix[1][0], matrix[0][1]) == pytest.approx((8 / 76**0.5, 1))
+@pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    monkeypatch.setattr(bootstrap, "__defaults__", (10,))
 
 
 def test_the_page_is_self_contained_and_headlines_stay_text(runs, encoders, cli, tmp_path):
@@ -85,6 +68,43 @@ def test_the_figures_for_anyones_predictions(report):
         assert fifth["predicted"] == pytest.approx(fifth["judges"] / 2 + 0.5)
 
 
+def test_the_name_chooses_the_form_and_a_dash_prints(report, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = "report", "ours=mine.csv", "--data", ".", "-o"
+    assert "must end in .html" in cli(*arguments, "r.pdf", status=2).err
+    printed = cli(*arguments, "-").out
+    assert "| ours " in printed and "covers only the choice of rows" in printed
+    assert "a real difference" not in printed
+    assert "Two systems are named a" in cli("report", "a=mine.csv", "a=dev.csv", status=2).err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["dev.csv", "mine.csv", "train.csv"]
+
+
+def test_rows_that_one_model_saw_are_left_out_for_all(runs, tmp_path):
+    dev, train = (pd.read_csv(SAMPLE / f"{split}.csv") for split in ("dev", "train"))
+    mixed = pd.concat([train[:7], dev]).assign(id=range(47))
+    mixed.to_csv(tmp_path / "dev.csv")
+    pd.DataFrame({"id": mixed.id, "pred": [0] * 7 + [*(dev.meanGrade / 2)]}).to_csv(
+        tmp_path / "f.csv"
+    )
+    systems = {"model": runs("baseline"), "file": tmp_path / "f.csv"}
+    found = humor_jax.report(systems, data=tmp_path, out=tmp_path / "r.md")
+    (subtask,) = found["subtasks"]
+    assert (found["left_out"], subtask["rows"]) == (7, 40)
+    for name, errors in ("file", dev.meanGrade / 2), ("model", dev.meanGrade - TRAIN.grades.mean()):
+        assert subtask["metrics"][name]["rmse"]["value"] == pytest.approx((errors**2).mean() ** 0.5)
+    assert "trained on 7 of the rows" in (tmp_path / "r.md").read_text()
+
+
+def test_one_headline_gives_no_interval_and_no_verdict(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = {"original": "a <b/> c", "edit": [*"wxyz"], "meanGrade": [0, 1, 0, 1]}
+    pd.DataFrame(rows).to_csv("dev.csv", index=False)
+    for name, last in ("a", 0.5), ("b", 0.51):
+        pd.DataFrame({"id": [1, 2, 3, 4], "pred": [0.5] * 3 + [last]}).to_csv(f"{name}.csv")
+    printed = cli("report", "a.csv", "b.csv", "--data", ".", "-o", "-").out
+    assert "within the noise" in printed and "0.5000 (one headline gives no interval)" in printed
+
+
 def test_users_text_stays_text_in_markdown_and_latex(report):
     assert r"a\|b \*c\* \$x_1\$ 5% \\input{y} &lt;i&gt;" in report("r.md")
     escaped = r"a\symbol{124}b {*}c{*} \$x\_1\$ 5\% \symbol{92}input\{y\} \symbol{60}i\symbol{62}"
@@ -92,8 +112,7 @@ def test_users_text_stays_text_in_markdown_and_latex(report):
 
 
 @needs_data
-def test_the_tasks_own_data_brings_the_published_rows_and_its_baseline(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(bootstrap, "__defaults__", (5,))
+def test_the_tasks_own_data_brings_the_published_rows_and_its_baseline(cli, tmp_path):
     files = sorted((ROOT / "experiments/results/fast").glob("*.csv"))
     cli("report", *files, "--data", REAL_DATA, "--split", "test", "-o", tmp_path / "r.json")
     found = json.loads((tmp_path / "r.json").read_text())

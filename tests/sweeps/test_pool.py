@@ -6,18 +6,31 @@ import pytest
 from humor_jax import Interrupted
 from humor_jax.config.recipes import load_recipe
 from humor_jax.sweeps import pool
-from humor_jax.sweeps.grid import Cell
+from humor_jax.sweeps.grid import Cell, by_program
+from humor_jax.sweeps.jobs import Job, JobQueue
 from humor_jax.sweeps.placement import environments
 from tests.sweeps import stand_in
+
+
+def job(name, recipe="duluth-roberta-frozen", action="train", **overrides):
+    config = load_recipe(recipe, {key.replace("__", "."): v for key, v in overrides.items()})
+    return Job(action, Cell(config, Path(name)), config)
 
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
     monkeypatch.setattr(pool, "serve", stand_in.serve)
 
-    def run(*names):
-        cells = [Cell(load_recipe("baseline"), Path(name)) for name in names]
-        return pool.train_side_by_side(cells, None, tmp_path, [{"DEVICE": d} for d in "01"])
+    def run(*names, devices="01"):
+        failures = {}
+
+        def after(job, failure):
+            failures.update({job.cell.folder: failure} if failure else {})
+            return []
+
+        queue = JobQueue([job(name, "baseline") for name in names], after, tmp_path)
+        pool.run_side_by_side(queue, None, tmp_path, [{"DEVICE": device} for device in devices])
+        return failures
 
     return run
 
@@ -30,6 +43,10 @@ def test_a_crashed_worker_is_a_failed_cell_and_the_rest_go_on(train, tmp_path):
     assert len(devices) == 4 and (devices["crash"], devices["mistake"]) == ("0", "1")
 
 
+def test_the_next_cell_starts_while_the_last_is_saved(train):
+    assert train("slow-disk", "next", devices="0") == {Path("slow-disk"): "The disk is full."}
+
+
 def test_a_signal_saves_every_worker_and_starts_no_more(train, tmp_path):
     handler = signal.getsignal(signal.SIGTERM)
     with pytest.raises(Interrupted) as stop:
@@ -40,16 +57,26 @@ def test_a_signal_saves_every_worker_and_starts_no_more(train, tmp_path):
 
 
 def test_a_cell_waits_while_another_encodes_its_features(tmp_path):
-    def cell(name, **overrides):
-        return Cell(load_recipe("duluth-roberta-frozen", overrides), Path(name))
-
-    first, same = cell("first"), cell("same", **{"train.seed": 2})
-    other = cell("other", **{"encoder.name": "bert-base-uncased"})
-    assert pool._next_cell([same, other], [first], tmp_path, {None}) is other
-    assert pool._next_cell([same], [first], tmp_path, {None}) is None
+    first, same = job("first"), job("same", train__seed=2)
+    other = job("other", encoder__name="bert-base-uncased")
+    queue = JobQueue([same, other], None, tmp_path)
+    assert queue.take_for_worker(None, [first]) is other
+    assert queue.take_for_worker(None, [first]) is None
     (tmp_path / "first").mkdir()
     (tmp_path / "first/metrics.jsonl").touch()
-    assert pool._next_cell([same, other], [first], tmp_path, {None}) is same
+    assert queue.take_for_worker(None, [first]) is same
+
+
+def test_cells_that_share_a_program_are_taken_in_a_row(tmp_path):
+    settings = [(16, 1e-5), (32, 1e-5), (16, 2e-5), (32, 2e-5)]
+    a, b, c, d = jobs = [
+        job(name, "duluth-roberta-finetune", train__batch_size=size, train__learning_rate=rate)
+        for name, (size, rate) in zip("abcd", settings, strict=True)
+    ]
+    assert by_program([own.cell for own in jobs]) == [[a.cell, c.cell], [b.cell, d.cell]]
+    queue = JobQueue([c, b, d], None, tmp_path)
+    assert queue.take_for_worker(None, [a]) is b
+    assert queue.take_for_worker(b, []) is d
 
 
 def test_each_worker_sees_one_of_the_devices_granted(monkeypatch):

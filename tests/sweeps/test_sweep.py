@@ -3,6 +3,7 @@ import html
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,13 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+import humor_jax
+from humor_jax.analysis.statistics import bootstrap
 from humor_jax.data.sources import SAMPLE
-from humor_jax.sweeps.worker import train_cell
+from humor_jax.runs.stored import open_stored
+from humor_jax.sweeps import disk
+from humor_jax.sweeps.grid import load_grid
+from humor_jax.sweeps.worker import Runner
 from tests.support import ROOT, small
 
 FROZEN = "duluth-roberta-frozen"
@@ -20,7 +26,9 @@ FROZEN = "duluth-roberta-frozen"
 @pytest.fixture
 def sweep(encoders, tmp_path, cli):
     data = shutil.copytree(SAMPLE, tmp_path / "data")
-    shutil.copy(data / "train.csv", data / "test.csv")
+    test = pd.read_csv(data / "train.csv")[:40]  # Only its first 3 rows are still training rows.
+    test.loc[3:, "original"] += " again"
+    test.to_csv(data / "test.csv", index=False)
 
     def run(*arguments, status=0, out="out", workers=1, **changes):
         grid = {
@@ -37,7 +45,7 @@ def sweep(encoders, tmp_path, cli):
     return run
 
 
-def test_shards_then_selection_on_dev_and_test_for_the_selected_alone(sweep, tmp_path):
+def test_shards_then_selection_on_dev_and_test_for_the_selected_alone(sweep, tmp_path, monkeypatch):
     out = tmp_path / "out"
     assert len(sweep("--dry-run").out.split()) == 4 and not out.exists()
     sweep("--shard", "1/2")
@@ -54,7 +62,91 @@ def test_shards_then_selection_on_dev_and_test_for_the_selected_alone(sweep, tmp
     assert table.dev_rmse[1] < table.dev_rmse[0]
     expected = [np.mean(scores), np.std(scores, ddof=1)]
     assert [table.test_rmse[1], table.test_rmse_sd[1]] == pytest.approx(expected, abs=1e-4)
-    assert not list(out.rglob("latest/*"))
+    assert not list(out.rglob("latest/*")) and len(list(out.rglob("best/*"))) == 4
+    assert table.test_left_out[1] == 3 and "leaves out 3 training rows of frozen" in printed.out
+
+    monkeypatch.setattr(bootstrap, "__defaults__", (10,))
+    found = humor_jax.report([out, f"a=b={tested[0].parent}"], split="test")
+    assert {name: own["seeds"] for name, own in found["models"].items()} == {"frozen": 2, "a=b": 1}
+    metrics = found["subtasks"][0]["metrics"]
+    assert [metrics[name]["rmse"]["value"] for name in ("frozen", "a=b")] == pytest.approx(
+        [np.mean(scores), scores[0]]
+    )
+
+
+def test_keep_selected_discards_losers_and_never_trains_them_again(
+    sweep, cli, tmp_path, monkeypatch
+):
+    def with_weights():
+        return sorted(path.parts[-5] for path in tmp_path.glob("out/*/*/*/checkpoints/best/*"))
+
+    def run(runner, job):
+        held.append(with_weights())
+        return real(runner, job)
+
+    held, real = [], Runner.start
+    monkeypatch.setattr(Runner, "start", run)
+    grid = {"grid": {"train.learning_rate": [1e-6, 1e-2, 1e-5, 1e-4]}, "seeds": [1]}
+    table = sweep("--keep", "selected", **grid).out
+    assert with_weights() == ["learning_rate=0.01"]
+    assert "learning_rate=0.01" in held[3] and "learning_rate=1e-06" not in held[3]  # At once.
+    again = sweep(**grid)
+    assert again.out == table and again.err.count("already finished") == 4
+    loser = tmp_path / "out/frozen/learning_rate=1e-06/seed-1"
+    assert "--keep selected" in cli("evaluate", loser, status=2).err
+    winner_removed = sweep(grid={"train.learning_rate": [1e-6]}, seeds=[1])
+    assert "not scored on test" in winner_removed.err and "--keep all" in winner_removed.err
+
+
+def test_the_disk_is_checked_before_anything_is_written(
+    sweep, runs, encoders, tmp_path, monkeypatch
+):
+    name = "duluth-roberta-finetune"
+    grid = {"recipes": [name], "set": small(name, encoders), "seeds": [1, 2]}
+    systems = load_grid(grid | {"grid": {"train.epochs": [*range(1, 11)]}}, {})
+    one = sum(array.nbytes for array in open_stored(runs(name)).params.values())
+    # A cell in training holds 6 more copies. The winner waits beside two other candidates.
+    assert disk.bytes_needed(systems, None) == (20 + 6) * one
+    assert disk.bytes_needed(systems, None, "selected") == (3 * 2 + 6) * one
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=one))
+    assert "--keep selected" in sweep(status=2, **grid).err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("key", "validated"), [("limit", [30, 30]), ("dev_limit", [2, 9])])
+def test_a_grid_that_changes_dev_selects_on_the_same_rows(key, validated, tmp_path):
+    def frame(grades, word):
+        rows = [(f"{word} {i} <b/>", "c", grade) for i, grade in enumerate(grades)]
+        return pd.DataFrame(rows, columns=["original", "edit", "meanGrade"])
+
+    data = {"train": frame(np.linspace(0, 3, 30), "a"), "dev": frame(np.linspace(0, 2, 30), "b")}
+    grid = {"recipes": ["baseline"], "grid": {f"data.{key}": [2, 9]}}
+    table = humor_jax.sweep(grid, out=tmp_path, data=data).table
+    models = [humor_jax.load(path) for path in sorted(tmp_path.glob("baseline/*/seed-default"))]
+    errors = [model.evaluate(data["dev"])["rmse"] for model in models]
+    assert table.dev_rmse.tolist() == pytest.approx(errors)
+    assert table.status[np.argmin(errors)] == "selected"
+    assert [model.summary["data"]["dev_rows"] for model in models] == validated
+
+
+def test_an_ensemble_is_judged_on_its_members_subtask(pairs, tmp_path):
+    for subtask, origin in (1, SAMPLE), (2, pairs):
+        folder = shutil.copytree(origin, tmp_path / f"data/subtask-{subtask}")
+        shutil.copy(folder / "dev.csv", folder / "test.csv")
+    (tmp_path / "both.yaml").write_text("members: {a: {extends: baseline}}")
+    recipes = [
+        {
+            "name": str(subtask),
+            "recipe": str(tmp_path / "both.yaml"),
+            "set": {"data.subtask": subtask},
+        }
+        for subtask in (1, 2)
+    ]
+    table = humor_jax.sweep(
+        {"recipes": recipes}, out=tmp_path / "out", data=tmp_path / "data"
+    ).table
+    for split in "dev", "test":
+        assert table[f"{split}_accuracy"].notna().tolist() == [False, True]
+    assert table.dev_rmse.notna().tolist() == [True, False]
 
 
 def test_a_cell_on_each_device_gives_the_serial_table(sweep, monkeypatch):
@@ -62,13 +154,14 @@ def test_a_cell_on_each_device_gives_the_serial_table(sweep, monkeypatch):
     shared = {"recipe": "baseline", "name": "shared", "set": {"train.devices": 2}}
     grid = {"recipes": [FROZEN, shared], "grid": {}}
     serial = sweep(out="serial", **grid).out
-    here = []
+    here, real = [], Runner.start
     monkeypatch.setattr(
-        "humor_jax.sweeps.sweep.train_cell",
-        lambda cell, *rest: here.append(cell.folder.parts[0]) or train_cell(cell, *rest),
+        Runner,
+        "start",
+        lambda runner, job: here.append(job.cell.folder.parts[0]) or real(runner, job),
     )
     assert sweep(workers=None, **grid).out == serial and serial.count("selected") == 2
-    assert here == ["shared"] * 2
+    assert here == ["shared"] * 4  # The workers trained and tested the others.
 
 
 def test_test_is_scored_as_evaluate_scores_it(sweep, cli, tmp_path):
@@ -79,7 +172,7 @@ def test_test_is_scored_as_evaluate_scores_it(sweep, cli, tmp_path):
     path = tmp_path / "out/frozen/recipe/seed-1/test.json"
     scored = table()
     printed = cli("evaluate", path.parent, tmp_path / "data/test.csv", "--json").out
-    assert scored == pytest.approx(json.loads(printed), abs=1e-6)
+    assert scored == pytest.approx({key: json.loads(printed)[key] for key in scored}, abs=1e-6)
     released = {"format": 1, "fingerprint": json.loads(path.read_text())["fingerprint"]}
     for stale in json.dumps(released | {"metrics": {"rmse": 9}}), "[":
         path.write_text(stale)
@@ -120,6 +213,22 @@ def test_rows_left_out_say_not_run(sweep):
     recipes = [FROZEN, "duluth-official"]
     table = sweep("--only", "*official", recipes=recipes, grid={}, seeds=[]).out.splitlines()
     assert "not run" in table[2] and "selected" in table[3]
+
+
+def test_a_row_left_out_is_not_selected_if_its_runs_are_of_other_settings(sweep):
+    def statuses(limit, *arguments):
+        recipes = [{"name": "a", "recipe": "baseline", "set": {"data.limit": limit}}, "baseline"]
+        table = sweep(*arguments, recipes=recipes, set={}, grid={}, seeds=[]).out
+        return [line.split("|")[4].strip() for line in table.splitlines()[2:4]]
+
+    assert statuses(10) == statuses(10, "--only", "baseline") == ["selected"] * 2
+    assert statuses(20, "--only", "baseline") == ["not run", "selected"]
+
+
+def test_a_folder_is_named_as_the_grid_spells_its_value(cli, tmp_path):
+    (tmp_path / "g.yaml").write_text(f"recipes: [{FROZEN}]\ngrid: {{train.l2: [3e-4, 1.0e-3]}}")
+    listed = cli("sweep", tmp_path / "g.yaml", "--out", "o", "--dry-run").out
+    assert re.findall("l2=([^/]+)", listed) == ["3e-4", "0.001"]
 
 
 def test_a_mistake_is_found_before_anything_trains(sweep, tmp_path):

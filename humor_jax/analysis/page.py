@@ -9,11 +9,13 @@ import jinja2
 
 from humor_jax.analysis import tables
 from humor_jax.analysis.findings import BASELINE
+from humor_jax.errors import HumorJaxError
 
-FORMS = {".json": "json", ".md": "md", ".markdown": "md", ".tex": "tex"}  # Any other name: HTML.
+_FORMS = {".html": "html", ".htm": "html", ".json": "json", ".md": "md"}
+_FORMS |= {".markdown": "md", ".tex": "tex"}
 
 
-class Table(NamedTuple):
+class PageTable(NamedTuple):
     title: str
     headings: list[str]
     rows: Sequence[Sequence[str]]
@@ -21,11 +23,17 @@ class Table(NamedTuple):
     note: str = ""
 
 
-class Section(NamedTuple):
+class PageSection(NamedTuple):
     title: str
     notes: Sequence[str]
-    tables: Sequence[Table]
+    tables: Sequence[PageTable]
     figures: Mapping[str, str] = {}
+
+
+def form_of(path: Path) -> str:
+    if path.suffix.lower() not in _FORMS:
+        raise HumorJaxError(f"{path}: a report's name must end in .html, .json, .md or .tex.")
+    return _FORMS[path.suffix.lower()]
 
 
 def is_report(path: Path) -> bool:
@@ -49,8 +57,12 @@ def render(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]], form
         f"On the {found['split']} split. Intervals are 95%, from {found['resamples']} resamples "
         "of the headlines."
     ]
+    if any(model["seeds"] > 1 for model in found["models"].values()):
+        notes += ["A figure for several seeds is their mean, and its interval allows for them too."]
+    if left_out := found["left_out"]:
+        notes += [f"A model trained on {left_out:,} of the rows, so they are left out for all."]
     if found["split"] == "dev":
-        notes += ["Dev also chose each model's step and its interval, which flatters it a little."]
+        notes += ["Dev also chose each model's settings, step and interval, which flatters it."]
     if found["data"] == "sample":
         notes += ["The sample is model-written and model-labelled, for trying the tool only."]
     sections = [section for section in _sections(found, figures) if section.tables or section.notes]
@@ -59,15 +71,20 @@ def render(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]], form
     )
 
 
-def _sections(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]]) -> Iterator[Section]:
+def _sections(
+    found: dict[str, Any], figures: Mapping[str, Mapping[str, str]]
+) -> Iterator[PageSection]:
     for subtask in found["subtasks"]:
         title = f"Subtask {subtask['subtask']}: {subtask['rows']:,} rows"
-        yield Section(title, [], [table for table in _subtask(subtask) if table.rows])
+        own = [*_metrics(subtask), _comparisons(subtask, found)]
+        yield PageSection(title, [], [table for table in own if table.rows])
     if published := found["published_on_test"]:
         rows = [[name, *(_number(v, "g") for v in own.values())] for name, own in published.items()]
         note = "" if found["split"] == "test" else "They do not compare with figures on dev."
-        yield Section(
-            "Published, on test", [], [Table("", ["System", "rmse", "accuracy"], rows, note=note)]
+        yield PageSection(
+            "Published, on test",
+            [],
+            [PageTable("", ["System", "rmse", "accuracy"], rows, note=note)],
         )
     raters, matrix = found["agreement"].values()
     if len(raters) > 1:
@@ -76,57 +93,60 @@ def _sections(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]]) -
             for part in found["slices"]
         ]
         for row, above in zip(rows[:0:-1], rows[-2::-1], strict=True):
-            row[0] *= row[0] != above[0]
-        yield Section(
-            "RMSE by slice", [], [Table("", ["By", "Slice", "Edits", *raters[1:]], rows, (0, 1))]
+            row[0] = "" if row[0] == above[0] else row[0]
+        yield PageSection(
+            "RMSE by slice",
+            [],
+            [PageTable("", ["By", "Slice", "Edits", *raters[1:]], rows, (0, 1))],
         )
         rows = [
             [name, *(_number(r, ".2f") for r in own)]
             for name, own in zip(raters, matrix, strict=True)
         ]
         note = "Pearson below the diagonal, Spearman above it. A constant has no correlation."
-        yield Section("Agreement", [], [Table("", ["", *raters], rows, note=note)])
+        yield PageSection("Agreement", [], [PageTable("", ["", *raters], rows, note=note)])
     for name, model in found["models"].items():
         own = [table for table in _model(model) if table.rows]
-        yield Section(name, model["notes"], own, figures.get(name, {}))
+        yield PageSection(name, model["notes"], own, figures.get(name, {}))
 
 
-def _subtask(subtask: dict[str, Any]) -> Iterator[Table]:
+def _metrics(subtask: dict[str, Any]) -> Iterator[PageTable]:
     metrics, is_pairs = subtask["metrics"], subtask["subtask"] == 2
     guess = "the commoner label" if is_pairs else "the mean grade"
     note = f"The baseline always answers {guess} of the training rows." * (BASELINE in metrics)
     names = list(next(iter(metrics.values()), []))
     for title, shown in ("", names[:3]), ("The funniest and least funny edits", names[3:]):
         rows = [[name, *(_interval(own[key]) for key in shown)] for name, own in metrics.items()]
-        yield Table(title, ["Model", *shown], rows if shown else [], note="" if title else note)
-    primary = "accuracy" if is_pairs else "rmse"
-    rows = [
-        [
-            own["ahead"],
-            own["behind"],
-            _interval(own[primary], "+"),
-            f"{own['p']:.3f}",
-            "a real difference" if own["p"] < 0.05 else "within the noise",
-        ]
-        for own in subtask["comparisons"]
-    ]
-    yield Table(
-        "Does one really beat another?",
-        ["Ahead", "Behind", f"Difference in {primary}", "p", "Verdict"],
-        rows,
-        (0, 1, 4),
-        "A paired bootstrap, not corrected for the number of pairs. It leaves out the variation "
-        "between seeds.",
-    )
+        yield PageTable(title, ["Model", *shown], rows if shown else [], note="" if title else note)
 
 
-def _model(model: dict[str, Any]) -> Iterator[Table]:
+def _comparisons(subtask: dict[str, Any], found: dict[str, Any]) -> PageTable:
+    primary = "accuracy" if subtask["subtask"] == 2 else "rmse"
+    one_seed = {name for name, model in found["models"].items() if model["seeds"] == 1}
+    rows = []
+    for pair in subtask["comparisons"]:
+        names, verdict = [pair["ahead"], pair["behind"]], "within the noise"
+        if pair["real"]:
+            verdict = "beyond the choice of rows" if one_seed & {*names} else "a real difference"
+        p_values = [f"{pair[key]:.3f}" for key in ("p", "p_corrected")]
+        rows.append([*names, _interval(pair[primary], "+"), *p_values, verdict])
+    count = sum(len(own["comparisons"]) for own in found["subtasks"])
+    note = "A paired test over headlines and seeds. The verdict follows the corrected p, which "
+    note += f"allows for the number of comparisons in this report: {count:,} (Holm's method)."
+    if one_seed & subtask["metrics"].keys():
+        note += " For a system with one seed, the test covers only the choice of rows: training it"
+        note += " again could change the verdict. A sweep with several seeds covers that too."
+    headings = ["Ahead", "Behind", f"Difference in {primary}", "p", "Corrected p", "Verdict"]
+    return PageTable("Does one really beat another?", headings, rows, (0, 1, 5), note)
+
+
+def _model(model: dict[str, Any]) -> Iterator[PageTable]:
     forms = {"edits": ",", "predicted": ".2f", "judges": ".2f", "spread": ".2f", "coverage": ".0%"}
     rows = [
         [_number(own[key], form) for key, form in forms.items()] for own in model["calibration"]
     ]
     headings = ["Edits", "Predicted", "Judges", "SD of the error", "In the 80% interval"]
-    yield Table("Calibration, by fifths of the predictions", headings, rows, ())
+    yield PageTable("Calibration, by fifths of the predictions", headings, rows, ())
     for sign, title in (1, "Worst over-predictions"), (-1, "Worst under-predictions"):
         rows = [
             [
@@ -139,7 +159,7 @@ def _model(model: dict[str, Any]) -> Iterator[Table]:
             for own in model["worst"]
             if sign * (own["predicted"] - own["judges"]) > 0
         ]
-        yield Table(title, ["Headline", "Edit", "Id", "Judges", "Model"], rows, (0, 1, 2))
+        yield PageTable(title, ["Headline", "Edit", "Id", "Judges", "Model"], rows, (0, 1, 2))
 
 
 def _number(value: float | None, form: str = ".3f") -> str:
@@ -149,9 +169,11 @@ def _number(value: float | None, form: str = ".3f") -> str:
 def _interval(own: dict[str, float] | None, sign: str = "") -> str:
     if own is None:
         return "undefined"
+    if own["low"] is None:
+        return f"{own['value']:{sign}.4f} (one headline gives no interval)"
     return f"{own['value']:{sign}.4f} ({own['low']:{sign}.3f} to {own['high']:{sign}.3f})"
 
 
-def _markdown(table: Table) -> str:
+def _markdown(table: PageTable) -> str:
     headings, *rows = ([*map(tables.literal, row)] for row in (table.headings, *table.rows))
     return tables.markdown(headings, rows)
