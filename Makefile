@@ -13,7 +13,7 @@ test: $(VENV)/installed
 
 # In the environment at hand, which has the JAX for this machine's devices. Nothing is installed.
 test-accelerator:
-	$(PYTHON) -m pytest --accelerator --durations 5 tests/accelerator
+	PYTHONPATH="$(CURDIR)$(PYTHONPATH:%=:%)" $(PYTHON) -m pytest --accelerator --durations 5 tests/accelerator
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check

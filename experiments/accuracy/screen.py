@@ -99,13 +99,19 @@ def screen(name, out):
     summary = train_recipe(config, None, out)
     grades = pd.read_csv(out / OUT_OF_FOLD_FILE, usecols=["id", "fold", "pred"])
     grades.round(4).to_csv(GRADES / f"{name}.csv", index=False, lineterminator="\n")
-    table = pd.read_csv(TABLE, index_col="name")
+    source, table = open_source(None), pd.read_csv(TABLE, index_col="name")
     table.loc[name] = {
-        "gigaflops": round(gigaflops(config, open_source(None).read(1, "dev").edits), 1),
-        "folds_rmse": round(summary["folds"]["mean"]["rmse"], 4),
+        "gigaflops": round(gigaflops(config, source.read(1, "dev").edits), 1),
+        "folds_rmse": round(folds_rmse(source.read(1, "train"), grades.pred, grades.fold), 4),
         "dev_rmse": round(summary["dev"]["rmse"], 4),
     }
     table.sort_values("folds_rmse").to_csv(TABLE, lineterminator="\n")
+
+
+def folds_rmse(train, grades, folds):
+    """The mean of the folds' RMSEs, as the table's rows have it. A summary pools the errors."""
+    gold, grades, folds = train.grades.ravel(), np.asarray(grades), np.asarray(folds)
+    return np.mean([rmse(gold[folds == fold], grades[folds == fold]) for fold in np.unique(folds)])
 
 
 def pair_accuracy(rows, grades):
@@ -118,12 +124,10 @@ def pair_accuracy(rows, grades):
 
 def stacked(train, members):
     """The mean RMSE over the folds, and the accuracy, of a stack of out-of-fold grades."""
-    gold, folds = train.grades.ravel(), members[0].fold.to_numpy()
     columns = np.stack([member.pred for member in members], axis=1)
-    weights, bias = fit_weights(columns, gold, "stack")
+    weights, bias = fit_weights(columns, train.grades.ravel(), "stack")
     grades = columns @ weights + bias
-    errors = [rmse(gold[folds == fold], grades[folds == fold]) for fold in np.unique(folds)]
-    return f"{np.mean(errors):.4f} / {pair_accuracy(train, grades):.3f}"
+    return f"{folds_rmse(train, grades, members[0].fold):.4f} / {pair_accuracy(train, grades):.3f}"
 
 
 def table(train):
