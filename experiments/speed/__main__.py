@@ -38,13 +38,11 @@ from humor_jax.runtime.allocator import restart_with_huge_pages
 JOB_STAGES = ("job", "sweep", "autotune")
 STEP_STAGES = ("train", "score", "large-batch", "choices")
 CPU_STAGES = ("job", "sweep", "train", "score")
-# Each differs in one way from the `train` stage's own case.
+# Each changes one of the recipe's defaults on an accelerator.
 CHOICES = {
-    "scanned layers": {"scan_layers": True},
     "unrolled layers": {"scan_layers": False},
-    "1 step a call": {"steps_per_call": 1},
-    "16 steps a call": {"steps_per_call": 16},
-    "1 shape": {"shapes": 1},
+    "8 steps a call": {"steps_per_call": 8},
+    "2 shapes": {"shapes": 2},
     "4 shapes": {"shapes": 4},
     "rows of 128": {"row_length": 128},
 }

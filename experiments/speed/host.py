@@ -21,8 +21,7 @@ from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runtime.allocator import restart_with_huge_pages
 from humor_jax.runtime.devices import Devices
 from humor_jax.training.setup import set_up
-from humor_jax.training.state import initial_state
-from humor_jax.training.step import control
+from humor_jax.training.step import Control
 
 
 def step_cost(encoder, data, steps):
@@ -32,14 +31,14 @@ def step_cost(encoder, data, steps):
     devices, splits = Devices.choose(1), load_splits(open_source(data), config.data)
     task = set_up(config, splits, open_pretrained(config.encoder), devices)
     take = task.lower(range(steps)).compile()
-    params, constants, *_ = task.load()
-    state = initial_state(task.step.groups, task.step.optimizer, devices, params)
+    state, loaded = task.load()
     times = []
     for step in range(0, 25 * steps, steps):
         marks = [time.thread_time()]
-        batches = devices.shard(task.feed(range(step, step + steps)))
+        call, control = range(step, step + steps), Control.of(range(steps), False, devices)
+        inputs = devices.shard((task.feed(call), control))
         marks.append(time.thread_time())
-        state, _ = take(state, constants, batches, control(range(steps), False, devices))
+        state, _ = take(state, loaded.constants, *inputs)
         times.append(np.diff([*marks, time.thread_time()]))
         jax.block_until_ready(state)  # So that the step does not compete for the host's core.
     packing, dispatch = 1e3 * np.median(times[5:], axis=0) / steps
@@ -79,6 +78,6 @@ def saving_cost(encoder, data):
 if __name__ == "__main__":
     restart_with_huge_pages()
     folders = str(synthetic.random_encoder("thin")), str(synthetic.random_data())
-    for steps in 1, 8:  # The defaults on a CPU and on an accelerator.
+    for steps in 1, 8:  # On an accelerator, the defaults of a short run and of a long one.
         step_cost(*folders, steps)
     saving_cost(*folders)

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.batching.batch import START, STOP
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
@@ -27,10 +28,8 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.runtime import host
 from humor_jax.runtime.devices import Devices
 from humor_jax.stages.start import Start, open_start
-from humor_jax.training.parameters import initial_params
-from humor_jax.training.setup import set_up
-from humor_jax.training.state import initial_state
-from humor_jax.training.step import control
+from humor_jax.training.setup import given_params, set_up
+from humor_jax.training.step import Control
 
 # An accelerator's calls are timed in runs, so that dispatch overlaps them as it does in training.
 _ACCELERATOR_RUN = 32
@@ -46,8 +45,9 @@ def open_case(case: Case) -> tuple[Start, Splits, Devices]:
 
 
 def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
-    (config, pretrained, params, _), splits, devices = open_case(case)
-    task = set_up(config, splits, pretrained, devices, params)
+    start, splits, devices = open_case(case)
+    config, pretrained = start.config, start.pretrained
+    task = set_up(config, splits, pretrained, devices, start.params)
     feed, step, each = task.feed, task.step, task.calendar.steps_per_call
     run = -(-_ACCELERATOR_RUN // each) if case.compiled and not devices.is_cpu else 1
     timed = list(islice(replace(task.calendar, total=2**31).calls(), case.steps * run))
@@ -66,16 +66,14 @@ def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
         with ThreadPoolExecutor() as pool:
             compiled = pool.map(lambda call: task.lower(call).compile(), examples.values())
             programs = dict(zip(examples, compiled, strict=True))
-    params, constants, *_ = task.load()
+    state, loaded = task.load()
     if await_turn:
         await_turn()
-    state = initial_state(step.groups, step.optimizer, devices, params)
     state = state if case.compiled else jax.tree.map(lambda array: array[0], state)
-    del params, _
 
     def take(state: Any, shape: Any, call: range) -> Any:
-        inputs = devices.shard(feed(call)), control(range(len(call)), False, devices)
-        return programs[shape](state, constants, *inputs)[0]
+        inputs = devices.shard((feed(call), Control.of(range(len(call)), False, devices)))
+        return programs[shape](state, loaded.constants, *inputs)[0]
 
     for shape, call in examples.items():
         state = jax.block_until_ready(take(state, shape, call))
@@ -106,7 +104,8 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     edits = splits.dev.edits[: case.rows]
     features = splits.dev.features(config.features)[: case.rows]
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
-    params = initial_params(config, model, pretrained, features)
+    params = jax.device_get(model.initial(config.train.seed))
+    params |= given_params(config, model, pretrained, features)
     scorer = JaxScorer(config, pretrained, model, devices, params)
     whole = pretrained.architecture
     shape = replace(whole, layers=scorer.model.execution.layers or whole.layers)
@@ -130,7 +129,10 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
                 started = time.perf_counter()
                 scorer.grades(edits, features=features)
                 seconds.append(time.perf_counter() - started)
-    each, tokens = float(np.mean(seconds)), int(np.diff(views.spans[:, 3:5]).sum())
+    each, tokens = (
+        float(np.mean(seconds)),
+        int((views.spans[:, STOP] - views.spans[:, START]).sum()),
+    )
     passes = int(config.encoder_type.starts_from == "checkpoint")
     return result | {
         **_spread(seconds),
