@@ -19,7 +19,7 @@ import torch
 
 from experiments.speed.pytorch_model import DEVICE, GPU, Duluth, compile_layers, graphed
 from experiments.speed.turns import await_turn
-from humor_jax.batching.batch import START, STOP, Labels
+from humor_jax.batching.batch import SPAN_START, SPAN_STOP, Labels
 from humor_jax.batching.feeds import LabelledViews, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.views import make_views
@@ -71,7 +71,7 @@ def time_training(case, form, model, pretrained, splits):
             return padded(views, spans.ravel(), 8 if GPU else 1)
         batch = feed(range(step, step + 1)).inputs
         positions = batch.positions + pretrained.architecture.first_position
-        sizes = np.maximum(batch.spans[..., STOP] - batch.spans[..., START], 1)
+        sizes = np.maximum(batch.spans[..., SPAN_STOP] - batch.spans[..., SPAN_START], 1)
         arrays = batch.tokens, positions, batch.segments, batch.span_tokens, batch.span_ids, sizes
         return [to_device(array[0, 0, 0].astype(np.int64)) for array in arrays]
 

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import START, STOP
+from humor_jax.batching.batch import SPAN_START, SPAN_STOP
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
@@ -131,7 +131,7 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
                 seconds.append(time.perf_counter() - started)
     each, tokens = (
         float(np.mean(seconds)),
-        int((views.spans[:, STOP] - views.spans[:, START]).sum()),
+        int((views.spans[:, SPAN_STOP] - views.spans[:, SPAN_START]).sum()),
     )
     passes = int(config.encoder_type.starts_from == "checkpoint")
     return result | {
