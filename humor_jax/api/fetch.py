@@ -6,7 +6,7 @@ from typing import Any
 from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import models_of
 from humor_jax.data.splits import evaluation_rows
-from humor_jax.inference.masked_words import DEFAULT_PROPOSER
+from humor_jax.inference.suggestions.encoders import DEFAULT_PROPOSER, TOPIC_ENCODER
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import open_pretrained, require_fit
 from humor_jax.runs.stored import open_stored
@@ -30,7 +30,7 @@ def fetch(
         yield pretrained.name
         if model.train.init_from:
             open_stored(model.train.init_from)
-    if suggest:
-        proposer = HuggingFaceFolder.find(DEFAULT_PROPOSER)
-        proposer.prepare()
-        yield proposer.name
+    for name in (DEFAULT_PROPOSER, TOPIC_ENCODER) if suggest else ():
+        pretrained = HuggingFaceFolder.find(name)
+        pretrained.prepare()
+        yield pretrained.name

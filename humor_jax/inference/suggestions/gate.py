@@ -1,0 +1,75 @@
+"""Which headlines may be joked about. The word lists and a small topic model must both agree."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from humor_jax.data.headlines import Edit
+from humor_jax.errors import HumorJaxError
+from humor_jax.inference.suggestions import subjects
+from humor_jax.inference.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
+from humor_jax.inference.suggestions.vocabulary import is_harmless
+from humor_jax.inference.suggestions.word_lists import read_packaged
+
+# The topic model's probabilities above which a headline is refused.
+MOST_RISK, MOST_RISK_WITH_A_DOUBTFUL_WORD = 0.55, 0.25
+
+
+class TopicModel:
+    """Logistic regression on sentence vectors, which experiments/accuracy/topic_model.py fits."""
+
+    def __init__(self, encoder: str = TOPIC_ENCODER, weights: NDArray | None = None) -> None:
+        self._encoder = SentenceEncoder(encoder)
+        packaged = np.array(read_packaged("topic-weights.txt").split(), float)
+        self._weights = packaged if weights is None else weights
+
+    def risks(self, headlines: Sequence[str]) -> NDArray:
+        """The probability that each is about a sensitive subject."""
+        logits = self._encoder.vectors(headlines) @ self._weights[:-1] + self._weights[-1]
+        return 1 / (1 + np.exp(-logits))
+
+
+class Gate:
+    """If the topic model cannot be opened it raises, so that no headline passes unchecked."""
+
+    def objections(self, headlines: Sequence[str]) -> list[str | None]:
+        """For each headline, why it must not be edited; or None."""
+        found = [subjects.listed_objection(headline) for headline in headlines]
+        if left := [i for i, objection in enumerate(found) if objection is None]:
+            risks = self._topics.risks([headlines[i] for i in left])
+            for i, risk in zip(left, risks, strict=True):
+                if not risk <= most_risk(headlines[i]):  # A NaN is refused too.
+                    *others, last = subjects.SUBJECTS
+                    found[i] = f"it may be about {', '.join(others)} or {last}"
+        return found
+
+    def first_harmless(self, edits: Iterable[Edit], most: int) -> list[Edit]:
+        """Those of other people's edits that `suggest` could have made, among the first few."""
+        listed = (
+            edit
+            for edit in edits
+            if is_harmless(edit.replacement)
+            and not subjects.person_in(edit.original)
+            and not subjects.listed_objection(edit.original)
+            and not subjects.listed_objection(edit.edited)
+        )
+        shortlist = list(islice(listed, most))
+        objections = self.objections([edit.original for edit in shortlist])
+        return [edit for edit, why in zip(shortlist, objections, strict=True) if why is None]
+
+    @cached_property
+    def _topics(self) -> TopicModel:
+        try:
+            return TopicModel()
+        except HumorJaxError as error:
+            raise HumorJaxError(
+                f"Headlines cannot be checked for sensitive subjects without {TOPIC_ENCODER}, "
+                f"which `humor-jax fetch RECIPE --suggest` downloads. {error}"
+            ) from error
+
+
+def most_risk(headline: str) -> float:
+    return MOST_RISK_WITH_A_DOUBTFUL_WORD if subjects.has_doubtful_word(headline) else MOST_RISK

@@ -1,0 +1,65 @@
+"""The files that a user gives `suggest`: headlines, and lists of words."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from humor_jax.data.headlines import checked_text
+from humor_jax.data.tables import column_key
+from humor_jax.errors import HumorJaxError
+from humor_jax.files import PathLike
+
+_HEADLINE_COLUMNS = "headline", "headlines", "original", "title", "text"  # The first found is read.
+_WORD_COLUMNS = "word", "words"
+_SHEETS = {".xlsx", ".xlsm", ".xls", ".parquet", ".json", ".jsonl"}
+_DELIMITED = {".csv", ".tsv"}
+
+
+def read_headlines(path: PathLike) -> list[str]:
+    if headlines := _read_items(path, _HEADLINE_COLUMNS):
+        return headlines
+    raise HumorJaxError(f"{path} has no headlines.")
+
+
+def read_words(given: PathLike | Iterable[str], name: str, may_be_empty: bool = False) -> list[str]:
+    """The words of a file, in which a line that starts with # is a comment; or of a list."""
+    if isinstance(given, str | os.PathLike):
+        name, lines = str(given), _read_items(given, _WORD_COLUMNS)
+        given = [word for line in lines if line[0] != "#" for word in re.split("[,;\t]", line)]
+    words = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(word, str) for word in words):
+        raise HumorJaxError(f"{name} must be a file or a list of words.")
+    try:
+        words = list(filter(None, (checked_text(word, "edit") for word in words)))
+    except ValueError as error:
+        raise HumorJaxError(f"{name}: {error}.") from None
+    if not (words or may_be_empty):
+        raise HumorJaxError(f"{name} has no words.")
+    return words
+
+
+def _read_items(path: PathLike, columns: tuple[str, ...]) -> list[str]:
+    """The lines of a text file, or the cells of a table's column. Blank ones are left out."""
+    from humor_jax.data.formats import read_table, read_text  # It imports pandas.
+
+    suffixes = {suffix.lower() for suffix in Path(path).suffixes}
+    if not suffixes & _SHEETS:
+        lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        first = {column_key(cell) for line in lines[:1] for cell in re.split("[,;\t|]", line)}
+        if first.isdisjoint(columns):
+            if not suffixes & _DELIMITED:
+                return lines
+            rows = list(csv.reader(lines, delimiter="\t" if ".tsv" in suffixes else ","))
+            if all(len(row) == 1 for row in rows):  # One column, saved without a header.
+                return [cell for (cell,) in rows if cell]
+        elif len(first) == 1 and not suffixes & _DELIMITED:
+            return lines[1:]
+    table = read_table(path, columns)
+    column = next((name for name in columns if table.has(name)), columns[0])
+    table.require(column)
+    for (file, row), cell in table.frame[column].items():
+        if isinstance(cell, ValueError):
+            raise HumorJaxError(f"{file}, row {row}: {cell}.")
+    return [cell.strip() for cell in table.frame[column] if cell.strip()]
