@@ -21,15 +21,19 @@ MOST_RISK, MOST_RISK_WITH_A_DOUBTFUL_WORD = 0.55, 0.25
 class TopicModel:
     """Logistic regression on sentence vectors, which experiments/accuracy/topic_model.py fits."""
 
-    def __init__(self, encoder: str = TOPIC_ENCODER, weights: NDArray | None = None) -> None:
-        self._encoder = SentenceEncoder(encoder)
-        packaged = np.array(read_packaged("topic-weights.txt").split(), float)
-        self._weights = packaged if weights is None else weights
+    def __init__(self, encoder: SentenceEncoder, weights: NDArray) -> None:
+        """The last of the `weights` is the bias."""
+        self._encoder, self._weights = encoder, weights
 
     def risks(self, headlines: Sequence[str]) -> NDArray:
         """The probability that each is about a sensitive subject."""
         logits = self._encoder.vectors(headlines) @ self._weights[:-1] + self._weights[-1]
         return 1 / (1 + np.exp(-logits))
+
+
+def open_topic_model() -> TopicModel:
+    weights = np.array(read_packaged("topic-weights.txt").split(), float)
+    return TopicModel(SentenceEncoder(TOPIC_ENCODER), weights)
 
 
 class Gate:
@@ -63,7 +67,7 @@ class Gate:
     @cached_property
     def _topics(self) -> TopicModel:
         try:
-            return TopicModel()
+            return open_topic_model()
         except HumorJaxError as error:
             raise HumorJaxError(
                 f"Headlines cannot be checked for sensitive subjects without {TOPIC_ENCODER}, "
