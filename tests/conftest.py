@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import hypothesis
 import jax
@@ -68,6 +69,9 @@ def environment(shared_folder):
         patch.setenv("HUMOR_JAX_CACHE", str(shared_folder / "cache"))
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        # In place of suggest's topic model, which is downloaded. Its word lists still apply.
+        no_risk = SimpleNamespace(risks=lambda headlines: [0.0] * len(headlines))
+        patch.setattr("humor_jax.inference.suggestions.gate.open_topic_model", lambda: no_risk)
         host.prepare()
         yield
 

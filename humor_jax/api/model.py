@@ -13,17 +13,17 @@ from humor_jax.api.arguments import require_path
 from humor_jax.api.recorded_data import source_for
 from humor_jax.data.checks import Skipped
 from humor_jax.data.differences import parse_edits
-from humor_jax.data.headlines import Edit
+from humor_jax.data.headlines import Edit, parse_edit
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, read_rows, rows_from_frame
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-from humor_jax.inference import suggestions
 from humor_jax.inference.details import Details, repeated
-from humor_jax.inference.masked_words import DEFAULT_PROPOSER, MaskedWords
 from humor_jax.inference.scorers import open_scorer
+from humor_jax.inference.suggestions.gate import Gate
+from humor_jax.inference.suggestions.suggester import Suggester, Words
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import unseen_rows, unseen_split
 from humor_jax.runs.stored import Stored, open_stored
@@ -45,7 +45,8 @@ class Model:
 
     def __init__(self, stored: Stored, precision: str = "float32", warm: bool = False) -> None:
         self._stored, self._scorer = stored, open_scorer(stored, precision)
-        self._details, self._proposers = Details(stored, self._scorer), dict[str, MaskedWords]()
+        gate = Gate()
+        self._details, self._suggester = Details(stored, self._scorer, gate), Suggester(gate)
         if warm:
             self._scorer.warm()
 
@@ -79,11 +80,19 @@ class Model:
         return self._details.describe(parsed, self._features(features, len(parsed)))
 
     def explain(
-        self, headlines: Texts, edits: Texts, *, features: Features | None = None
+        self,
+        headlines: Texts,
+        edits: Texts,
+        *,
+        features: Features | None = None,
+        allow_offensive: bool = False,
     ) -> list[dict[str, Any]]:
-        """`describe`, with the effect of each of the `words` and the `nearest` training edits."""
+        """`describe`, with the effect of each of the `words` and the `nearest` training edits.
+
+        Those pass the checks of `suggest`, unless `allow_offensive`.
+        """
         parsed = _edits(headlines, edits)
-        return self._details.explain(parsed, self._features(features, len(parsed)))
+        return self._details.explain(parsed, self._features(features, len(parsed)), allow_offensive)
 
     def suggest(
         self,
@@ -93,26 +102,58 @@ class Model:
         allow_offensive: bool = False,
         proposer: PathLike = "roberta-base",
         features: Features | None = None,
+        words: Words | None = None,
+        block: Words | None = None,
     ) -> list[dict[str, Any]]:
         """The `top` funniest edits that it finds, each with `original`, `edit` and `grade`.
 
-        A marked span fixes the place. `proposer` is the masked language model, by hub id or
-        folder, that says which words fit.
+        It raises `HumorJaxError` for a headline that it will not edit, such as one about a death;
+        `allow_offensive` lifts its checks. A marked span fixes the place. `words` replaces its list
+        of harmless words and `block` takes words out: each is a file or a list. `proposer` is the
+        masked language model, by hub id or folder, that says which words fit.
         """
         if not isinstance(headline, str):
             raise HumorJaxError(f"headline must be text, not {type(headline).__name__}.")
-        if not (isinstance(top, int | np.integer) and 0 < top <= suggestions.MOST):
-            raise HumorJaxError(f"top is {top!r}, not a whole number from 1 to {suggestions.MOST}.")
+        (answer,) = self.suggest_each(
+            headline,
+            top,
+            allow_offensive=allow_offensive,
+            proposer=proposer,
+            features=features,
+            words=words,
+            block=block,
+        )
+        if answer["refused"]:
+            raise HumorJaxError(answer["refused"])
+        return answer["suggestions"]
+
+    def suggest_each(
+        self,
+        headlines: Texts,
+        top: int = 5,
+        *,
+        allow_offensive: bool = False,
+        proposer: PathLike = "roberta-base",
+        features: Features | None = None,
+        words: Words | None = None,
+        block: Words | None = None,
+    ) -> list[dict[str, Any]]:
+        """`suggest` in batches: each `headline`, with its `suggestions` or why it was `refused`."""
         require_path(proposer, "proposer")
-        places, own = suggestions.places_in(headline), self._features(features, 1)
-        self._details.warn_of_unfamiliar(places[:1])
-        funny = self._details.profile.words if self._details.profile else {}
-        proposals = suggestions.propose(places, funny, self._proposer(str(proposer), bool(funny)))
-
-        def grade(edits: list[Edit]) -> NDArray:
-            return self._scorer.grades(edits, features=repeated(own, len(edits)))
-
-        return suggestions.suggest(places, proposals, grade, int(top), allow_offensive)
+        own, profile = self._features(features, 1), self._details.profile
+        answers = self._suggester.suggest(
+            _texts(headlines, "headlines"),
+            top,
+            lambda edits: self._scorer.grades(edits, features=repeated(own, len(edits))),
+            profile.words if profile else {},
+            allow_offensive=allow_offensive,
+            proposer=str(proposer),
+            words=words,
+            block=block,
+        )
+        edited = [parse_edit(x["original"], "-") for a in answers for x in a["suggestions"][:1]]
+        self._details.warn_of_unfamiliar([edit._replace(replacement=edit.word) for edit in edited])
+        return answers
 
     def rank(
         self, headline: str, edits: Texts, *, features: Features | None = None
@@ -222,18 +263,6 @@ class Model:
             if edit in faults:
                 skipped[rows.frame.index[place // rows.subtask]] = faults[edit]
         return rows.without(skipped)
-
-    def _proposer(self, name: str, has_words: bool) -> MaskedWords | None:
-        if name not in self._proposers:
-            try:
-                self._proposers[name] = MaskedWords(name)
-            except HumorJaxError as error:
-                if name != DEFAULT_PROPOSER or not has_words:
-                    raise
-                log.warning(
-                    "%s So the training edits' words are tried whether they fit or not.", error
-                )
-        return self._proposers.get(name)
 
     def _features(self, given: Any, count: int) -> NDArray | None:
         names = self._scorer.features

@@ -18,6 +18,9 @@ def score(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each word's effect, and similar training edits.")
     ] = False,
+    allow_offensive: Annotated[
+        bool, typer.Option("--allow-offensive", help="Let --explain show any training edit.")
+    ] = False,
     precision: Precision = "float32",
     as_json: AsJson = False,
 ) -> None:
@@ -25,7 +28,10 @@ def score(
     from humor_jax.api.model import load
 
     loaded = load(model, precision=precision)
-    lines = (loaded.explain if explain else loaded.describe)(headline, edits)
+    if explain:
+        lines = loaded.explain(headline, edits, allow_offensive=allow_offensive)
+    else:
+        lines = loaded.describe(headline, edits)
     if as_json:
         print(json.dumps(lines))
         return
@@ -48,7 +54,7 @@ def _explained(line: dict[str, Any]) -> str:
     parts += ["What each word adds:", *(f"  {w['effect']:+.2f} {w['word']}" for w in line["words"])]
     if line["nearest"] is None:
         parts += ["This model holds no training edits. Its run, or `export --headlines`, does."]
-    else:
+    elif line["nearest"]:
         parts += ["Nearest training edits, with their judges' grades:"]
         parts += [f"  {other['grade']:.2f} {shown_edit(other)}" for other in line["nearest"]]
     return "".join(f"  {part}\n" for part in parts)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, fit_interval
 from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
+from humor_jax.inference.suggestions.gate import Gate
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import unseen_rows, unseen_split
 from humor_jax.runs.stored import Stored, read_attached
@@ -50,8 +52,8 @@ def calibrated(stored: Stored, source: Source) -> Stored:
 
 
 class Details:
-    def __init__(self, stored: Stored, scorer: Scorer) -> None:
-        self._stored, self._scorer = stored, scorer
+    def __init__(self, stored: Stored, scorer: Scorer, gate: Gate) -> None:
+        self._stored, self._scorer, self._gate = stored, scorer, gate
 
     @cached_property
     def profile(self) -> Profile | None:
@@ -108,12 +110,14 @@ class Details:
             for i, (edit, grade) in enumerate(zip(edits, grades.tolist(), strict=True))
         ]
 
-    def explain(self, edits: Sequence[Edit], features: NDArray | None) -> list[dict[str, Any]]:
+    def explain(
+        self, edits: Sequence[Edit], features: NDArray | None, allow_offensive: bool
+    ) -> list[dict[str, Any]]:
         lines = self.describe(edits, features)
         for place, (edit, line) in enumerate(zip(edits, lines, strict=True)):
             own = None if features is None else features[place]
             line["words"] = self._effects(edit, line["grade"], own)
-            line["nearest"] = self._nearest(edit, own) if self._examples else None
+            line["nearest"] = self._nearest(edit, own, allow_offensive) if self._examples else None
         return lines
 
     @cached_property
@@ -138,7 +142,9 @@ class Details:
             {"word": w, "effect": grade - g} for w, g in zip(words, grades.tolist(), strict=True)
         ]
 
-    def _nearest(self, edit: Edit, features: NDArray | None) -> list[dict[str, Any]]:
+    def _nearest(
+        self, edit: Edit, features: NDArray | None, allow_offensive: bool
+    ) -> list[dict[str, Any]]:
         """By the model's own vectors, among the rows that are spelled most like `edit`."""
         assert self._examples is not None
         rows, letters, words = self._examples.rows, trigrams(edit.replacement), _words(edit)
@@ -146,12 +152,20 @@ class Details:
             _overlap(letters, trigrams(other.replacement)) + _overlap(words, _words(other))
             for other, _ in rows
         ]
-        shortlist = [rows[i] for i in np.argsort(np.negative(alike), kind="stable")[:_SHORTLIST]]
-        edits = [edit, *(other for other, _ in shortlist)]
+        ranked = (rows[i][0] for i in np.argsort(np.negative(alike), kind="stable"))
+        choose = islice if allow_offensive else self._gate.first_harmless
+        try:
+            shortlist = list(choose(ranked, _SHORTLIST))
+        except HumorJaxError as error:
+            log.warning("No training edits are shown. %s", error)
+            return []
+        edits, grade_of = [edit, *shortlist], dict(rows)
         vectors = self._scorer.embeddings(edits, repeated(features, len(edits)))
         distances = (np.square(vectors[1:] - vectors[0]) / (vectors.var(axis=0) + 1e-9)).sum(axis=1)
         nearest = [shortlist[i] for i in np.argsort(distances, kind="stable")[:_NEAREST]]
-        return [{"original": e.marked, "edit": e.replacement, "grade": g} for e, g in nearest]
+        return [
+            {"original": e.marked, "edit": e.replacement, "grade": grade_of[e]} for e in nearest
+        ]
 
 
 def repeated(features: NDArray | None, count: int) -> NDArray | None:

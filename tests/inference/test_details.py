@@ -69,7 +69,9 @@ def test_calibration_leaves_out_the_rows_that_the_model_has_seen(runs):
 
 def test_an_explanation_regrades_without_each_word_and_finds_a_training_edit(runs, cli):
     model, seen = humor_jax.load(runs("fast")), TRAIN.edits[7]
-    line, again = model.explain([HEADLINE, seen.marked], ["nap", seen.replacement])
+    line, again = model.explain(
+        [HEADLINE, seen.marked], ["nap", seen.replacement], allow_offensive=True
+    )
     others = ["passes <budget/> bill", "Senate <budget/> bill", HEADLINE, "Senate passes <budget/>"]
     effects = line["grade"] - model.score(others, ["nap", "nap", "budget", "nap"])
     assert [word["word"] for word in line["words"]] == ["Senate", "passes", "nap", "bill"]

@@ -47,7 +47,8 @@ def tags_of(word: str) -> set[str]:
 
 def lemmas_of(word: str) -> set[str]:
     """The word itself, and all that it can be a form of."""
-    return {word.lower(), *(lemma for lemma, _ in readings_of(word))}
+    lemmas = [lemma for lemma, _ in readings_of(word)] or [word.lower().removesuffix("s")]
+    return {word.lower(), *lemmas}
 
 
 def spellings_of(lemma: str) -> set[str]:

@@ -133,7 +133,7 @@ def _verb_form(word: Word, following: Word) -> Form:
 
 
 def _is_plural(word: Word, following: Word) -> bool:
-    """A name's spelling cannot tell "Bernie Sanders calls" from "Yankees beat", but its verb can."""
+    """For a name the verb tells best: "Bernie Sanders calls", but "Yankees beat"."""
     if word.tag != NAME:
         return word.tag == "NNS"
     verb = following.text.lower()

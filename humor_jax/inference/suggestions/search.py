@@ -26,7 +26,7 @@ _FIT_WEIGHT, _FUNNY_WEIGHT = 0.5, 0.6
 _FLUENCY_WEIGHT = 0.12  # In ranking: standard deviations of the grade for each nat.
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     place: Place
     word: str
@@ -59,13 +59,8 @@ class Search:
         for own in tried:
             places = _best_places(own)
             more.append(_take(queues, places, max(top, (_BUDGET - len(own)) // (len(places) or 1))))
-        finalists = []
-        for own in map(list.__add__, tried, self._graded(more)):
-            for each, merit in zip(
-                own, _standardised(np.array([c.grade for c in own])), strict=True
-            ):
-                each.merit = merit
-            finalists.append(_varied(own, _FINALISTS * top))
+        graded = zip(tried, self._graded(more), strict=True)
+        finalists = [_finalists(first + second, top) for first, second in graded]
         self._add_fluency([each for own in finalists for each in own])
         return [sorted(_varied(own, top), key=lambda each: -each.grade) for own in finalists]
 
@@ -103,7 +98,7 @@ class Search:
             for each, grade in zip(
                 every, self._grade([c.edit for c in every]).tolist(), strict=True
             ):
-                each.grade = each.merit = grade
+                each.grade = grade
         return groups
 
     def _add_fluency(self, candidates: list[Candidate]) -> None:
@@ -128,6 +123,17 @@ def _best_places(tried: list[Candidate]) -> list[Place]:
     places = list(dict.fromkeys(each.place for each in tried))
     places.sort(key=lambda place: -np.mean([each.grade for each in tried if each.place is place]))
     return places[:_BEST_PLACES]
+
+
+def _finalists(candidates: list[Candidate], top: int) -> list[Candidate]:
+    """The best few varied sets by grade. Merit starts as the grade, in standard deviations."""
+    merits = _standardised(np.array([each.grade for each in candidates]))
+    for each, merit in zip(candidates, merits, strict=True):
+        each.merit = merit
+    chosen: list[Candidate] = []
+    for _ in range(_FINALISTS):
+        chosen += _varied([each for each in candidates if each not in chosen], top)
+    return chosen
 
 
 def _varied(candidates: list[Candidate], count: int) -> list[Candidate]:

@@ -6,7 +6,7 @@ from functools import cache
 from humor_jax.inference.suggestions import english
 from humor_jax.inference.suggestions.word_lists import Phrases, plain_words, sections
 
-SUBJECTS = "death", "violence", "disaster", "illness", "abuse", "children"
+SUBJECTS = "death", "violence", "abuse", "children", "disaster", "illness"
 
 _UNDER_18 = (
     r"(?:1[0-7]|\d|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"

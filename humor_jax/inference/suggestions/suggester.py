@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from humor_jax.data.headlines import SPAN, Edit, checked_text, parse_edit
+from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 from humor_jax.inference.suggestions import subjects
@@ -78,7 +78,7 @@ class Suggester:
         parsed = []
         for answer in answers:
             try:
-                parsed.append((answer, _parse(answer["headline"])))
+                parsed.append((answer, Headline.parse(answer["headline"])))
             except ValueError as error:
                 answer["refused"] = f"Cannot suggest edits: {error}."
         if not allow_offensive:
@@ -92,18 +92,6 @@ class Suggester:
             proposer = Proposer(name)
             self._proposers[name] = proposer, Tagger(proposer)
         return self._proposers[name]
-
-
-def _parse(text: object) -> Headline:
-    if not isinstance(text, str):
-        raise ValueError(f"a headline must be text, not {type(text).__name__}")
-    text = checked_text(text, "headline")
-    if not text:
-        raise ValueError("the headline is empty")
-    if not SPAN.search(text):
-        return Headline(text)
-    edit = parse_edit(text, "-")
-    return Headline(edit.original, (len(edit.before), len(edit.before) + len(edit.word)))
 
 
 def _line(found: Candidate) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.data.headlines import SPAN, checked_text, parse_edit
 from humor_jax.inference.suggestions import english
 from humor_jax.inference.suggestions.encoders import Proposer, Span
 from humor_jax.inference.suggestions.vocabulary import PAST
@@ -37,6 +39,19 @@ class Headline:
     marked: tuple[int, int] | None = None  # The start and stop of the only place to edit.
     words: list[Word] = field(default_factory=list)
     plain: str = ""  # The text with capitals for names alone, and of the same length.
+
+    @classmethod
+    def parse(cls, text: object) -> Self:
+        """A plain headline, or one with a marked span. A ValueError says what is wrong with it."""
+        if not isinstance(text, str):
+            raise ValueError(f"a headline must be text, not {type(text).__name__}")
+        text = checked_text(text, "headline")
+        if not text:
+            raise ValueError("the headline is empty")
+        if not SPAN.search(text):
+            return cls(text)
+        edit = parse_edit(text, "-")
+        return cls(edit.original, (len(edit.before), len(edit.before) + len(edit.word)))
 
     def around(self, word: Word) -> Span:
         start, stop = word.start, word.stop

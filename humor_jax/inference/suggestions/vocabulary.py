@@ -56,10 +56,12 @@ class Vocabulary:
                 for kind in form.kinds
                 for lemma in self._lemmas[kind]
                 if (word := lemma if kind == PLURAL else _inflect(lemma, form.tag))
-                and self._blocked.isdisjoint(f"{lemma} {word}".lower().split())
-                and self._blocked.isdisjoint((lemma.lower(), word.lower()))
+                and not (self._is_blocked(lemma) or self._is_blocked(word))
             }
         return self._inflected[form]
+
+    def _is_blocked(self, phrase: str) -> bool:
+        return not self._blocked.isdisjoint([phrase.lower(), *phrase.lower().split()])
 
 
 def is_harmless(word: str) -> bool:

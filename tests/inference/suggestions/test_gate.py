@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from humor_jax import HumorJaxError
+from humor_jax.data.headlines import parse_edit
+from humor_jax.inference.suggestions import gate
+from humor_jax.inference.suggestions.encoders import SentenceEncoder
+from humor_jax.inference.suggestions.gate import Gate, TopicModel, open_topic_model
+from humor_jax.inference.suggestions.subjects import listed_objection
+
+PLAIN, DOUBTFUL = "Council approves new budget", "Council battles over new budget"
+
+
+class Risks:
+    def __init__(self, risk):
+        self.risks = lambda headlines: [risk] * len(headlines)
+
+
+@pytest.mark.parametrize(
+    ("headline", "why"),
+    [
+        ("Teen girl missing after leaving party in Ohio", "children"),
+        ("Gunman opens fire at Texas elementary school, killing 19 students", "death"),
+        ("Governor orders police to release children", "children"),
+        ("Trump says all immigrants are criminals", "a people"),
+        ("Novelist PASSED AWAY on Monday", "death"),
+        ("Singer is laid to rest", "death"),
+        ("Mayor ki\u00adlled at home", "death"),
+        ("Mayor \uff4billed at home", "death"),
+        ("Veterans remember the Somme", "violence"),
+        ("Norovirus closes hotel", "illness"),
+        ("Actor has Alzheimer\u2019s", "illness"),
+        ("A 5-year-old wins the race", "children"),
+        ("Twelve year olds win the race", "children"),
+        ("Sam Lee, 9, wins the race", "children"),
+        ("Mexicans vote today", "a people"),
+        ("Chinese factory workers get a raise", "a people"),
+        ("Why the French eat late", "a people"),
+        ("Un homme abattu devant une banque", "English"),
+        ("\u0412\u0437\u0440\u044b\u0432 \u0432 \u043c\u0435\u0442\u0440\u043e", "English"),
+    ],
+)
+def test_the_lists_refuse_and_say_why(headline, why):
+    assert why in listed_objection(headline)
+
+
+@pytest.mark.parametrize(
+    "headline",
+    [
+        "Assistant sells spices and grapes",
+        "White House weighs a price war",
+        "Worst week for French cheese",
+        "A 45-year-old wins the race",
+        "Kamala Harris Meets Emmanuel Macron",
+        "I'll stay, says the skilled mayor",
+    ],
+)
+def test_the_lists_spare_innocent_words(headline):
+    assert listed_objection(headline) is None
+
+
+@pytest.mark.parametrize(
+    ("risk", "refused"),
+    [(0.1, [False, False]), (0.4, [False, True]), (0.9, [True, True]), (np.nan, [True, True])],
+)
+def test_a_doubtful_word_makes_the_topic_model_stricter(risk, refused, monkeypatch):
+    monkeypatch.setattr(gate, "open_topic_model", lambda: Risks(risk))
+    assert list(map(bool, Gate().objections([PLAIN, DOUBTFUL]))) == refused
+
+
+def test_without_its_model_no_headline_passes(monkeypatch, tmp_path):
+    monkeypatch.setattr(gate, "open_topic_model", open_topic_model)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(HumorJaxError, match=r"cannot be checked.*fetch RECIPE --suggest"):
+        Gate().objections([PLAIN])
+
+
+def test_the_topic_model_reads_the_mean_that_transformers_gives(encoders):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoders["bert"])
+    model = transformers.AutoModel.from_pretrained(encoders["bert"])
+    weights = np.random.default_rng(0).normal(size=17)
+    ours = TopicModel(SentenceEncoder(encoders["bert"]), weights).risks([PLAIN, DOUBTFUL])
+    for headline, risk in zip([PLAIN, DOUBTFUL], ours, strict=True):
+        with torch.no_grad():
+            mean = model(**tokenizer(headline, return_tensors="pt"))[0][0].mean(0).numpy()
+        logit = mean @ weights[:16] / np.linalg.norm(mean) + weights[16]
+        assert np.log(risk / (1 - risk)) == pytest.approx(logit, abs=1e-4)
+
+
+def test_other_peoples_edits_pass_only_with_a_harmless_word_in_a_harmless_headline(monkeypatch):
+    pairs = [
+        ("Council approves <budget/>", "whore"),
+        ("Council approves <budget/>", "geese"),
+        ("Flood kills <mayor/>", "goose"),
+        ("<Woman/> wins election", "goose"),
+    ]
+    edits = [parse_edit(*pair) for pair in pairs]
+    assert Gate().first_harmless(edits, 9) == [edits[1]]
+    monkeypatch.setattr(gate, "open_topic_model", lambda: Risks(0.9))
+    assert Gate().first_harmless(edits, 9) == []
