@@ -76,11 +76,12 @@ def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch, versi
     assert written == (3 if version == "v3" else 2)
 
 
-def test_scoring_an_export_imports_neither_optax_nor_orbax():
+def test_scoring_an_export_imports_neither_orbax_nor_training():
+    """Optax is not checked, because `flax.nnx` imports it."""
     check = "import atexit, sys\natexit.register(lambda: print(*sys.modules))"
     process = start("score", FIXTURES / "v2/export", "a <b/>", "c", prelude=check)
     imported = set(finish(process)[0].split())
-    assert "jax" in imported and not imported & {"optax", "orbax", "orbax.checkpoint"}
+    assert "jax" in imported and not imported & {"orbax.checkpoint", "humor_jax.training"}
 
 
 def test_a_revision_goes_to_the_hub(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import humor_jax
-from humor_jax.inference import cached
+from humor_jax.inference.calls import Calls
 from humor_jax.solvers.stacking import combine, fit_weights
 from tests.support import TRAIN, as_arguments, assert_close, small, stop_after
 
@@ -46,8 +46,8 @@ def test_members_on_one_frozen_encoder_share_its_pass(runs, cli, tmp_path, monke
     members = [runs("duluth-roberta-frozen"), runs("fast"), runs("duluth-official")]
     cli("ensemble", *members, "--out", tmp_path / "all", "--method", "average")
     expected = np.mean([humor_jax.load(run).score(HEADLINE, EDITS) for run in members], axis=0)
-    passes, encode = [], cached.encode
-    monkeypatch.setattr(cached, "encode", lambda *a: passes.append(a) or encode(*a))
+    passes, encode = [], Calls.on_tokens
+    monkeypatch.setattr(Calls, "on_tokens", lambda *a: passes.append(a) or encode(*a))
     assert_close(humor_jax.load(tmp_path / "all").score(HEADLINE, EDITS), expected)
     assert len(passes) == 1
 
