@@ -73,10 +73,10 @@ class Siamese:
 
     @cached_property
     def head(self) -> ModuleDef[Head]:
-        (build, config), encoder = self.head_part, self.encoder.abstract
+        encoder = self.encoder.abstract
         sizes = self.views, encoder.size, encoder.depth
         inputs = Inputs(*sizes, self.finetunes, self.features, self.loss.outputs)
-        return ModuleDef(lambda rngs: build(config, inputs, rngs), "head.")
+        return _head(*self.head_part, inputs)
 
     @cached_property
     def loss(self) -> Loss:
@@ -200,6 +200,11 @@ class Siamese:
 def _encoder(build: Any, config: Any, shape: Architecture, how: Execution) -> ModuleDef[Encoder]:
     """Cached, since opening a model and scoring with it would each trace the encoder."""
     return ModuleDef(lambda rngs: build(config, shape, how, rngs), "encoder.")
+
+
+@lru_cache(maxsize=32)
+def _head(build: Any, config: Any, inputs: Inputs) -> ModuleDef[Head]:
+    return ModuleDef(lambda rngs: build(config, inputs, rngs), "head.")
 
 
 def _standardising(train: NDArray) -> ModuleDef[Standardise]:
