@@ -7,14 +7,17 @@ head only pools is a program of its own, since its vectors may come from the fea
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
+from math import prod
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Batch, Params
+from humor_jax.batching.packing import MIN_WIDTH
 from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import Config
 from humor_jax.data.headlines import Edit
@@ -25,11 +28,15 @@ from humor_jax.inference.scorer import Chunk, Scorer, clip, distinct
 from humor_jax.inference.shapes import Grid, usual_grids
 from humor_jax.models.features import Features
 from humor_jax.models.heads.base import EditVectors, Embedded
+from humor_jax.models.layers import Dense
 from humor_jax.models.siamese import Siamese
+from humor_jax.models.transposed import Transposed
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
 from humor_jax.runtime.devices import Devices
+
+_MOST_TRANSPOSED_BYTES = 2**29  # Enough for an encoder of the base size.
 
 
 class Graded(NamedTuple):
@@ -73,6 +80,7 @@ class JaxScorer(Scorer):
         self.config, self.pretrained, self.devices = config, pretrained, devices
         self.model, self.features = model.as_far_as_read(), config.features
         self.params = self.place(params) if params else {}
+        self._complete: dict[tuple[str, ...], Params] = {}  # By which of them are transposed.
 
     def tokenize(self, edits: Sequence[Edit]) -> Views:
         return make_views(edits, self.config.views, self.pretrained.tokenizer)
@@ -113,7 +121,7 @@ class JaxScorer(Scorer):
         for rows, width in usual_grids(devices):
             if views.lengths.sum() <= width:  # A long `views.template` never fits the narrowest.
                 calls = self.encoder_calls(views, features, devices, (rows, width))
-                calls.lower(self.params).compile()
+                calls.lower(self._params_for(calls)).compile()
         for count in 1, len(devices) + 1:  # The sizes of the head's own program, if it has one.
             self.grade_chunk(Chunk(edits[:1] * count, features[[0] * count]))
 
@@ -135,6 +143,7 @@ class JaxScorer(Scorer):
     def release_frozen(self) -> None:
         """Free the pretrained weights. They are read again if they are needed."""
         self.__dict__.pop("frozen", None)
+        self._complete.clear()
 
     def _run(self, chunk: Chunk, wanted: Callable[[Graded], Array]) -> NDArray:
         views, shape = self.tokenize(chunk.edits), self.model.architecture
@@ -156,12 +165,37 @@ class JaxScorer(Scorer):
         return calls.with_features(chunk.features)
 
     def _params_for(self, calls: Calls) -> Params:
-        """With a frozen encoder's, which are read while the first program compiles."""
-        if not calls.runs_encoder or self.model.shapes.keys() <= self.params.keys():
+        """All that the calls read. What is not yet on the devices is put there as they compile."""
+        if not calls.runs_encoder:
             return self.params
-        if "frozen" not in vars(self):
+        one_row = calls.tokens <= MIN_WIDTH * len(self.devices)
+        names = self._transposable if one_row else ()
+        if not names and self.model.shapes.keys() <= self.params.keys():
+            return self.params
+        if names not in self._complete:
+            shapes = {n: jax.ShapeDtypeStruct(self.model.shapes[n][::-1], "f4") for n in names}
             with ThreadPoolExecutor(1) as pool:
-                reading = pool.submit(lambda: self.frozen)
-                calls.lower(self.params).compile()  # JAX keeps it for the call.
-                reading.result()
-        return self.frozen | self.params
+                reading = pool.submit(self._completed, names)
+                stand_ins = {name: Transposed(shape) for name, shape in shapes.items()}
+                calls.lower(self.params | stand_ins).compile()  # JAX keeps it for the call.
+                self._complete[names] = reading.result()
+        return self._complete[names]
+
+    def _completed(self, transposed: Sequence[str]) -> Params:
+        params = self.params
+        if not self.model.shapes.keys() <= params.keys():
+            params = self.frozen | params
+        copies = {name: Transposed(np.asarray(params[name]).T) for name in transposed}
+        return params | self.devices.replicate(copies)
+
+    @cached_property
+    def _transposable(self) -> tuple[str, ...]:
+        """The matrices of which a CPU keeps a second copy, to grade an edit or two sooner."""
+        encoder = self.model.encoder
+        if not self.devices.is_cpu or self.model.execution.dtype != "float32":
+            return ()
+        layers = [node for _, node in nnx.iter_graph(encoder.abstract) if isinstance(node, Dense)]
+        kernels = {id(layer.kernel) for layer in layers}
+        names = tuple(name for name, x in encoder.variables.items() if id(x) in kernels)
+        small = 4 * sum(prod(encoder.shapes[name]) for name in names) <= _MOST_TRANSPOSED_BYTES
+        return names if small else ()
