@@ -4,13 +4,9 @@ import json
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
-
-if TYPE_CHECKING:
-    from humor_jax.data.sources import Source
-    from humor_jax.runs.stored import Stored
 
 MODEL_HELP = "A run, an export, an ensemble or a Hugging Face hub id."
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
@@ -33,22 +29,8 @@ Precision = Annotated[
 ]
 
 
-def open_model(path: str) -> "Stored":
-    from humor_jax.runs.stored import open_stored
-    from humor_jax.runtime import host
-
-    host.prepare()
-    return open_stored(path)
-
-
-def source_for(stored: "Stored", data: str | None) -> "Source":
-    from humor_jax.api import recorded_data
-
-    return recorded_data.source_for(stored, data)
-
-
 def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:
-    from humor_jax.api import arguments
+    from humor_jax.api import arguments  # Late, to keep `--help` instant.
 
     arguments.guard_output(path, force, is_ours)
 

@@ -17,14 +17,14 @@ from humor_jax.data.headlines import Edit
 from humor_jax.data.profile import Examples, Profile, trigrams, why_unfamiliar
 from humor_jax.data.rows import Rows
 from humor_jax.data.sources import Source
-from humor_jax.data.splits import Splits, load_splits
+from humor_jax.data.splits import load_splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, fit_interval
 from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.inference.suggestions.gate import Gate
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.held_out import unseen_rows, unseen_split
+from humor_jax.runs.held_out import unseen_split
 from humor_jax.runs.stored import Stored, read_attached
 
 UNCALIBRATED = (
@@ -38,16 +38,13 @@ log = logging.getLogger(__name__)
 
 def calibrated(stored: Stored, source: Source) -> Stored:
     """The same model, with an interval fitted on the source's unseen dev rows, and its profile."""
-    if isinstance(source, Splits):
-        dev, splits = unseen_rows(stored, [source.dev]).tables[0], source
-    else:
-        settings = stored.models[0].config.data if stored.models else DataConfig()
-        dev, splits = unseen_split(stored, source, "dev").tables[0], load_splits(source, settings)
+    dev = unseen_split(stored, source, "dev").tables[0]
     (grades,) = open_scorer(stored).grade_rows([dev], DiskStore())
     interval = fit_interval(grades, dev.grades.ravel())
     if interval is None:
         raise HumorJaxError(f"{dev.name} has too few unseen rows to calibrate on; 9 are needed.")
-    attached = stored.attached | profile.describe(splits)
+    settings = stored.models[0].config.data if stored.models else DataConfig()
+    attached = stored.attached | profile.describe(load_splits(source, settings))
     return replace(stored, summary=stored.summary | {"interval": interval}, attached=attached)
 
 
