@@ -1,7 +1,6 @@
 """Arguments and output that several commands share."""
 
 import json
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,7 +22,6 @@ Overrides = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output whatever it holds.")]
-Split = Annotated[Literal["dev", "test"], typer.Option(help="Which split of the data.")]
 Precision = Annotated[
     Literal["float32", "bfloat16"], typer.Option(help="Of the encoder's matrix products.")
 ]
@@ -33,14 +31,6 @@ def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> No
     from humor_jax.api import arguments  # Late, to keep `--help` instant.
 
     arguments.guard_output(path, force, is_ours)
-
-
-def print_whole(content: bytes) -> None:
-    """A write to a disk that fills up is cut short in silence. Only the next one raises."""
-    stream = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
-    rest = memoryview(content)
-    while rest:
-        rest = rest[stream.write(rest) :]
 
 
 def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
