@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from humor_jax.analysis import page, predictions
-from humor_jax.analysis.arguments import Arguments, systems_of
 from humor_jax.analysis.findings import findings
+from humor_jax.analysis.naming import Arguments, systems_of
 from humor_jax.api.arguments import guard_output, require_path
 from humor_jax.api.recorded_data import source_for
 from humor_jax.config.schema import DataConfig

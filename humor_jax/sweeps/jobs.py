@@ -12,7 +12,7 @@ from humor_jax.sweeps.grid import Cell
 log = logging.getLogger(__name__)
 
 
-class Job(NamedTuple):
+class CellJob(NamedTuple):
     action: Literal["train", "dev", "test"]  # Train the cell, or score it on that split.
     cell: Cell
     recipe: Recipe  # To train; or whose data and subtask the cell is scored on.
@@ -26,16 +26,19 @@ class JobQueue:
     """`after` hears of each job's end and why it failed, if it did. It returns further jobs."""
 
     def __init__(
-        self, jobs: Sequence[Job], after: Callable[[Job, str | None], list[Job]], out: epath.Path
+        self,
+        jobs: Sequence[CellJob],
+        after: Callable[[CellJob, str | None], list[CellJob]],
+        out: epath.Path,
     ) -> None:
         self.waiting, self._after, self._out = list(jobs), after, out
         self._cells, self._started = len(jobs), 0
         self._encoded: set[str | None] = {None}  # The frozen features that are in the cache.
 
-    def take_next(self) -> Job:
+    def take_next(self) -> CellJob:
         return self._take(0)
 
-    def take_for_worker(self, last: Job | None, running: Collection[Job]) -> Job | None:
+    def take_for_worker(self, last: CellJob | None, running: Collection[CellJob]) -> CellJob | None:
         """A job for one device, if any can start while the other workers' are `running`.
 
         Scoring goes first. Then comes a cell that shares the programs of the worker's `last` job,
@@ -50,12 +53,12 @@ class JobQueue:
         ]
         return self._take(min(ranks)[-1]) if ranks else None
 
-    def finish(self, job: Job, failure: str | None) -> None:
+    def finish(self, job: CellJob, failure: str | None) -> None:
         if not failure:
             self._encoded.add(job.cell.frozen_features)
         self.waiting[:0] = self._after(job, failure)
 
-    def _take(self, place: int) -> Job:
+    def _take(self, place: int) -> CellJob:
         job = self.waiting.pop(place)
         if job.action == "train":
             self._started += 1

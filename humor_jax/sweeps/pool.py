@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from etils import epath
 
 from humor_jax.errors import Interrupted
-from humor_jax.sweeps.jobs import Job, JobQueue
+from humor_jax.sweeps.jobs import CellJob, JobQueue
 from humor_jax.sweeps.worker import serve
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
         self.environment = environment
         self.is_busy = False  # Whether `last` still holds the device.
-        self.last: Job | None = None
-        self.unfinished: dict[int, Job] = {}  # By number: `last`, and any cell being saved.
+        self.last: CellJob | None = None
+        self.unfinished: dict[int, CellJob] = {}  # By number: `last`, and any cell being saved.
         self._given = 0
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, environment))
@@ -36,7 +36,7 @@ class _Worker:
         theirs.close()
         self._sweep = data, out
 
-    def give(self, job: Job) -> None:
+    def give(self, job: CellJob) -> None:
         self._given += 1
         self.is_busy, self.last, self.unfinished[self._given] = True, job, job
         with suppress(ConnectionError):  # That a worker has died is found on reading its answer.

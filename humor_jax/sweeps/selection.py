@@ -1,6 +1,7 @@
 """Following a sweep's jobs as they end: choosing on dev, and what to score and discard."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,12 +13,12 @@ from etils import epath
 from humor_jax.config.schema import EnsembleConfig
 from humor_jax.data.metrics import Metrics, selection_error
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import locate, read_json
+from humor_jax.files import read_json
 from humor_jax.runs.folder import RunFolder
 from humor_jax.stages.recipe import source_of
 from humor_jax.sweeps.disk import Keep
 from humor_jax.sweeps.grid import Candidate, Cell, System, by_program
-from humor_jax.sweeps.jobs import Job
+from humor_jax.sweeps.jobs import CellJob
 from humor_jax.sweeps.scores import on_common_dev, rows_for, subtask_of
 
 if TYPE_CHECKING:
@@ -70,9 +71,9 @@ class Selection:
         self._discarded: set[Path] = set()
         # Other cells start from the weights in these folders, which therefore stay.
         names = {name for own in systems for cell in own.cells for name in cell.starts_from}
-        self._starting_points = [f"{locate(name)}/" for name in names if "/" in name]
+        self._starting_points = [Path(os.path.realpath(os.path.expanduser(name))) for name in names]
 
-    def first_jobs(self) -> list[Job]:
+    def first_jobs(self) -> list[CellJob]:
         """A finished cell has a job too, which checks it against its recipe and data."""
         others = [
             cell
@@ -81,9 +82,9 @@ class Selection:
             if cell.folder not in self._wanted and RunFolder(self._out / cell.folder).is_finished
         ]
         groups = by_program([*self._cells, *others])
-        return [Job("train", cell, cell.recipe) for group in groups for cell in group]
+        return [CellJob("train", cell, cell.recipe) for group in groups for cell in group]
 
-    def after(self, job: Job, failure: str | None) -> list[Job]:
+    def after(self, job: CellJob, failure: str | None) -> list[CellJob]:
         """Note a job's end, and return those that it makes possible."""
         folder, outcome = job.cell.folder, self._outcome_of[job.cell.folder]
         if job.action == "test":
@@ -96,7 +97,7 @@ class Selection:
             log.error("%s failed: %s", folder, failure)
             self.failures[folder], outcome.status = failure, "failed"
         elif job.action == "train" and outcome.system.varies_dev:
-            return [Job("dev", job.cell, outcome.system.judged_as)]
+            return [CellJob("dev", job.cell, outcome.system.judged_as)]
         else:
             self._ready.add(folder)
             if not all(cell.folder in self._ready for cell in outcome.candidate.cells):
@@ -128,13 +129,15 @@ class Selection:
             outcome.test = [own["metrics"] for own in scores]
             outcome.test_left_out = max(own["left_out"] for own in scores)
 
-    def _choose(self, system: System) -> list[Job]:
+    def _choose(self, system: System) -> list[CellJob]:
         rivals = self._rivals[system.name]
         finished = [outcome for outcome in rivals if outcome.status == "finished"]
         is_decided = all(outcome.status in ("finished", "failed") for outcome in rivals)
         if not finished or any(outcome.status == "selected" for outcome in rivals):
             return []
-        if system.varies_dev and not (is_decided and self._use_common_dev(system, finished)):
+        if not is_decided and (system.varies_dev or self._keep == "all"):
+            return []
+        if system.varies_dev and not self._use_common_dev(system, finished):
             return []
         best = min(finished, key=lambda own: np.mean([selection_error(dev) for dev in own.dev]))
         # A failed candidate may finish later, and change which dev rows all have in common.
@@ -145,7 +148,7 @@ class Selection:
         if not (is_decided and self._whole):
             return []
         best.status = "selected"
-        return [Job("test", cell, system.judged_as) for cell in best.candidate.cells]
+        return [CellJob("test", cell, system.judged_as) for cell in best.candidate.cells]
 
     def _use_common_dev(self, system: System, finished: Sequence[Outcome]) -> bool:
         runs = [self._out / cell.folder for own in finished for cell in own.candidate.cells]
@@ -160,8 +163,9 @@ class Selection:
         return True
 
     def _discard(self, cell: Cell) -> None:
+        if cell.folder in self._discarded or cell.folder not in self._wanted:
+            return
+        self._discarded.add(cell.folder)
         run = RunFolder(self._out / cell.folder)
-        is_needed = any(name.startswith(f"{run.path}/") for name in self._starting_points)
-        if cell.folder in self._wanted and cell.folder not in self._discarded and not is_needed:
-            self._discarded.add(cell.folder)
+        if not any(path.is_relative_to(Path(run.path).resolve()) for path in self._starting_points):
             run.discard_weights(_DISCARDED)

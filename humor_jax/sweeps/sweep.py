@@ -13,7 +13,7 @@ from humor_jax.runtime import host
 from humor_jax.sweeps.disk import Keep, bytes_needed, require_room
 from humor_jax.sweeps.folder import claim_folder, write_selected
 from humor_jax.sweeps.grid import Cell, System
-from humor_jax.sweeps.jobs import Job, JobQueue
+from humor_jax.sweeps.jobs import CellJob, JobQueue
 from humor_jax.sweeps.placement import worker_environments
 from humor_jax.sweeps.pool import run_side_by_side
 from humor_jax.sweeps.selection import Selection
@@ -42,7 +42,8 @@ def run_sweep(
     environments = worker_environments(workers) if workers != 1 and (to_train or to_test) else []
     if not is_remote(out):
         at_once = max(1, len(environments))
-        needed = bytes_needed(systems, data, keep, at_once, lambda cell: cell.folder in to_train)
+        kept: Keep = "all" if is_shard else keep  # A shard seldom has all of a candidate's seeds.
+        needed = bytes_needed(systems, data, kept, at_once, lambda cell: cell.folder in to_train)
         require_room(Path(out), needed, keep)
     claim_folder(out)
 
@@ -61,7 +62,7 @@ def run_sweep(
 
 def _run_in_turn(queue: JobQueue, data: "Data | None", out: epath.Path) -> None:
     with Runner(data, out) as runner:
-        started: list[tuple[Job, Future]] = []
+        started: list[tuple[CellJob, Future]] = []
         while queue.waiting or started:
             if started and (started[0][1].done() or not queue.waiting):
                 job, future = started.pop(0)

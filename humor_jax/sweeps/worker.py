@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from etils import epath
 
     from humor_jax.data.sources import Data
-    from humor_jax.sweeps.jobs import Job
+    from humor_jax.sweeps.jobs import CellJob
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def start(self, job: "Job") -> Future:
+    def start(self, job: "CellJob") -> Future:
         """Return once the device is free. A trained cell may still be being saved."""
         from humor_jax.sweeps.scores import rows_for, score
 

@@ -7,14 +7,14 @@ from humor_jax import Interrupted
 from humor_jax.config.recipes import load_recipe
 from humor_jax.sweeps import pool
 from humor_jax.sweeps.grid import Cell, by_program
-from humor_jax.sweeps.jobs import Job, JobQueue
+from humor_jax.sweeps.jobs import CellJob, JobQueue
 from humor_jax.sweeps.placement import environments
 from tests.sweeps import stand_in
 
 
 def job(name, recipe="duluth-roberta-frozen", action="train", **overrides):
     config = load_recipe(recipe, {key.replace("__", "."): v for key, v in overrides.items()})
-    return Job(action, Cell(config, Path(name)), config)
+    return CellJob(action, Cell(config, Path(name)), config)
 
 
 @pytest.fixture

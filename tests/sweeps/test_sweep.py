@@ -98,6 +98,14 @@ def test_keep_selected_discards_losers_and_never_trains_them_again(
     assert "not scored on test" in winner_removed.err and "--keep all" in winner_removed.err
 
 
+def test_weights_that_another_row_starts_from_are_not_discarded(sweep, tmp_path):
+    loser = tmp_path / "out/first/learning_rate=1e-06/seed-1"
+    first = {"name": "first", "recipe": FROZEN, "grid": {"train.learning_rate": [1e-6, 1e-2]}}
+    second = {"name": "second", "recipe": FROZEN, "set": {"train.init_from": str(loser)}}
+    sweep("--keep", "selected", "--only", "first", recipes=[first, second], grid={}, seeds=[1])
+    assert open_stored(loser).params
+
+
 def test_the_disk_is_checked_before_anything_is_written(
     sweep, runs, encoders, tmp_path, monkeypatch
 ):
