@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from humor_jax.analysis.findings import BASELINE
 from humor_jax.errors import HumorJaxError
@@ -37,8 +38,9 @@ def systems_of(arguments: Arguments) -> dict[str, list[str]]:
 def _given(arguments: Arguments) -> list[tuple[str, str]]:
     """Each argument's name, or "", and its path."""
     named = dict(arguments) if isinstance(arguments, Mapping) else {}
-    is_one = isinstance(arguments, str) or not isinstance(arguments, Iterable)
-    paths = [*named.values()] if named else [arguments] if is_one else [*arguments]  # type: ignore[misc]
+    paths: list[Any] = [arguments]
+    if isinstance(arguments, Iterable) and not isinstance(arguments, str):
+        paths = [*(named.values() or arguments)]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise HumorJaxError(
             "models must be a path, a list of paths or a dictionary of paths by name, not "

@@ -21,7 +21,8 @@ def figures(gold: NDArray, grades: NDArray | None, stored: Stored | None) -> dic
             is_squared = stored.config.loss_type is SquaredError
             kept = stored.summary["best_step"]
             found["Learning curve"] = learning_curve(stored.history, kept, is_squared)
-        if (mix := stored.model.head.bind(stored.params).layer_weights()) is not None:
+        mix = None if stored.is_onnx else stored.model.head.bind(stored.params).layer_weights()
+        if mix is not None:
             found["Learned layer mix"] = layer_mix(np.asarray(mix))
     return found
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from humor_jax.analysis.findings import Predictions
 from humor_jax.data.rows import Rows
@@ -28,7 +29,7 @@ def of_file(path: str, whole: Sequence[Rows], unseen: Unseen) -> Predictions:
 
 
 def of_models(seeds: Iterable[Stored], tables: Sequence[Rows], precision: str) -> Predictions:
-    grades, notes, interval = [], list[str](), None
+    grades, notes, interval = list[list[NDArray]](), list[str](), None
     for stored in seeds:
         if not grades:
             notes, interval = _notes(stored), stored.summary.get("interval")

@@ -18,7 +18,9 @@ def to_markdown(outcomes: Sequence[Outcome]) -> str:
     rows, notes = [], ""
     for outcome in outcomes:
         name, published = outcome.system.name, outcome.system.published
-        metric = "accuracy" if "accuracy" in (outcome.dev or [published])[0] else "rmse"
+        metric = (
+            "accuracy" if "accuracy" in (outcome.dev[0] if outcome.dev else published) else "rmse"
+        )
         scores = []
         for metrics in outcome.dev, outcome.test:
             mean, spread = _over_seeds(metrics, metric)
