@@ -96,7 +96,7 @@ def plan_grid(
     systems: Sequence[System], data: str | None, target: Target, workers: int
 ) -> dict[str, Any]:
     """Each group of cells compiles once. Its cells cost in proportion to the first one's steps."""
-    groups = []
+    groups: list[dict[str, Any]] = []
     for cells in by_program(select_cells(systems)):
         recipe = cells[0].recipe
         source = source_of(recipe, data)

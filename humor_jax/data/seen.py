@@ -63,7 +63,7 @@ class Seen:
         if not self.digests:
             return np.zeros(len(rows), bool)
         found = [_of_edit(edit) in self.digests for edit in rows.edits]
-        return np.array(found, bool).reshape(len(rows), rows.subtask).any(axis=1)
+        return np.array(found, bool).reshape(len(rows), rows.subtask).max(axis=1)
 
     def unseen(self, rows: Rows) -> NDArray:
         """The indices of the rows that a figure may use. Every figure goes through this."""

@@ -62,7 +62,7 @@ class Job:
         """
         if config.head_type.solved and jax.process_count() > 1:
             raise HumorJaxError(f"head.kind={config.head.kind} is fitted in a single process.")
-        begun, precision = run and run.begun(), config.train.precision
+        begun, precision = run and run.begun(), str(config.train.precision)
         if begun:
             rules = migrations.rules_of(begun.facts["format"])
             precision = migrations.precision_begun(begun.facts, begun.config, devices.is_cpu)
