@@ -1,7 +1,7 @@
 """Kernel ridge regression: an exact solve, or Nystrom's approximation for many rows."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from humor_jax.config.schema import KernelConfig
 from humor_jax.models.heads.kernel import similarity, squared_distances
 from humor_jax.models.ops import EXACT
+from humor_jax.runtime.devices import Devices
 
 _BLOCK = 4096
 _JITTER = 1e-3  # Keeps the landmarks' kernel positive definite in float32.
@@ -43,6 +44,12 @@ def solutions(points: Points, settings: KernelConfig, seed: int) -> Iterator[Sol
     return _exact(points, settings) if exact else _nystrom(points, settings, seed)
 
 
+def _program(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, with no autotuning: each of these programs runs only a few times."""
+    compiled = cache(lambda: Devices(tuple(jax.local_devices())).jit(function, **options))
+    return lambda *arguments: compiled()(*arguments)
+
+
 def _covariance(distances: Array, a: Array, b: Array, width: float, same_source: float) -> Array:
     return similarity(distances, width) * jnp.where(a[:, None] == b, same_source, 1)
 
@@ -51,13 +58,17 @@ def _factor(matrix: Array, ridge: float) -> Array:
     return jax.lax.linalg.cholesky(matrix + ridge * jnp.eye(len(matrix)), symmetrize_input=False)
 
 
-@jax.jit
 def _solve(matrix: Array, ridge: float, target: Array) -> Array:
     return cho_solve((_factor(matrix, ridge), True), target)
 
 
+@_program
+def _distances(x: Array) -> Array:
+    return squared_distances(x, x)
+
+
 def _exact(points: Points, settings: KernelConfig) -> Iterator[Solution]:
-    distances = jax.jit(lambda x: squared_distances(x, x))(points.x)
+    distances = _distances(points.x)
     for width in settings.widths:
         for ridge in settings.ridges:
             system = _System(distances, points.sources, width, settings.same_source, ridge)
@@ -78,7 +89,7 @@ class _System(NamedTuple):
         return _factor(_covariance(distances, sources, sources, width, same), ridge)
 
 
-@jax.jit
+@_program
 def _solve_exact(system: _System, y: Array) -> Array:
     return cho_solve((system.factor(), True), y)
 
@@ -92,7 +103,7 @@ def _exact_folds(system: _System, y: NDArray, coefficients: Array, folds: NDArra
     return predicted
 
 
-@jax.jit
+@_program
 def _fold_errors(system: _System, coefficients: Array, table: Array) -> Array:
     """With A the system's inverse, a fold's errors are `A[fold, fold]⁻¹ coefficients[fold]`."""
     root = system.factor()
@@ -143,6 +154,7 @@ def _sums(basis: _Basis, points: Points) -> tuple[Array, Array]:
     return sums
 
 
+@_program
 def _coefficients(basis: _Basis, sums: tuple[Array, Array], ridge: float) -> Array:
     return solve_triangular(basis.root.T, _solve(sums[0], ridge, sums[1]))
 
@@ -166,13 +178,13 @@ def _between(a: Points, b: Points, width: float, same: float) -> Array:
     return _covariance(squared_distances(x, y), first, second, width, same)
 
 
-@jax.jit
+@_program
 def _root(landmarks: Points, width: float, same: float) -> Array:
     kernel = _between(landmarks, landmarks, width, same)
     return jnp.linalg.cholesky(kernel + _JITTER * jnp.eye(len(kernel)))
 
 
-@jax.jit(donate_argnums=0)
+@partial(_program, donate_argnums=0)
 def _accumulate(sums: tuple[Array, Array], block: Points, basis: _Basis) -> tuple[Array, Array]:
     # Whitening before squaring keeps the normal equations well enough conditioned for float32.
     whitened = solve_triangular(basis.root, basis.similarities(block), lower=True)
