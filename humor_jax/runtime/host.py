@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def explaining_out_of_memory() -> Iterator[None]:
         ) from error
 
 
+@cache
 def versions() -> dict[str, str]:
     return {"python": platform.python_version(), "humor-jax": __version__} | {
         name: metadata.version(name) for name in _LIBRARIES
