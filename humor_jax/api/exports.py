@@ -75,12 +75,14 @@ def _float_check(stored: Stored, data: "Data | None") -> Check:
             raise
         log.info("%s The graph is checked on the sample's headlines instead.", error)
         dev = evaluation_rows(open_source(None, sample=True), "dev")[0]
-        means = {
-            name: mean
-            for model in stored.models
-            for name, mean in zip(model.config.features, model.params.get("features.mean", ()))  # noqa: B905
-        }
-        features = np.tile(np.float32([means.get(name, 0) for name in names]), (len(dev.edits), 1))
+        means = dict[str, float]()
+        for model in stored.models:
+            means.update(
+                zip(model.config.features, model.params.get("features.mean", ()), strict=False)
+            )
+        features = np.tile(
+            np.array([means.get(name, 0) for name in names], np.float32), (len(dev.edits), 1)
+        )
     return partial(onnx.check_float, stored, dev.edits, features)
 
 

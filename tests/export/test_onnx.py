@@ -198,6 +198,8 @@ def test_commands_open_an_export_and_never_run_its_script(exported, cli, tmp_pat
     data = "--data", tmp_path / "data"
     measured = json.loads(cli("evaluate", folder, *data, "--json").out)
     assert measured["rmse"] == pytest.approx(ROWS.evaluate(grades(stored))["rmse"], abs=1e-5)
+    cli("report", folder, *data, "-o", tmp_path / "report.md")
+    assert f"{measured['rmse']:.3f}" in (tmp_path / "report.md").read_text()
     assert "nap" in cli("score", folder, "a <b/> bill", "nap", "--explain").out
     cli("ensemble", folder, original, *data, "--method=average", "--out", tmp_path / "both")
     assert_close(standalone.Model(tmp_path / "both").grades(ROWS.edits), grades(stored))
@@ -246,11 +248,13 @@ def test_a_worse_int8_model_is_not_written(exported, tmp_path, monkeypatch):
 
 
 def test_a_graph_that_grades_otherwise_is_not_written(exported, tmp_path, monkeypatch):
-    stored, _ = exported("roberta")
-    output = heads.Head.output
-    monkeypatch.setattr(heads.Contrast, "output", lambda head, x: output(head, x) + 2e-4)
+    """Without its data, a model is checked on the sample's headlines."""
+    stored, folder = exported("modernbert")
+    monkeypatch.chdir(folder)  # Where the names of its files are taken.
+    forward = heads.Kernel.forward
+    monkeypatch.setattr(heads.Kernel, "forward", lambda head, x: forward(head, x) + 2e-4)
     with pytest.raises(HumorJaxError, match=r"differ from the model's by up to 0\.0002"):
-        export(stored, tmp_path / "out", "onnx", data=DATA)
+        export(stored, tmp_path / "out", "onnx")
     assert not list(tmp_path.iterdir())
 
 

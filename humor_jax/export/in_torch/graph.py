@@ -1,5 +1,6 @@
 """transformers' encoder with our head on top, through `torch.onnx.export`."""
 
+import math
 import shutil
 import tempfile
 import warnings
@@ -20,6 +21,7 @@ from humor_jax.models.losses import Judges, Loss
 from humor_jax.runs.stored import StoredModel
 
 OPSET = 17
+_LARGE = 64  # Numbers in a tensor. Smaller ones stay in the graph, since some are shapes.
 _ROWS, _EDITS = {0: "sequences", 1: "length"}, {0: "edits"}
 _INPUTS = {"tokens": _ROWS, "types": _ROWS, "mask": _ROWS, "spans": _EDITS, "features": _EDITS}
 _OUTPUTS = {"grades": _EDITS, "embeddings": _EDITS}
@@ -114,13 +116,12 @@ def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) 
             dynamo=False,  # The newer converter takes over ten times as long.
         )
         del grader
-        onnx.save(
-            onnx.load(traced),
-            path,
-            save_as_external_data=True,
-            location=weights_file,
-            size_threshold=256,
-        )
+        model = onnx.load(traced)
+    # `save_as_external_data` would refuse a name that is taken in the current folder.
+    for tensor in model.graph.initializer:
+        if math.prod(tensor.dims) >= _LARGE:
+            onnx.external_data_helper.set_external_data(tensor, weights_file)
+    onnx.save(model, path)
     shutil.copymode(path, path.with_name(weights_file))  # It is created for its owner alone.
 
 
