@@ -5,12 +5,13 @@ first axis. Stacks exist only in memory. Checkpoints and exports name each layer
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Params
+from humor_jax.batching.batch import Params, Tensor
 
 _LAYERS = re.compile(r"(?<=\.layers\.)(\d+)-(\d+)(?=\.)")
 
@@ -26,14 +27,29 @@ def layer_names(name: str) -> list[str]:
     return [_LAYERS.sub(str(layer), name) for layer in range(int(found[1]), int(found[2]) + 1)]
 
 
-def stacked(params: Params, names: Iterable[str]) -> Params:
-    """`params`, with the layers of each stack among `names` joined. The arrays are on the host."""
+class Layers(NamedTuple):
+    """The layers of a stack, not yet joined. Joining them on the device saves the host a copy."""
+
+    each: list[Tensor]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.each), *self.each[0].shape
+
+
+def grouped(params: Params, names: Iterable[str]) -> Params:
+    """`params`, with the layers of each stack among `names` gathered under the stack's name."""
     params = dict(params)
     for name in names:
         layers = layer_names(name)
         if len(layers) > 1 and layers[0] in params:
-            params[name] = np.stack([params.pop(layer) for layer in layers])
+            params[name] = Layers([params.pop(layer) for layer in layers])
     return params
+
+
+def joined(params: Params, stack: Callable[[list[Tensor]], Tensor] = np.stack) -> Params:
+    """`params`, with each of its `Layers` made one array."""
+    return {name: stack(x.each) if isinstance(x, Layers) else x for name, x in params.items()}
 
 
 class ByLayer(Mapping[str, NDArray]):

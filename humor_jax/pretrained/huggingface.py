@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import time
 from collections.abc import Mapping
@@ -262,9 +263,16 @@ def _refuse_shared_keys(config: dict[str, Any], origin: str) -> None:
 
 def _joined(parts: list[NDArray], transposed: bool, dtype: DTypeLike) -> NDArray:
     """A copy, which later changes to the file cannot reach."""
+    length, rest = sum(map(len, parts)), parts[0].shape[1:]
     if not transposed:
-        return np.concatenate(parts, dtype=dtype, casting="unsafe")
+        return np.concatenate(parts, out=_aligned((length, *rest), dtype), casting="unsafe")
     # NumPy transposes a few rows at a time faster than a matrix that overflows the cache.
     strips = [part[row : row + 8].T for part in parts for row in range(0, len(part), 8)]
-    kernel = np.empty((parts[0].shape[1], sum(map(len, parts))), dtype)
-    return np.concatenate(strips, axis=1, out=kernel, casting="unsafe")
+    return np.concatenate(strips, axis=1, out=_aligned((*rest, length), dtype), casting="unsafe")
+
+
+def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """An empty array on a 64-byte boundary, which JAX uses on a CPU without copying it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

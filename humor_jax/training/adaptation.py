@@ -12,7 +12,7 @@ from humor_jax.batching.order import Order
 from humor_jax.config.schema import Config
 from humor_jax.data.splits import Splits
 from humor_jax.models.siamese import Siamese
-from humor_jax.models.stacks import stacked
+from humor_jax.models.stacks import grouped
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.tensors import check_shapes
@@ -62,7 +62,7 @@ def set_up_adaptation(
     step = TrainStep(Unmasking(model), Optimizer(settings.clip_norm), groups, devices)
 
     def read() -> Partition:
-        params = stacked(pretrained.masked_lm_weights() | pretrained.weights(), wanted)
+        params = grouped(pretrained.masked_lm_weights() | pretrained.weights(), wanted)
         check_shapes(params, wanted, pretrained.name)
         return like._replace(trained=params)
 

@@ -86,6 +86,10 @@ class Logger:
         if self._board:
             self._board.close()
 
+    def open_board(self) -> None:
+        """TensorBoard's writer is slow to import, so the loop calls this once a step is running."""
+        self._board = self._board or _open_board(self._folder / "tensorboard", self._start + 1)
+
     def loss(self, step: int, loss: float) -> None:
         self._write(step, {"loss": loss})
 
@@ -117,8 +121,7 @@ class Logger:
                 file.write(self._lines[-1])
         elif "loss" not in values:  # A bucket cannot append, so only validations are written.
             write_text(self._path, "".join(self._lines))
-        if self._board is None:  # Slow to import, so not ahead of the first step.
-            self._board = _open_board(self._folder / "tensorboard", self._start + 1)
+        self.open_board()
         for name, value in values.items():
             if value is not None:
                 self._board.add_scalar(name.replace("@", "_at_"), value, step)

@@ -80,6 +80,8 @@ class Monitor:
     def add(self, queued: Queued) -> None:
         self._clock = self._clock or time.monotonic()  # The first program has compiled by now.
         self._queue.append(queued)
+        if self._outputs:
+            self._outputs[0].open_board()
         self.drain(leave=1)
 
     def drain(self, leave: int = 0) -> None:

@@ -12,7 +12,7 @@ from humor_jax.config.schema import Config
 from humor_jax.models.encoders.words import SeenWords, WordShifts
 from humor_jax.models.layers import TokenTable, Weight
 from humor_jax.models.siamese import Siamese
-from humor_jax.models.stacks import layer_names
+from humor_jax.models.stacks import grouped, layer_names
 from humor_jax.training.groups import ParamSpec
 
 
@@ -33,10 +33,11 @@ def stand_ins(
     shapes: Mapping[str, tuple[int, ...]], variables: Mapping[str, nnx.Variable]
 ) -> Params:
     """Arrays of these shapes that take no memory, to plan and compile with."""
-    return {
-        name: np.broadcast_to(np.zeros((), variables[name].dtype), shape)
-        for name, shape in shapes.items()
-    }
+    arrays = {}
+    for name, shape in shapes.items():
+        layers, zero = layer_names(name), np.zeros((), variables[name].dtype)
+        arrays |= dict.fromkeys(layers, np.broadcast_to(zero, shape[len(layers) > 1 :]))
+    return grouped(arrays, shapes)
 
 
 def trains_used_rows(config: Config, model: Siamese) -> bool:

@@ -18,7 +18,7 @@ from humor_jax.inference.cached import vectors_shape
 from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.losses import Loss
 from humor_jax.models.siamese import Siamese
-from humor_jax.models.stacks import stacked
+from humor_jax.models.stacks import grouped
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import DiskStore
@@ -59,7 +59,7 @@ def set_up(
 
     offset = {OFFSET: _source_gap(labels, model.loss)} if settings.source_offset else {}
     wanted = parameters.wanted_shapes(config, model)
-    start = start and stacked(start, wanted)
+    start = start and grouped(start, wanted)
     like = parameters.partition(
         config, model, (start or parameters.stand_ins(wanted, model.variables)) | offset, used
     )
@@ -105,7 +105,7 @@ def given_params(
     """A new run's parameters that do not start at random. `features` are the training rows'."""
     wanted = parameters.wanted_shapes(config, model)
     params = model.feature_scales(features) | ({} if config.cacheable else pretrained.weights())
-    params = stacked(params, wanted)
+    params = grouped(params, wanted)
     check_shapes(
         params, {n: s for n, s in wanted.items() if n not in model.random}, pretrained.name
     )

@@ -6,12 +6,13 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params, Tensor
 from humor_jax.models.siamese import Siamese
-from humor_jax.models.stacks import ByLayer, stacked
+from humor_jax.models.stacks import ByLayer, grouped, joined
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runtime.devices import Devices
 from humor_jax.training.groups import ParamGroups
@@ -47,8 +48,8 @@ class Weights:
         if resumed:
             trained, mu, nu = (self._of_kind(kind, resumed.arrays) for kind in _KINDS)
             moments = Moments(np.int32(resumed.step), mu, nu)
-        fixed, tables = devices.replicate((given.fixed, given.tables))
-        frozen = devices.replicate(self.model.as_read(given.frozen))
+        fixed, tables = devices.replicate((joined(given.fixed), given.tables))
+        frozen = devices.replicate(self.model.as_read(joined(given.frozen)))
         state, drawn, rounded = self._start(fixed, *devices.replicate((trained, moments, seed)))
         return state, Untrained(frozen | fixed | drawn | rounded, fixed | drawn, tables)
 
@@ -80,13 +81,13 @@ class Weights:
     @property
     def snapshot_shapes(self) -> Params:
         stored = self.like.trained | self.like.fixed | self.like.tables
-        return {name: array for name, array in stored.items() if name != OFFSET}
+        return _shapes({name: x for name, x in stored.items() if name != OFFSET}, self.model)
 
     def lower_start(self) -> Any:
         """The program that makes a new run's state."""
         fixed, trained = (
             {name: x for name, x in part.items() if name not in self.drawn}
-            for part in (self.like.fixed, self.like.trained)
+            for part in (_shapes(self.like.fixed, self.model), self.like.trained)
         )
         return self._start.lower(*self.step.devices.describe((fixed, trained, None, np.int32(0))))
 
@@ -96,8 +97,8 @@ class Weights:
 
     def _of_kind(self, kind: str, arrays: Params) -> Params:
         names = {name: f"{kind}.{name}" for name in self.step.groups.names}
-        joined = stacked(arrays, names.values())
-        return {name: joined[stored] for name, stored in names.items()}
+        arrays = grouped(arrays, names.values())
+        return {name: arrays[stored] for name, stored in names.items()}
 
     @property
     def _start(self) -> Any:
@@ -106,6 +107,12 @@ class Weights:
     @property
     def _snapshot(self) -> Any:
         return _snapshot_program(self.step.groups, self.step.devices)
+
+
+def _shapes(params: Params, model: Siamese) -> Params:
+    """The shapes of these parameters once their layers are joined, in their stored precision."""
+    dtypes = {name: variable.dtype for name, variable in model.variables.items()}
+    return {n: jax.ShapeDtypeStruct(x.shape, dtypes.get(n, np.float32)) for n, x in params.items()}
 
 
 # These are cached by value, so that the runs of a sweep share them.
@@ -131,7 +138,12 @@ def _start_program(model: Siamese, step: TrainStep, drawn: frozenset[str]) -> An
         fixed: Params, trained: Params, moments: Moments | None, seed: Tensor
     ) -> tuple[TrainState, Params, Params]:
         random = {name: x for name, x in model.initial(seed).items() if name in drawn}
-        state = build_state(groups, step.optimizer, len(devices), random | trained, moments)
+        trained = random | joined(trained, jnp.stack)
+        if moments:
+            moments = Moments(
+                moments.step, *(joined(x, jnp.stack) for x in (moments.mu, moments.nu))
+            )
+        state = build_state(groups, step.optimizer, len(devices), trained, moments)
         rounded = {n: x for n, x in model.as_read(fixed).items() if x.dtype != fixed[n].dtype}
         return state, {n: x for n, x in random.items() if n not in groups.names}, rounded
 

@@ -8,7 +8,7 @@ import humor_jax
 from humor_jax.config.recipes import load_recipe
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.encoders.transformer import Transformer
-from humor_jax.models.stacks import ByLayer, stacked
+from humor_jax.models.stacks import ByLayer, grouped, joined
 from humor_jax.runs.stored import open_stored
 from humor_jax.stages.recipe import train_recipe
 from humor_jax.training import choices
@@ -32,10 +32,10 @@ def stacks_of(task):
 
 def test_a_stack_is_its_layers_in_order():
     layers = {f"params.encoder.layers.{i}.qkv.bias": np.full(2, i) for i in range(8, 12)}
-    joined = stacked(layers, ["params.encoder.layers.9-11.qkv.bias"])
-    assert joined["params.encoder.layers.9-11.qkv.bias"].tolist() == [[9, 9], [10, 10], [11, 11]]
-    assert len(joined) == 2
-    assert_close(dict(ByLayer(joined)), layers)
+    stacks = joined(grouped(layers, ["params.encoder.layers.9-11.qkv.bias"]))
+    assert stacks["params.encoder.layers.9-11.qkv.bias"].tolist() == [[9, 9], [10, 10], [11, 11]]
+    assert len(stacks) == 2
+    assert_close(dict(ByLayer(stacks)), layers)
 
 
 def test_a_scan_changes_no_gradient_even_with_dropout(deep, monkeypatch):

@@ -77,7 +77,7 @@ def test_top_layers_get_the_full_models_gradients_and_the_rest_none(encoders):
 def test_a_pairs_errors_are_added_and_averaged_over_pairs(encoders, pairs):
     overrides = small(FINETUNE, encoders, data__subtask=2, train__batch_size=16)
     task = make_task(FINETUNE, overrides, pairs)
-    params = {name: np.zeros_like(array) for name, array in task.weights.like.trained.items()}
+    params = {name: np.zeros(array.shape) for name, array in task.weights.like.trained.items()}
     batch = jax.tree.map(lambda x: x[0, 0, 0], task.feed(range(1)))
     loss = jax.jit(task.step.objective)(params, batch, None, None)
     assert batch.labels.grades.shape == (16, 2)
