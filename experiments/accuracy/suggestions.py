@@ -46,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("judge")
-    parser.add_argument("--headlines", type=int, default=20)
+    parser.add_argument("--headlines", type=int, default=12)
     options = parser.parse_args()
     crowd, random = crowd_edits(options.headlines), np.random.default_rng(0)
     answers = humor_jax.load(options.model).suggest_each([group[0].original for group in crowd])

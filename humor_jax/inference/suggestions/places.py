@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from humor_jax.data.headlines import Edit
 from humor_jax.inference.suggestions import english, subjects
@@ -76,14 +76,15 @@ def _is_needed(word: Word, before: list[Word], after: list[Word]) -> bool:
     following = after[0].text.lower()
     if word.tag in _VERBS:
         lemmas = english.lemmas_of(word.text)
-        takes_a_clause = any(english.is_a("verbs that take a clause", lemma) for lemma in lemmas)
-        rest = list(takewhile(_is_in_noun_phrase, after[english.is_a("determiners", following) :]))
-        beyond = after[len(rest) + english.is_a("determiners", following) :]
+        noun_phrase = after[1:] if english.is_a("determiners", following) else after
+        past_object = list(dropwhile(_is_in_noun_phrase, noun_phrase))
         return (
-            takes_a_clause
-            or english.is_a("particles", following)
+            any(english.is_a("verbs that take a clause", lemma) for lemma in lemmas)
             or english.is_a("clause openers", following)
-            or _starts_a_verb(beyond)
+            or following == "of"
+            or after[0].tag == "VBG"
+            or english.is_a("particles", past_object[0].text)
+            or _starts_a_verb(past_object)
         )
     if word.tag in ("JJ", "JJR", "JJS"):
         return english.is_a("prepositions", following)
@@ -155,9 +156,5 @@ def _describes_a_person(word: Word, before: list[Word], after: list[Word]) -> bo
     if word.tag not in _VERBS:
         left, right = (list(takewhile(_is_in_noun_phrase, side)) for side in (before, after))
         phrase = [*left[::-1], word, *right]
-    linked = [w for i, w in enumerate(before) if any(_links(other) for other in before[:i])]
+    linked = list(dropwhile(lambda other: not english.is_a("linking words", other.text), before))
     return any(subjects.person_in(" ".join(w.text for w in ws)) for ws in (phrase, linked[::-1]))
-
-
-def _links(word: Word) -> bool:
-    return english.is_a("linking words", word.text)

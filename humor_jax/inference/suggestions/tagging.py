@@ -65,8 +65,12 @@ class Headline:
     @property
     def is_title_case(self) -> bool:
         """Names alone would not give a capital to nearly all of its common words."""
-        words = [word for word in re.findall(r"[^\W\d_]{3,}", self.text) if _is_common(word)]
-        return len(words) > 1 and sum(word[0].isupper() for word in words) > 0.85 * len(words)
+        capitals = [
+            word[0].isupper()
+            for word in re.findall(r"(?<=\W)[^\W\d_]{3,}", self.text)
+            if _is_common(word) or (word[0].isupper() and english.is_function_word(word))
+        ]
+        return sum(capitals) > 0.85 * len(capitals)
 
 
 class Tagger:
@@ -172,6 +176,8 @@ def _correct_tags(words: list[Word]) -> None:
         describes = after.tag in ("NN", "NNS", "JJ", NAME)
         if word.tag == "VBG" and (before.tag == "JJ" or english.is_a("determiners", before.text)):
             word.tag = "JJ" if describes else "NN"
+        elif word.tag == "NN" and "VB" in possible and before.text.lower() == "to":
+            word.tag = "VB" if english.is_a("determiners", after.text) else "NN"
         elif word.tag == "NN" and "VB" in possible and not (has_verb or _is_verb(after)):
             if before.tag == "NNS" or (before.tag == NAME and before.text.endswith("s")):
                 word.tag = "VB"  # As in "Pilots vote on contract".
