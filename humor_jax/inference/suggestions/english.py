@@ -36,6 +36,11 @@ def is_function_word(word: str) -> bool:
     return is_negated or any(is_a(kind, word) for kind in _FUNCTION_WORDS)
 
 
+def is_content_word(word: str) -> bool:
+    """Whether it is a noun, a verb, an adjective or an adverb that the dictionary knows."""
+    return bool(readings_of(word)) and not is_function_word(word)
+
+
 def readings_of(word: str) -> list[tuple[str, str]]:
     """Each lemma and tag that gives this spelling, in lower case. A name has none."""
     return _readings().get(word.lower(), [])

@@ -9,7 +9,8 @@ from humor_jax.data.headlines import Edit
 from humor_jax.inference.suggestions import english, subjects
 from humor_jax.inference.suggestions import vocabulary as kinds
 from humor_jax.inference.suggestions.encoders import Span
-from humor_jax.inference.suggestions.tagging import NAME, Headline, Word
+from humor_jax.inference.suggestions.headline import Headline, Word
+from humor_jax.inference.suggestions.names import NAME
 from humor_jax.inference.suggestions.vocabulary import PAST, Form
 
 _VERBS = "VB", "VBZ", "VBG", PAST
@@ -60,12 +61,9 @@ def places_in(headline: Headline, spare_people: bool) -> Iterator[Place]:
     no_animals = spare_people and subjects.person_in(headline.text)
     for i, word in enumerate(headline.words):
         before, after = headline.words[:i][::-1], [*headline.words[i + 1 :], _END]
-        if headline.marked:
-            if (word.start, word.stop) != headline.marked:
-                continue
-        elif word.tag in (None, "RB") or _is_needed(word, before, after):
-            continue
-        if not (spare_people and _describes_a_person(word, before, after)):
+        is_free = word.tag not in (None, "RB") and not _is_needed(word, before, after)
+        is_wanted = headline.is_marked(word) if headline.marked else is_free
+        if is_wanted and not (spare_people and _describes_a_person(word, before, after)):
             tag, allowed = _form(word, before, after)
             allowed = tuple(kind for kind in allowed if not (no_animals and kind == kinds.ANIMALS))
             yield Place(headline, word, Form(tag, allowed))

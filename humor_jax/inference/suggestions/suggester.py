@@ -11,9 +11,10 @@ from humor_jax.files import PathLike
 from humor_jax.inference.suggestions import subjects
 from humor_jax.inference.suggestions.encoders import Proposer
 from humor_jax.inference.suggestions.gate import Gate
+from humor_jax.inference.suggestions.headline import Headline
 from humor_jax.inference.suggestions.places import places_in
 from humor_jax.inference.suggestions.search import Candidate, Grade, Search
-from humor_jax.inference.suggestions.tagging import Headline, Tagger
+from humor_jax.inference.suggestions.tagging import Tagger
 from humor_jax.inference.suggestions.user_files import read_words
 from humor_jax.inference.suggestions.vocabulary import Vocabulary
 

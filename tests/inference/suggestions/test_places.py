@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from humor_jax.inference.suggestions import vocabulary as kinds
+from humor_jax.inference.suggestions.headline import Headline
 from humor_jax.inference.suggestions.places import places_in
-from humor_jax.inference.suggestions.tagging import Headline, Tagger
+from humor_jax.inference.suggestions.tagging import Tagger
 
 NOUNS = "idea", "ideas"
 OTHERS = "eat", "eats", "Bill", "White", "House", "bill", "white", "house"

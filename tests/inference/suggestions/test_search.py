@@ -2,9 +2,10 @@ from collections import Counter
 
 import numpy as np
 
+from humor_jax.inference.suggestions.headline import Headline
 from humor_jax.inference.suggestions.places import places_in
 from humor_jax.inference.suggestions.search import Search
-from humor_jax.inference.suggestions.tagging import Headline, Tagger
+from humor_jax.inference.suggestions.tagging import Tagger
 from humor_jax.inference.suggestions.vocabulary import Vocabulary
 
 PLAIN = "The council approves the budget for the library"

@@ -1,0 +1,67 @@
+"""A headline as a list of words, which the names and tagging steps fill in."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from numpy.typing import NDArray
+
+from humor_jax.data.headlines import SPAN, checked_text, parse_edit
+from humor_jax.inference.suggestions import english
+from humor_jax.inference.suggestions.encoders import Span
+
+MOST_READ = 24  # Words of one headline, since each takes a pass of the model.
+_SENTENCE_STARTS_AFTER = re.compile(r"(?:^|[:;.?!|\u2014\u2013\u2018\u201c(]|(?<!\S)['\"-])\s*$")
+
+
+@dataclass
+class Word:
+    start: int
+    stop: int
+    text: str
+    tag: str | None = None  # None for punctuation, function words and unknown words.
+    guesses: NDArray | None = None  # The model's log-probability of each token in its place.
+
+
+@dataclass
+class Headline:
+    text: str
+    marked: tuple[int, int] | None = None  # The start and stop of the only place to edit.
+    words: list[Word] = field(default_factory=list)
+    plain: str = ""  # The text with capitals for names alone, and of the same length.
+
+    @classmethod
+    def parse(cls, text: object) -> Self:
+        """A plain headline, or one with a marked span. A ValueError says what is wrong with it."""
+        if not isinstance(text, str):
+            raise ValueError(f"a headline must be text, not {type(text).__name__}")
+        text = checked_text(text, "headline")
+        if not text:
+            raise ValueError("the headline is empty")
+        if not SPAN.search(text):
+            return cls(text)
+        edit = parse_edit(text, "-")
+        return cls(edit.original, (len(edit.before), len(edit.before) + len(edit.word)))
+
+    def around(self, word: Word) -> Span:
+        start, stop = word.start, word.stop
+        return Span(self.plain[:start], self.plain[start:stop], self.plain[stop:])
+
+    def is_marked(self, word: Word) -> bool:
+        return (word.start, word.stop) == self.marked
+
+    def starts_sentence(self, word: Word) -> bool:
+        before = self.text[: word.start]
+        is_initial = re.search(r"\b[A-Z]\w{0,2}\. $", before)  # As in "U.S. " or "Sen. ".
+        return bool(_SENTENCE_STARTS_AFTER.search(before)) and not is_initial
+
+    @property
+    def is_title_case(self) -> bool:
+        """Names alone would not give a capital to nearly all of its common words."""
+        capitals = [
+            word[0].isupper()
+            for word in re.findall(r"(?<=\W)[^\W\d_]{3,}", self.text)
+            if english.is_content_word(word)
+            or (word[0].isupper() and english.is_function_word(word))
+        ]
+        return sum(capitals) > 0.85 * len(capitals)
