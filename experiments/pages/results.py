@@ -76,7 +76,8 @@ def beside(interval, published):
 
 def paired(metric, ours, theirs):
     (value, low, high), p = ours.compare(theirs, metric)
-    return [METRICS[metric], f"{value:+.4f} [{low:+.4f}, {high:+.4f}]", f"{p:.3f}"]
+    shown = "< 0.001" if p < 0.001 else f"{p:.3f}"
+    return [METRICS[metric], f"{value:+.4f} [{low:+.4f}, {high:+.4f}]", shown]
 
 
 def members_table(summary):
