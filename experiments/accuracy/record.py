@@ -11,6 +11,7 @@ from humor_jax.files import require_vacant, write_json, write_text
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
+from humor_jax.runs.held_out import seen_by
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 
@@ -37,7 +38,10 @@ def main():
 
     host.prepare()
     tables = evaluation_rows(open_source(None), "test")
-    grades = open_scorer(open_stored(run.path)).grade_rows(tables, DiskStore())
+    stored = open_stored(run.path)
+    if any(seen_by(stored).holds(rows).any() for rows in tables):
+        parser.error(f"{options.run} has trained on test rows")
+    grades = open_scorer(stored).grade_rows(tables, DiskStore())
     for rows, part in zip(tables, grades, strict=True):
         text = submissions.to_csv(rows, {"pred": rows.answers(part)})
         write_text(folder / submissions.file_name(rows.subtask), text)
