@@ -41,7 +41,7 @@ def job_table(log):
         rows.append([_SYSTEMS.get(system, system), precision, *cells])
     if not rows:
         return None
-    work = f"Epochs: {log['epochs']}. Share of each split's rows: {log['fraction']:.0%}.\n\n"
+    work = f"Epochs: {log['epochs']}. Share of each split's rows: {100 * log['fraction']:g}%.\n\n"
     headings = ["System", "Precision", "Cold s", "Warm s", f"{log['seeds']} seeds, warm s"]
     return work + markdown(headings, rows)
 
