@@ -13,6 +13,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from humor_jax.batching.tokenization import Tokenizer
+from humor_jax.data.rows import read_rows
+from humor_jax.data.sources import SAMPLE
 from humor_jax.errors import HumorJaxError
 from humor_jax.export.in_torch.heads import HEADS, Spans
 from humor_jax.export.in_torch.int8 import quantise
@@ -101,7 +104,7 @@ def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) 
         warnings.simplefilter("ignore")
         grader, traced = Grader(stored, Path(scratch)), Path(scratch, path.name)
         if int8:
-            quantise(grader.encoder)
+            quantise(grader.encoder, _ordinary_tokens(stored.pretrained.tokenizer))
         tokens = torch.zeros(3, 5, dtype=torch.int64)
         mask = (torch.arange(5) < torch.tensor([[5], [4], [3]])).long()
         spans = torch.tensor([0, 0, 5, 1, 2]).repeat(2, grader.views, 1)
@@ -123,6 +126,14 @@ def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) 
             onnx.external_data_helper.set_external_data(tensor, weights_file)
     onnx.save(model, path)
     shutil.copymode(path, path.with_name(weights_file))  # It is created for its owner alone.
+
+
+def _ordinary_tokens(tokenizer: Tokenizer) -> Tensor:
+    """The first tokens of some of the packaged sample's headlines, which no check reads."""
+    edits = read_rows(SAMPLE / "train.csv", graded=False).edits[::10]
+    texts = tokenizer.ids([edit.edited for edit in edits])
+    length = min(tokenizer.max_length // 2, *map(len, texts))
+    return torch.tensor([[*tokenizer.opening, *ids[:length], *tokenizer.closing] for ids in texts])
 
 
 def _load_quietly(checkpoint: Path, attention: str) -> nn.Module:
