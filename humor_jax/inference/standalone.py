@@ -20,8 +20,10 @@ import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -48,6 +50,39 @@ class View(NamedTuple):
     stop: int
 
 
+class Tokenizer:
+    """Either version of `tokenizers`. A typed `<mask>` or `[SEP]` stays text."""
+
+    def __init__(self, path: Path) -> None:
+        backend: Any = tokenizers.Tokenizer.from_file(str(path))
+        self.has_offsets = tokenizers.__version__.startswith("0.")
+        if self.has_offsets:
+            backend.encode_special_tokens = True
+            self.encode = partial(backend.encode, add_special_tokens=False)
+        else:
+            backend = backend.compile()
+            self.encode = partial(
+                backend.encode, add_special_tokens=False, encode_special_tokens=True
+            )
+        self.spelling = backend.id_to_token
+
+    def locate(self, before: str, span: str, after: str) -> tuple[list[int], list, int, int]:
+        """The text's ids, the characters that each covers, and where the span starts and ends."""
+        encoded = self.encode(before + span + after)
+        if self.has_offsets:
+            return encoded.ids, encoded.offsets, len(before), len(before + span)
+        # Version 1 gives no offsets, so characters are counted in the tokens' own spellings.
+        pieces = self._pieces(encoded)
+        starts = ["".join(self._pieces(self.encode(text))) for text in (before, before + span)]
+        if not all(map("".join(pieces).startswith, starts)):
+            raise ValueError(f"finding the span {span!r} needs: pip install 'tokenizers<1'")
+        offsets = list(pairwise(accumulate(map(len, pieces), initial=0)))
+        return list(encoded.ids), offsets, len(starts[0]), len(starts[1])
+
+    def _pieces(self, encoded: Any) -> list[str]:
+        return [re.sub("^##(?=.)", "", self.spelling(token)) for token in encoded.ids]
+
+
 class Model:
     """One model, or an ensemble of those in `members/`."""
 
@@ -57,10 +92,7 @@ class Model:
         self.features: list[str] = self.settings["features"]  # The numbers that each edit needs.
         self.members = {n: Model(folder / "members" / n) for n in self.settings.get("weights", ())}
         if "weights" not in self.settings:
-            self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-            self.tokenizer.no_padding()
-            self.tokenizer.no_truncation()
-            self.tokenizer.encode_special_tokens = True  # A typed `<mask>` or `[SEP]` stays text.
+            self.tokenizer = Tokenizer(folder / TOKENIZER_FILE)
             self.session = onnxruntime.InferenceSession(
                 folder / GRAPH_FILE, providers=["CPUExecutionProvider"]
             )
@@ -125,14 +157,13 @@ class Model:
         """A view's ids without the special tokens around them, and its span's start and stop."""
         before, span, after = self._text(edit, view)
         if view == "context":  # The mask stands for the span and the space before it.
-            left, right = (self._encode(side).ids for side in (before.rstrip(), after))
+            left, right = (self.tokenizer.encode(side).ids for side in (before.rstrip(), after))
             return [*left, self.settings["mask"], *right], len(left), len(left) + 1
-        encoded, first, last = self._encode(before + span + after), len(before), len(before + span)
-        inside = [i for i, (a, b) in enumerate(encoded.offsets) if a < last and b > first]
-        if inside:
-            return encoded.ids, inside[0], inside[-1] + 1
-        at = sum(b <= first for _, b in encoded.offsets)  # The tokenizer dropped the whole span.
-        return [*encoded.ids[:at], self.settings["unknown"], *encoded.ids[at:]], at, at + 1
+        ids, offsets, first, last = self.tokenizer.locate(before, span, after)
+        if inside := [i for i, (a, b) in enumerate(offsets) if a < last and b > first]:
+            return ids, inside[0], inside[-1] + 1
+        at = sum(b <= first for _, b in offsets)  # The tokenizer dropped the whole span.
+        return [*ids[:at], self.settings["unknown"], *ids[at:]], at, at + 1
 
     def _text(self, edit: Edit, view: str) -> tuple[str, str, str]:
         """What stands before a view's span, in it and after it, with any markers and template."""
@@ -148,9 +179,6 @@ class Model:
             for side in self.settings["template"].rsplit("{headline}", 1)
         )
         return lead + before, span, after + tail
-
-    def _encode(self, text: str) -> tokenizers.Encoding:
-        return self.tokenizer.encode(text, add_special_tokens=False)
 
 
 def longest(views: Sequence[View]) -> int:

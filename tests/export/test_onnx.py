@@ -131,6 +131,14 @@ def test_the_scripts_tokens_are_ours(family, views, exported):
             assert inputs["types"][place, real].tolist() == ours.types[own].tolist()
 
 
+@pytest.mark.parametrize("family", MODELS)
+def test_spans_are_the_same_without_offsets_as_in_tokenizers_1(family, exported):
+    model = standalone.Model(exported(family)[1])
+    expected = [model.views(edit) for edit in ROWS.edits]
+    model.tokenizer.has_offsets = False
+    assert [model.views(edit) for edit in ROWS.edits] == expected
+
+
 def test_the_script_finds_spans_as_we_do():
     assert standalone.SPAN == SPAN
 
