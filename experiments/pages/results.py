@@ -4,7 +4,7 @@ import json
 from string import ascii_uppercase
 
 from experiments import RESULTS
-from experiments.accuracy import record_sweep, screen
+from experiments.accuracy import hahackathon, record_sweep, screen
 from experiments.pages import plot
 from humor_jax.analysis.statistics import bootstrap
 from humor_jax.analysis.tables import markdown
@@ -141,6 +141,7 @@ def blocks(data=None):
         "best": members_table(results["best"]),
         "best-xl": members_table(results["best-xl"]),
         "options": options_table(),
+        "hahackathon": hahackathon.table(),
     }
 
 

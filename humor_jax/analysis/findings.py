@@ -17,6 +17,7 @@ from humor_jax.analysis.statistics import (
     correlations,
     holm,
 )
+from humor_jax.data.headlines import named
 from humor_jax.data.metrics import rmse
 from humor_jax.data.rows import Rows
 from humor_jax.inference.intervals import bounds
@@ -42,6 +43,8 @@ def findings(
 ) -> dict[str, Any]:
     """`train` has the training rows of each subtask that the data has them for."""
     first, gold = tables[0], tables[0].grades.ravel()
+    if first.target == "preference":  # There are no grades to set theirs against.
+        systems = {name: own._replace(grades=None) for name, own in systems.items()}
     graded = {name: own.grades for name, own in systems.items() if own.grades is not None}
     published = SYSTEMS if data_kind == "humicroedit" else {}
     subtasks = [_subtask(rows, systems, train) for rows in tables]
@@ -55,6 +58,7 @@ def findings(
     first_seeds = {name: seeds[0] for name, seeds in graded.items()}
     return {
         "data": data_kind,
+        "whole_texts": first.whole_texts,
         "resamples": RESAMPLES,
         "subtasks": subtasks,
         "published_on_test": {
@@ -82,13 +86,17 @@ def _subtask(
     answers = {name: own.answers[task] for name, own in systems.items() if task in own.answers}
     for seen in (seen for seen in train if seen.subtask == task):
         commoner = 1 + np.bincount(seen.labels, minlength=3)[1:].argmax()
+        commoner *= not rows.whole_texts  # The chosen text always comes first, so it has to tie.
         answers[BASELINE] = np.full(len(rows), seen.grades.mean() if task == 1 else commoner)
     resampled = {name: bootstrap(rows, own) for name, own in answers.items()}
-    primary = "rmse" if task == 1 else "accuracy"
+    primary = rows.metric
     # Each pair is listed with the better system first.
-    ranked = sorted(answers, key=lambda name: resampled[name].value(primary), reverse=task == 2)
+    ranked = sorted(
+        answers, key=lambda name: resampled[name].value(primary), reverse=primary != "rmse"
+    )
     return {
         "subtask": task,
+        "metric": primary,
         "rows": len(rows),
         "metrics": {
             name: {metric: _plain(own.interval(metric)) for metric in own.by_seed}
@@ -125,8 +133,7 @@ def _system(system: Predictions, rows: Rows) -> dict[str, Any]:
             for chosen in (fifths == fifth for fifth in np.unique(fifths))
         ],
         "worst": [
-            {"id": rows.ids[i // rows.subtask], "original": rows.edits[i].marked}
-            | {"edit": rows.edits[i].replacement}
+            {"id": rows.ids[i // rows.subtask], **named(rows.edits[i], rows.whole_texts)}
             | {"judges": float(gold[i]), "predicted": float(grades[i])}
             for i in worst
         ],

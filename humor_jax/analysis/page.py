@@ -55,7 +55,7 @@ def render(found: dict[str, Any], figures: Mapping[str, Mapping[str, str]], form
     environment.filters |= {"md": tables.literal, "tex": tables.latex, "md_table": _markdown}
     notes = [
         f"On the {found['split']} split. Intervals are 95%, from {found['resamples']} resamples "
-        "of the headlines."
+        f"of the {'texts' if found['whole_texts'] else 'headlines'}."
     ]
     if any(model["seeds"] > 1 for model in found["models"].values()):
         notes += ["A figure for several seeds is their mean, and its interval allows for them too."]
@@ -75,8 +75,11 @@ def _sections(
     found: dict[str, Any], figures: Mapping[str, Mapping[str, str]]
 ) -> Iterator[PageSection]:
     for subtask in found["subtasks"]:
-        title = f"Subtask {subtask['subtask']}: {subtask['rows']:,} rows"
-        own = [*_metrics(subtask), _comparisons(subtask, found)]
+        kind = f"Subtask {subtask['subtask']}"
+        if found["whole_texts"]:
+            kind = "Texts" if subtask["subtask"] == 1 else "Pairs of texts"
+        title = f"{kind}: {subtask['rows']:,} rows"
+        own = [*_metrics(subtask, found["whole_texts"]), _comparisons(subtask, found)]
         yield PageSection(title, [], [table for table in own if table.rows])
     if published := found["published_on_test"]:
         rows = [[name, *(_number(v, "g") for v in own.values())] for name, own in published.items()]
@@ -110,10 +113,11 @@ def _sections(
         yield PageSection(name, model["notes"], own, figures.get(name, {}))
 
 
-def _metrics(subtask: dict[str, Any]) -> Iterator[PageTable]:
+def _metrics(subtask: dict[str, Any], whole_texts: bool) -> Iterator[PageTable]:
     metrics, is_pairs = subtask["metrics"], subtask["subtask"] == 2
     guess = "the commoner label" if is_pairs else "the mean grade"
-    note = f"The baseline always answers {guess} of the training rows." * (BASELINE in metrics)
+    guess = "a tie" if is_pairs and whole_texts else f"{guess} of the training rows"
+    note = f"The baseline always answers {guess}." * (BASELINE in metrics)
     names = list(next(iter(metrics.values()), []))
     for title, shown in ("", names[:3]), ("The funniest and least funny edits", names[3:]):
         rows = [[name, *(_interval(own[key]) for key in shown)] for name, own in metrics.items()]
@@ -121,7 +125,7 @@ def _metrics(subtask: dict[str, Any]) -> Iterator[PageTable]:
 
 
 def _comparisons(subtask: dict[str, Any], found: dict[str, Any]) -> PageTable:
-    primary = "accuracy" if subtask["subtask"] == 2 else "rmse"
+    primary = subtask["metric"]
     one_seed = {name for name, model in found["models"].items() if model["seeds"] == 1}
     rows = []
     for pair in subtask["comparisons"]:
@@ -147,19 +151,20 @@ def _model(model: dict[str, Any]) -> Iterator[PageTable]:
     ]
     headings = ["Edits", "Predicted", "Judges", "SD of the error", "In the 80% interval"]
     yield PageTable("Calibration, by fifths of the predictions", headings, rows, ())
+    is_text = any("text" in own for own in model["worst"])
+    keys = ["text", "id"] if is_text else ["original", "edit", "id"]
+    headings = [*(["Text"] if is_text else ["Headline", "Edit"]), "Id", "Judges", "Model"]
     for sign, title in (1, "Worst over-predictions"), (-1, "Worst under-predictions"):
         rows = [
             [
-                own["original"],
-                own["edit"],
-                own["id"],
+                *(own[key] for key in keys),
                 f"{own['judges']:.2f}",
                 f"{own['predicted']:.2f}",
             ]
             for own in model["worst"]
             if sign * (own["predicted"] - own["judges"]) > 0
         ]
-        yield PageTable(title, ["Headline", "Edit", "Id", "Judges", "Model"], rows, (0, 1, 2))
+        yield PageTable(title, headings, rows, range(len(keys)))
 
 
 def _number(value: float | None, form: str = ".3f") -> str:

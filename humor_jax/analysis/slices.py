@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.config.schema import HEADLINE_SCALE
 from humor_jax.data.rows import Rows
 from humor_jax.errors import HumorJaxError
 
@@ -15,10 +16,27 @@ Slices = dict[str, NDArray]  # By name, which edits are in each.
 
 def slices(rows: Rows, train: Rows | None) -> dict[str, Slices]:
     """Those that the data allows, without any that are empty."""
+    gold, edges = rows.grades.ravel(), [0.5, 1, 1.5, 2]
+    if rows.scale != HEADLINE_SCALE:
+        edges = [0.5] if rows.target == "label" else _quartiles(gold)
+    found = {"Judges' mean grade": _between(gold, edges)}
+    if rows.whole_texts:
+        words = np.array([len(edit.word.split()) for edit in rows.edits])
+        found["Words in the text"] = _between(words, _quartiles(words))
+    else:
+        found |= _of_edits(rows, train)
+    return {by: {k: v for k, v in parts.items() if v.any()} for by, parts in found.items()}
+
+
+def _quartiles(values: NDArray) -> list[float]:
+    return np.unique(np.quantile(values, [0.25, 0.5, 0.75]).round(2)).tolist()
+
+
+def _of_edits(rows: Rows, train: Rows | None) -> dict[str, Slices]:
     before = np.array([len(edit.before.split()) for edit in rows.edits])
     after = np.array([len(edit.after.split()) for edit in rows.edits])
     place = np.minimum(2, 3 * before // np.maximum(1, before + after))
-    found = {"Judges' mean grade": _between(rows.grades.ravel(), [0.5, 1, 1.5, 2])}
+    found = {}
     with suppress(HumorJaxError):  # Not every file has each judge's grade.
         shares, marks = rows.judges(), np.arange(4)
         spread = np.sqrt(np.maximum(0, shares @ marks**2 - (shares @ marks) ** 2))
@@ -30,7 +48,7 @@ def slices(rows: Rows, train: Rows | None) -> dict[str, Slices]:
         known = {edit.replacement.casefold() for edit in train.edits}
         seen = np.array([edit.replacement.casefold() in known for edit in rows.edits])
         found["The edit's word"] = {"seen in training": seen, "not seen": ~seen}
-    return {by: {k: v for k, v in parts.items() if v.any()} for by, parts in found.items()}
+    return found
 
 
 def _between(values: NDArray, edges: Sequence[float]) -> Slices:

@@ -10,7 +10,7 @@ import pandas as pd
 from humor_jax.analysis.tables import literal, markdown
 from humor_jax.sweeps.selection import Outcome
 
-_METRICS = ("rmse", "spearman", "accuracy", "reward")
+_METRICS = ("rmse", "spearman", "accuracy", "reward", "f1")
 _TEXT = ("row", "settings", "encoder", "precision", "hardware")
 
 

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from humor_jax.api.arguments import require_path
 from humor_jax.api.recorded_data import source_for
+from humor_jax.config.schema import DataConfig
 from humor_jax.data.checks import Skipped
-from humor_jax.data.differences import parse_edits
+from humor_jax.data.differences import parse_edits, parse_texts
 from humor_jax.data.headlines import Edit, parse_edit
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, read_rows, rows_from_frame
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class Model:
-    """Grades edited headlines. Get one from `load` or `train`."""
+    """Grades edited headlines, or whole texts. Get one from `load` or `train`."""
 
     def __init__(self, stored: Stored, precision: str = "float32", warm: bool = False) -> None:
         self._stored, self._scorer = stored, open_scorer(stored, precision)
@@ -55,34 +56,42 @@ class Model:
         """How the model was trained and what it scored on dev, as in `summary.json`."""
         return copy.deepcopy(self._stored.summary)
 
-    def score(self, headlines: Texts, edits: Texts, *, features: Features | None = None) -> NDArray:
+    @property
+    def whole_texts(self) -> bool:
+        """Whether it grades whole texts, and not edits of headlines."""
+        return self._stored.data.whole_texts
+
+    def score(
+        self, headlines: Texts, edits: Texts | None = None, *, features: Features | None = None
+    ) -> NDArray:
         """A grade from 0 to 3 for each edit. One headline may stand for them all.
 
         A headline with a marked `<span/>` takes the replacement as its edit. A plain headline
-        takes the whole edited headline.
+        takes the whole edited headline. A model of whole texts takes the texts alone, and gives a
+        rating, a probability or a score to rank by.
 
         A model trained with `data.features` also needs `features`: a frame or a dictionary with,
         for each of those columns, a number for each edit or one for all.
         """
-        parsed = _edits(headlines, edits)
+        parsed = self._parse(headlines, edits)
         self._details.warn_of_unfamiliar(parsed)
         return self._scorer.grades(parsed, features=self._features(features, len(parsed)))
 
     def describe(
-        self, headlines: Texts, edits: Texts, *, features: Features | None = None
+        self, headlines: Texts, edits: Texts | None = None, *, features: Features | None = None
     ) -> list[dict[str, Any]]:
         """For each edit, what `score --json` prints.
 
         That is its `grade`, an 80% interval from `low` to `high`, its `percentile` among the
         training edits, and why it is `unfamiliar`, if it is.
         """
-        parsed = _edits(headlines, edits)
+        parsed = self._parse(headlines, edits)
         return self._details.describe(parsed, self._features(features, len(parsed)))
 
     def explain(
         self,
         headlines: Texts,
-        edits: Texts,
+        edits: Texts | None = None,
         *,
         features: Features | None = None,
         allow_offensive: bool = False,
@@ -91,7 +100,7 @@ class Model:
 
         Those pass the checks of `suggest`, unless `allow_offensive`.
         """
-        parsed = _edits(headlines, edits)
+        parsed = self._parse(headlines, edits)
         return self._details.explain(parsed, self._features(features, len(parsed)), allow_offensive)
 
     def suggest(
@@ -139,6 +148,8 @@ class Model:
         block: Words | None = None,
     ) -> list[dict[str, Any]]:
         """`suggest` in batches: each `headline`, with its `suggestions` or why it was `refused`."""
+        if self.whole_texts:
+            raise HumorJaxError("suggest needs a model of edits, and this one grades whole texts.")
         require_path(proposer, "proposer")
         own, profile = self._features(features, 1), self._details.profile
         answers = self._suggester.suggest(
@@ -156,16 +167,19 @@ class Model:
         return answers
 
     def rank(
-        self, headline: str, edits: Texts, *, features: Features | None = None
+        self, headline: Texts, edits: Texts | None = None, *, features: Features | None = None
     ) -> list[tuple[str, float]]:
-        """Each edit with its grade, funniest first."""
-        edits = _texts(edits, "edits")
-        grades = self.score(headline, edits, features=features)
-        return [(edits[i], float(grades[i])) for i in np.argsort(-grades, kind="stable")]
+        """Each edit, or each whole text, with its grade, funniest first."""
+        ranked = _texts(headline, "texts") if edits is None else _texts(edits, "edits")
+        given = (ranked,) if edits is None else (headline, ranked)
+        grades = self.score(*given, features=features)
+        return [(ranked[i], float(grades[i])) for i in np.argsort(-grades, kind="stable")]
 
-    def embed(self, headlines: Texts, edits: Texts, *, features: Features | None = None) -> NDArray:
+    def embed(
+        self, headlines: Texts, edits: Texts | None = None, *, features: Features | None = None
+    ) -> NDArray:
         """A row for each edit: the vector that the head reads, or an ensemble's side by side."""
-        parsed = _edits(headlines, edits)
+        parsed = self._parse(headlines, edits)
         return self._scorer.embeddings(parsed, self._features(features, len(parsed)))
 
     def predict(self, frame: "pd.DataFrame", *, interval: bool = False) -> "pd.DataFrame":
@@ -175,11 +189,13 @@ class Model:
         """
         import pandas as pd
 
-        rows = rows_from_frame(frame, "The frame", graded=False)
+        rows = rows_from_frame(frame, "The frame", False, self._stored.data)
         if len(rows) != len(frame):
             raise HumorJaxError("The frame has blank rows. Drop them first.")
         (columns,) = self.predict_rows([rows], interval)
-        return pd.DataFrame({"id": _ids(frame), **columns}, index=frame.index)
+        return pd.DataFrame(
+            {"id": _ids(frame, column_key(rows.id_column)), **columns}, index=frame.index
+        )
 
     def evaluate(
         self,
@@ -192,13 +208,15 @@ class Model:
 
         They are of a graded frame or file; or else of a `split` of `data`, which by default is
         what the model was trained on. Rows that it was trained on are left out, and counted in
-        `left_out`. `split="train"` keeps them, and adds `training_figure`.
+        `left_out`. `split="train"` keeps them, and adds `training_figure`. `ungraded` counts the
+        rows whose grade is empty.
         """
         if split not in ("dev", "test", "train"):
             raise HumorJaxError(f"split is {split!r}, not dev, test or train.")
         if frame is not None and data is not None:
             raise HumorJaxError("Name either a file or --data, not both.")
-        stored, given = self._stored, None if frame is None else [_graded_rows(frame)]
+        stored = self._stored
+        given = None if frame is None else [_graded_rows(frame, stored.data)]
         if split == "train":
             tables = given or evaluation_rows(source_for(stored, data), split)
             notes: Metrics = {"training_figure": True}
@@ -209,6 +227,8 @@ class Model:
                 else unseen_split(stored, source_for(stored, data), split)
             )
             notes = {"left_out": left_out} if left_out else {}
+        if ungraded := sum(len(rows.ungraded) for rows in tables):
+            notes["ungraded"] = ungraded
         if not given:
             log.info("Evaluating on %s", " and ".join(rows.name for rows in tables))
         return self._scorer.evaluate(tables, None if given else DiskStore()) | notes
@@ -264,6 +284,17 @@ class Model:
                 skipped[rows.frame.index[place // rows.subtask]] = faults[edit]
         return rows.without(skipped)
 
+    def _parse(self, headlines: Texts, edits: Texts | None) -> list[Edit]:
+        if self.whole_texts != (edits is None):
+            wanted = "whole texts, with no edits" if self.whole_texts else "headlines with edits"
+            raise HumorJaxError(f"This model grades {wanted}.")
+        if edits is None:
+            return parse_texts(_texts(headlines, "texts"))
+        edits = _texts(edits, "edits")
+        if isinstance(headlines, str):
+            headlines = [headlines] * len(edits)
+        return parse_edits(_texts(headlines, "headlines"), edits)
+
     def _features(self, given: Any, count: int) -> NDArray | None:
         names = self._scorer.features
         if given is None or not names:
@@ -303,12 +334,12 @@ def load(
     return Model(open_stored(model, revision), precision, warm)
 
 
-def _graded_rows(frame: "pd.DataFrame | PathLike | Rows") -> Rows:
+def _graded_rows(frame: "pd.DataFrame | PathLike | Rows", data: DataConfig) -> Rows:
     if isinstance(frame, Rows):
         return frame
     if isinstance(frame, str | os.PathLike):
-        return read_rows(frame, graded=True)
-    return rows_from_frame(frame, "The frame", graded=True)
+        return read_rows(frame, True, data)
+    return rows_from_frame(frame, "The frame", True, data)
 
 
 def _texts(value: Any, name: str) -> list[str]:
@@ -324,20 +355,12 @@ def _texts(value: Any, name: str) -> list[str]:
     return list(value)
 
 
-def _edits(headlines: Texts, edits: Texts) -> list[Edit]:
-    edits = _texts(edits, "edits")
-    each = (
-        [headlines] * len(edits) if isinstance(headlines, str) else _texts(headlines, "headlines")
-    )
-    return parse_edits(each, edits)
-
-
-def _ids(frame: "pd.DataFrame") -> Any:
+def _ids(frame: "pd.DataFrame", key: str) -> Any:
     """As the frame has them, and not as text."""
     for place, column in enumerate(frame.columns):
-        if column_key(column) == "id":
+        if column_key(column) == key:
             return frame.iloc[:, place].array
     for level, name in enumerate(frame.index.names):
-        if column_key(name) == "id":
+        if column_key(name) == key:
             return frame.index.get_level_values(level).array
     return range(1, len(frame) + 1)

@@ -2,19 +2,24 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from humor_jax.api.arguments import guard_output
+from humor_jax.config.recipes import reading_of
+from humor_jax.config.schema import DataConfig
+from humor_jax.config.yaml_text import read_yaml
 from humor_jax.data import submissions
 from humor_jax.data.checks import Skipped
+from humor_jax.data.columns import expected_columns
 from humor_jax.data.formats import read_standard_input, read_table
 from humor_jax.data.metrics import Metrics
-from humor_jax.data.rows import COLUMNS, parse_rows, read_rows
+from humor_jax.data.rows import USUAL, parse_rows, read_rows
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import write_bytes
+from humor_jax.files import locate, read_json, write_bytes
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +40,10 @@ def predict_files(
     if interval and name.lower().endswith(".zip"):
         raise HumorJaxError("The competition's zip has no place for --interval.")
     skipped: Skipped | None = {} if skip_bad_rows else None
-    read = (
-        read_standard_input(COLUMNS) if str(f) == "-" else read_table(f, COLUMNS) for f in files
-    )
-    tables = [parse_rows(table, False, skipped) for table in read]
+    data = _reading(model)
+    names = expected_columns(data)
+    read = (read_standard_input(names) if str(f) == "-" else read_table(f, names) for f in files)
+    tables = [parse_rows(table, False, skipped, data) for table in read]
     submissions.check_output(name, tables, keep)
     if out:
         guard_output(out, force, lambda path: submissions.is_submission(path, tables, keep))
@@ -69,11 +74,27 @@ def evaluate_model(
     split: Literal["dev", "test", "train"],
     precision: Literal["float32", "bfloat16"],
 ) -> Metrics:
-    rows = read_rows(file, graded=True) if file else None
+    rows = read_rows(file, True, _reading(model)) if file else None
 
     from humor_jax.api.model import load
 
     return load(model, precision=precision).evaluate(rows, data=data, split=split)
+
+
+def _reading(model: str) -> DataConfig:
+    """The model's columns and scale, without JAX if it has a folder. `load` reports any fault."""
+    folder = locate(model)
+    with suppress(HumorJaxError, KeyError, TypeError):
+        if not folder.exists():
+            from humor_jax.runs.stored import open_stored
+
+            return open_stored(model).data
+        facts = read_json(folder / "humor_jax.json")
+        if facts["kind"] == "ensemble":
+            summary = facts.get("summary") or read_json(folder / "summary.json")
+            return reading_of(summary["reading"])
+        return reading_of((facts.get("config") or read_yaml(folder / "config.yaml"))["data"])
+    return USUAL
 
 
 def evaluate_predictions(path: Path, file: str | None, data: str | None, split: str) -> Metrics:

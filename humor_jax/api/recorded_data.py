@@ -11,7 +11,11 @@ log = logging.getLogger(__name__)
 
 
 def source_for(stored: Stored, data: "Data | None") -> Source:
-    """The data asked for; or else what the model was trained on."""
+    """The data asked for, or else what the model was trained on; read by the model's columns."""
+    return _find(stored, data).read_as(stored.data)
+
+
+def _find(stored: Stored, data: "Data | None") -> Source:
     recorded, kinds = stored.source, stored.data_kinds
     if data is not None:
         return open_source(data)

@@ -81,7 +81,8 @@ def report(
 
         for name, own in predicted.items():
             model = opened(trained[name][0]) if name in trained else None
-            grades = None if own.grades is None else own.grades[0]
+            has_grades = own.grades is not None and tables[0].target != "preference"
+            grades = own.grades[0] if own.grades is not None and has_grades else None
             figures[name] = plots.figures(tables[0].grades.ravel(), grades, model)
     if file:
         write_text(file, page.render(found, figures, form))

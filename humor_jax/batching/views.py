@@ -27,6 +27,7 @@ class Views:
     offsets: NDArray  # [sequences + 1]
     spans: NDArray  # [spans, 5]: sequence, begin, end, start, stop
     examples: NDArray  # [edits, views]: indices into `spans`
+    whole_texts: bool = False  # Then nearly every token is in a span.
 
     @cached_property
     def lengths(self) -> NDArray:
@@ -54,8 +55,9 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
     for edit, spanned in zip(edits, zip(*per_view, strict=True), strict=True):
         for ids, second, *bounds in (_joint if config.joint else _apart)(spanned, tokenizer):
             if len(ids) > tokenizer.max_length:
+                what = f"headline {edit.original[:60]!r} with the edit {edit.replacement[:30]!r}"
                 raise HumorJaxError(
-                    f"The headline {edit.original[:60]!r} with the edit {edit.replacement[:30]!r} "
+                    f"The {f'text {edit.word[:60]!r}' if edit.is_whole else what} "
                     f"makes {len(ids)} tokens; the encoder takes {tokenizer.max_length}."
                 )
             sequence = sequences.setdefault((ids, second), len(sequences))
@@ -69,6 +71,7 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
         offsets=np.cumsum([0, *lengths]),
         spans=np.array(list(spans), np.int32).reshape(-1, 5),
         examples=np.array(examples, np.int32).reshape(-1, len(per_view)),
+        whole_texts=all(edit.is_whole for edit in edits),
     )
 
 

@@ -19,7 +19,6 @@ from humor_jax.batching.batch import SPAN_START, SPAN_STOP
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
-from humor_jax.data.sources import open_source
 from humor_jax.data.splits import Splits, load_splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.jax_scorer import JaxScorer
@@ -27,7 +26,9 @@ from humor_jax.models.architecture import Architecture
 from humor_jax.models.siamese import Siamese
 from humor_jax.runtime import host
 from humor_jax.runtime.devices import Devices
+from humor_jax.stages.recipe import source_of
 from humor_jax.stages.start import Start, open_start
+from humor_jax.stages.targets import for_rows
 from humor_jax.training.setup import given_params, set_up
 from humor_jax.training.step import Control
 
@@ -40,7 +41,8 @@ AwaitTurn = Callable[[], None] | None
 
 def open_case(case: Case) -> tuple[Start, Splits, Devices]:
     start = open_start(case.config())
-    splits = load_splits(open_source(case.data, start.config.data.sample), start.config.data)
+    splits = load_splits(source_of(start.config, case.data), start.config.data)
+    start = start._replace(config=for_rows(start.config, splits.train))
     return start, splits, Devices.choose(start.config.train.devices, start.config.train.parallel)
 
 

@@ -40,6 +40,8 @@ def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
     for name, value in metrics.items():
         if name == "training_figure":
             print("These are training figures: the model has seen these rows.")
+        elif name == "ungraded":
+            print(f"{name:<10}{value} rows whose grade is empty")
         elif name == "left_out":
             print(f"{name:<10}{value} rows that the model has seen")
         else:

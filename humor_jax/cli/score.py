@@ -11,10 +11,14 @@ from humor_jax.cli.options import AsJson, ModelArgument, Precision
 
 def score(
     model: ModelArgument,
-    headline: Annotated[str, typer.Argument(help='"Senate passes <budget/> bill", or unmarked.')],
+    headline: Annotated[str, typer.Argument(help='"Senate passes <budget/> bill", or a text.')],
     edits: Annotated[
-        list[str], typer.Argument(metavar="EDIT...", help="Words; or, unmarked, whole headlines.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[EDIT...]",
+            help="Words; whole headlines, for an unmarked one; or more texts.",
+        ),
+    ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each word's effect, and similar training edits.")
     ] = False,
@@ -24,24 +28,26 @@ def score(
     precision: Precision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Print a grade from 0 to 3 for each edit of one headline, and how sure it is."""
+    """Print a grade for each edit of one headline, or for each text, and how sure it is."""
     from humor_jax.api.model import load
 
     loaded = load(model, precision=precision)
+    shown = "text" if loaded.whole_texts else "edit"
+    given = ([headline, *(edits or [])], None) if loaded.whole_texts else (headline, edits or None)
     if explain:
-        lines = loaded.explain(headline, edits, allow_offensive=allow_offensive)
+        lines = loaded.explain(*given, allow_offensive=allow_offensive)
     else:
-        lines = loaded.describe(headline, edits)
+        lines = loaded.describe(*given)
     if as_json:
         print(json.dumps(lines))
         return
     for line in lines:
-        text = f"{line['grade']:.6f}\t{line['edit']}\n" + (_explained(line) if explain else "")
+        text = f"{line['grade']:.6f}\t{line[shown]}\n" + (_explained(line) if explain else "")
         sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
     for line in lines:
         if not explain and line["low"] is not None:
-            print(f"{line['edit']}: {_certainty(line)}", file=sys.stderr)
+            print(f"{line[shown][:60]}: {_certainty(line)}", file=sys.stderr)
 
 
 def _certainty(line: dict[str, Any]) -> str:
@@ -63,4 +69,6 @@ def _explained(line: dict[str, Any]) -> str:
 def shown_edit(line: dict[str, Any]) -> str:
     from humor_jax.data.headlines import SPAN
 
+    if "text" in line:
+        return line["text"]
     return SPAN.sub(lambda span: f"[{span[1]} -> {line['edit']}]", line["original"], count=1)

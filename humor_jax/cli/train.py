@@ -43,7 +43,7 @@ def train(
         figures = [
             f"{name} {folds['mean'][name]:.4f}"
             + (f" (spread {folds['spread'][name]:.4f})" if name in folds["spread"] else "")
-            for name in ("rmse", "accuracy")
+            for name in ("rmse", "accuracy", "f1")
             if name in folds["mean"]
         ]
         print(f"Over {folds['count']} folds: {', '.join(figures)}.", file=sys.stderr)

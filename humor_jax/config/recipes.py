@@ -10,7 +10,14 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from humor_jax.config.schema import Config, EnsembleConfig, Recipe, known_keys, models_of
+from humor_jax.config.schema import (
+    Config,
+    DataConfig,
+    EnsembleConfig,
+    Recipe,
+    known_keys,
+    models_of,
+)
 from humor_jax.config.yaml_text import dump_yaml, parse_value, read_yaml
 from humor_jax.errors import HumorJaxError, suggestion
 from humor_jax.files import PathLike
@@ -55,8 +62,8 @@ def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Re
         settings = _read(origin, Path(), "", (), files)
     config = from_settings(settings, origin, overrides)
     # The schema does not refuse these, so that a model that was stored with one still opens.
-    for name in (name for model in models_of(config) for name in model.data.features):
-        if _ANSWER.fullmatch(re.sub(r"[\W_]", "", name.lower())):
+    for name, data in ((n, m.data) for m in models_of(config) for n in m.data.features):
+        if _ANSWER.fullmatch(re.sub(r"[\W_]", "", name.lower())) or name == data.columns.grade:
             raise HumorJaxError(f"{origin}: data.features names {name}, which holds the answer.")
     # A printed recipe lists every key, so a default in a file is not a choice.
     defaults = to_jsonable_python(known_keys(), serialize_unknown=True)
@@ -84,7 +91,7 @@ def from_settings(
     def is_shaped(key: str) -> bool:
         """Whether a key has the form `section.name`, within a member if there are members."""
         member, rest = _member_of(key)
-        is_key = rest == "description" or rest.count(".") == 1
+        is_key = rest == "description" or rest.count(".") == 1 + rest.startswith("data.columns.")
         return key in own or (is_key and (member in members if members else not member))
 
     # Validating finds other packages' parts, whose keys are not known until then.
@@ -103,6 +110,20 @@ def from_settings(
     return config
 
 
+def reading_of(data: Any) -> DataConfig:
+    """From the section `data` as a model stores it. Unlike a whole config, it loads no JAX."""
+    try:
+        return DataConfig.model_validate(data).reading
+    except ValidationError as error:
+        raise HumorJaxError(f"The model's data settings are damaged: {explain(error)}") from None
+
+
+def changed(config: Config, overrides: Mapping[str, Any], origin: str) -> Config:
+    new = from_settings(config.model_dump(), origin, overrides)
+    assert isinstance(new, Config)
+    return new
+
+
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     """Read `KEY=VALUE` arguments. Values are YAML, except for keys that hold a name."""
     overrides = {}
@@ -111,6 +132,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise HumorJaxError(f"--set takes KEY=VALUE, not {assignment!r}.")
         is_text = key.endswith((".name", ".revision", ".init_from", ".template", "description"))
+        is_text |= "data.columns." in key
         overrides[key] = text if is_text and text != "null" else parse_value(text, f"--set {key}")
     return overrides
 

@@ -22,6 +22,11 @@ NonNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 View = Literal["edit", "original", "context"]
+Target = Literal["rating", "label", "preference"]
+Name = Annotated[str, Field(min_length=1)]
+Grade = Annotated[float, Field(ge=-1e6, le=1e6)]
+Scale = tuple[float, float]
+HEADLINE_SCALE, ANY_SCALE = (0.0, 3.0), (-1e6, 1e6)
 HEADLINE = "{headline}"
 FIELDS = (HEADLINE, "{original}", "{span}", "{edit}")  # What `views.template` has filled in.
 
@@ -30,15 +35,52 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class ColumnsConfig(Section):
+    """What a file calls each column, where that is not the usual name."""
+
+    id: Name | None = None
+    text: Name | None = None
+    grade: Name | None = None
+    original: Name | None = None
+    edit: Name | None = None
+    chosen: Name | None = None
+    rejected: Name | None = None
+
+
 class DataConfig(Section):
+    columns: ColumnsConfig = ColumnsConfig()
+    scale: tuple[Grade, Grade] | None = None
+    # Training fills these two in from its rows, unless those are rated edits.
+    target: Target | None = None
+    whole_texts: bool = False
     subtask: Literal[1, 2] = 1
     funlines: bool = False
     sample: bool = False
     limit: Count | None = None
     dev_limit: Count | None = None
-    features: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    features: tuple[Name, ...] = ()
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
     refit: bool = False
+
+    @field_validator("scale")
+    @classmethod
+    def _ascending(cls, scale: Scale | None) -> Scale | None:
+        if scale and scale[0] >= scale[1]:
+            raise ValueError("it must run from low to high")
+        return scale
+
+    @property
+    def bounds(self) -> Scale:
+        """The lowest and the highest grade. A ranking's scores have no scale."""
+        if self.target in ("label", "preference"):
+            return (0.0, 1.0) if self.target == "label" else ANY_SCALE
+        return self.scale or (ANY_SCALE if self.whole_texts else HEADLINE_SCALE)
+
+    @property
+    def reading(self) -> "DataConfig":
+        """Only the keys that say how a file is read."""
+        keys = "columns", "scale", "target", "whole_texts"
+        return DataConfig(**{key: getattr(self, key) for key in keys})
 
 
 class ViewsConfig(Section):
@@ -219,7 +261,14 @@ class Config(Section):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         train, checkpoint = self.train, self._has_checkpoint
+        views, texts = self.views, self.data.whole_texts
+        needs_an_edit = "needs an edit, and the rows are whole texts"
         conflicts = {
+            f"views.feature={views.feature} {needs_an_edit}. Set views.feature=edit": texts
+            and views.feature != "edit",
+            f"views.marked {needs_an_edit}": texts and views.marked,
+            f"a field of views.template other than {HEADLINE} {needs_an_edit}": texts
+            and any(field in views.template for field in FIELDS[1:]),
             "views.joint needs a transformer and views.feature=original": self.views.joint
             and not (checkpoint and self.views.feature == "original"),
             "views.feature=context hides the span, which views.template would show again": (
@@ -241,6 +290,12 @@ class Config(Section):
         return self
 
 
+DIFFERENT_READINGS = (
+    "An ensemble's members must have the same data.columns, data.scale, data.target and "
+    "data.whole_texts"
+)
+
+
 class EnsembleConfig(Section):
     """Several models, each a run of its own, and how their grades are combined."""
 
@@ -249,6 +304,12 @@ class EnsembleConfig(Section):
     members: Annotated[
         dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Config], Field(min_length=1)
     ]
+
+    @model_validator(mode="after")
+    def _members_agree(self) -> Self:
+        if len({member.data.reading for member in self.members.values()}) > 1:
+            raise ValueError(DIFFERENT_READINGS)
+        return self
 
 
 Recipe = Config | EnsembleConfig  # Resolved: every key has its value.
@@ -261,10 +322,12 @@ def models_of(recipe: Recipe) -> list[Config]:
 def known_keys() -> dict[str, Any]:
     """Every dotted key of one model, those of all registered parts included, with its default."""
     sections = [(name, field.annotation) for name, field in Config.model_fields.items()][1:]
+    sections.append(("data.columns", ColumnsConfig))
     for name, registry in ("encoder", ENCODERS), ("head", HEADS), ("loss", LOSSES):
         sections += [(name, part.Config) for part in registry.parts().values()]
     return {"description": ""} | {
         f"{name}.{key}": field.default
         for name, section in sections
         for key, field in section.model_fields.items()  # type: ignore[union-attr]
+        if field.annotation is not ColumnsConfig
     }

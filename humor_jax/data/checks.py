@@ -1,7 +1,7 @@
 """Parsing a table's columns, and gathering what is wrong with them into one message."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Self
@@ -16,6 +16,10 @@ MAX_FAULTS = 8
 _CONTROL = re.compile("[\0-\x1f\ud800-\udfff]")
 _SIGNS = str.maketrans(",\uff0c\uff0e\u2212\uff0d", "...--")  # Full-width ones too.
 _NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
+
+Words = Mapping[str, float]  # What a cell may say in place of a number.
+TRUTH: Words = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+EMPTY: Words = dict.fromkeys(["", "na", "n/a", "null"], np.nan)
 
 Skipped = dict[tuple[str, int], str]  # What is wrong with each row, by its file and number.
 
@@ -61,26 +65,30 @@ class Checks:
                     break
         return values
 
-    def numbers(self, column: str, wanted: str, allows: Callable[[float], bool]) -> list[float]:
-        """Plain decimals that `allows` accepts. `wanted` describes those in a message."""
+    def numbers(
+        self, column: str, wanted: str, allows: Callable[[float], bool], words: Words | None = None
+    ) -> list[float]:
+        """Plain decimals that `allows` accepts, or `words`. A message calls them `wanted`."""
 
         @lru_cache(1024)
         def parse(cell: str) -> float:
+            if words and (word := tidy(cell).lower()) in words:
+                return words[word]
             if (number := parse_number(cell)) is None or not allows(number):
                 raise ValueError(f"{column} is {cell[:40]!r}, not {wanted}")
             return number
 
         return self.parse(parse, column)
 
-    def choices(self, column: str) -> list[float]:
-        return self.numbers(column, "one of 0, 1, 2", lambda value: value in (0, 1, 2))
+    def choices(self, column: str, words: Words | None = None) -> list[float]:
+        return self.numbers(column, "one of 0, 1, 2", lambda value: value in (0, 1, 2), words)
 
-    def ids(self) -> list[str]:
+    def ids(self, column: str = "id") -> list[str]:
         """Ids as typed, or row numbers from 1. Only a row that is repeated exactly shares one."""
         frame = self._table.frame
-        if "id" not in frame:
+        if not self._table.has(column):
             return [str(number) for number in range(1, len(frame) + 1)]
-        ids = self.parse(_parse_id, "id")
+        ids = self.parse(_parse_id, column)
         if len(set(ids)) < len(ids):
             named = frame[[key for key in frame if "_" not in key]]
             first_with: dict[str, int] = {}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from humor_jax.data.headlines import SPAN, Edit, checked_text, parse_edit
+from humor_jax.data.headlines import SPAN, Edit, checked_text, parse_edit, parse_text
 from humor_jax.errors import HumorJaxError
 
 Tokens = Sequence[re.Match[str]]
@@ -32,12 +32,29 @@ def parse_edits(headlines: Sequence[str], edits: Sequence[str]) -> list[Edit]:
         try:
             if not (isinstance(headline, str) and isinstance(edit, str)):
                 raise ValueError(f"expected text, not {headline!r} and {edit!r}")
-            marks = SPAN.finditer(checked_text(headline, "headline"))
-            is_marked = any(mark[0] not in edit or mark[0] == edit for mark in marks)
-            parsed.append((read_edit if is_marked else find_edit)(headline, edit))
+            parsed.append(read_either(headline, edit))
         except ValueError as error:
             raise HumorJaxError(f"Edit {number}: {error}.") from None
     return parsed
+
+
+def parse_texts(texts: Sequence[str]) -> list[Edit]:
+    parsed = []
+    for number, text in enumerate(texts, 1):
+        try:
+            if not isinstance(text, str):
+                raise ValueError(f"expected text, not {text!r}")
+            parsed.append(parse_text(text))
+        except ValueError as error:
+            raise HumorJaxError(f"Text {number}: {error}.") from None
+    return parsed
+
+
+def read_either(headline: str, edit: str) -> Edit:
+    """`read_edit` if the headline is marked, and otherwise `find_edit`."""
+    marks = SPAN.finditer(checked_text(headline, "headline"))
+    is_marked = any(mark[0] not in edit or mark[0] == edit for mark in marks)
+    return (read_edit if is_marked else find_edit)(headline, edit)
 
 
 def read_edit(headline: str, edit: str) -> Edit:

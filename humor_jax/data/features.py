@@ -7,10 +7,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.data.checks import Checks, Skipped, parse_number
+from humor_jax.data.checks import TRUTH, Checks, Skipped, parse_number
 from humor_jax.data.tables import Table, column_key
 
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -36,7 +35,7 @@ def _parser(column: str, cells: Iterable[object]) -> Callable[[str], float]:
                 f"the comma in {cell!r} may mark thousands or decimals; use a point or none"
             )
         text = cell.replace(",", "") if groups else cell
-        number = _TRUTH.get(text.strip().lower(), parse_number(text))
+        number = TRUTH.get(text.strip().lower(), parse_number(text))
         if number is None or abs(number) > _LARGEST:
             raise ValueError(f"{column} is {cell[:40]!r}, not a finite number, true or false")
         return number

@@ -80,6 +80,9 @@ class Folds:
 
         rows, numbers = self.train.take(self.scored), self.numbers[self.scored]
         grades = grades.reshape(-1, rows.subtask)[self.scored]
+        if rows.target == "preference":  # Each fold's ranking has an offset of its own.
+            by_fold = pd.Series(grades.ravel()).groupby(numbers.ravel())
+            grades = (grades - by_fold.transform("mean").to_numpy().reshape(-1, 2)).round(6)
         pooled = {k: v for k, v in rows.evaluate(grades.ravel()).items() if v is not None}
         folds = (np.flatnonzero(numbers[:, 0] == fold) for fold in np.unique(numbers[:, 0]))
         each = pd.DataFrame([rows.take(i).evaluate(grades[i].ravel()) for i in folds], dtype=float)

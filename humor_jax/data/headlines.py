@@ -1,11 +1,12 @@
-"""One edit of one headline."""
+"""One edit of one headline, or one whole text."""
 
 import re
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
+MAX_TEXT = 100_000  # An encoder's tokens usually run out first.
 
 # Scraped text holds HTML, whose line breaks and tags with attributes mark no span.
 SPAN = re.compile(r"<(?!(?:br|BR|hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")
@@ -14,12 +15,19 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class Edit(NamedTuple):
-    """A headline cut at its span, and what goes in the span's place."""
+    """A headline cut at its span, and what goes in the span's place.
+
+    A whole text is an edit whose span is everything, and is replaced by itself.
+    """
 
     before: str
     word: str
     after: str
     replacement: str
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.before or self.after) and self.word == self.replacement
 
     @property
     def original(self) -> str:
@@ -39,6 +47,13 @@ class Edit(NamedTuple):
         return self.original.replace(" ", "")
 
 
+def named(edit: Edit, is_whole_text: bool) -> dict[str, Any]:
+    """Its cells, as a file would have them."""
+    if is_whole_text:
+        return {"text": edit.word}
+    return {"original": edit.marked, "edit": edit.replacement}
+
+
 def tidy(text: str) -> str:
     """Single plain spaces and composed accents: either would otherwise change the tokens."""
     if text.isprintable() and "  " not in text:  # Then its only spaces are single and plain.
@@ -48,12 +63,18 @@ def tidy(text: str) -> str:
 
 
 def checked_text(text: str, what: str) -> str:
-    limit = MAX_EDIT if what == "edit" else MAX_HEADLINE
+    limit = {"edit": MAX_EDIT, "text": MAX_TEXT}.get(what, MAX_HEADLINE)
     if len(text) > limit:
         raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
     if not text.isascii() and _UNDECODED.search(text):
         raise ValueError(f"the {what} holds bytes that are not Unicode text")
     return tidy(text)
+
+
+def parse_text(text: str) -> Edit:
+    if not (text := checked_text(text, "text")):
+        raise ValueError("the text is empty")
+    return Edit("", text, "", text)
 
 
 def parse_edit(headline: str, replacement: str) -> Edit:

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 # A metric that the rows leave undefined, such as a constant's correlation, is None.
 Metrics = dict[str, float | None]
 
+_LEAST_PROBABILITY = 1e-6  # Predictions are written to six decimals.
+
 
 def rmse(gold: NDArray, predicted: NDArray) -> float:
     return float(np.sqrt(np.mean(np.square(gold - predicted.astype(np.float64)))))
@@ -43,9 +45,27 @@ def grade_metrics(gold: NDArray, predicted: NDArray) -> Metrics:
     }
 
 
-def funnier(grades: NDArray) -> NDArray:
-    """For each pair of grades, 1 or 2; 1 on a tie."""
-    return np.where(grades[:, 1] > grades[:, 0], 2, 1)
+def label_metrics(gold: NDArray, probabilities: NDArray) -> Metrics:
+    """F1 is that of the label 1, which is the answer where it is the likelier."""
+    truth, answers = gold > 0.5, probabilities > 0.5
+    either = truth.sum() + answers.sum()
+    of_truth = np.where(truth, probabilities, 1 - probabilities.astype(np.float64))
+    return {
+        "accuracy": float(np.mean(truth == answers)),
+        "f1": float(2 * np.sum(truth & answers) / either) if either else None,
+        "log_loss": float(-np.log(of_truth.clip(_LEAST_PROBABILITY, 1)).mean()),
+    }
+
+
+def funnier(grades: NDArray, tie: int = 1) -> NDArray:
+    """For each pair of grades, 1 or 2."""
+    return np.select([grades[:, 1] > grades[:, 0], grades[:, 1] == grades[:, 0]], [2, tie], 1)
+
+
+def preference_metrics(labels: NDArray, choices: NDArray) -> Metrics:
+    """Pairs without grades. The choice 0, for a tie, is half right."""
+    right = np.where(choices == 0, 0.5, labels == choices)[labels != 0]
+    return {"accuracy": float(right.mean()) if len(right) else None}
 
 
 def pair_metrics(gold: NDArray, labels: NDArray, choices: NDArray) -> Metrics:
@@ -59,9 +79,12 @@ def pair_metrics(gold: NDArray, labels: NDArray, choices: NDArray) -> Metrics:
 
 
 def selection_error(metrics: Metrics) -> float:
-    """What selection minimises: for pairs, the accuracy's opposite; otherwise the error."""
-    if (accuracy := metrics.get("accuracy")) is not None:
-        return -accuracy
-    value = metrics["rmse" if "rmse" in metrics else "masked_loss"]
-    assert value is not None
-    return value
+    """What selection minimises."""
+    name = selection_metric(metrics)
+    return (metrics[name] or 0.0) * (-1 if name == "accuracy" else 1)
+
+
+def selection_metric(metrics: Metrics) -> str:
+    """The log loss for labels, the accuracy for pairs, and otherwise the error."""
+    names = "log_loss", "accuracy", "rmse", "masked_loss"
+    return next((name for name in names if metrics.get(name) is not None), "accuracy")

@@ -49,7 +49,10 @@ class Profile(_Record):
         by_word, mean = defaultdict(list), float(np.mean(grades))
         for edit, grade in examples.rows:
             by_word[edit.replacement].append(grade)
-        texts = [*{edit.original for edit in edits}, *(edit.replacement for edit in edits)]
+        texts = [
+            *{edit.original for edit in edits},
+            *(e.replacement for e in edits if not e.is_whole),
+        ]
         counts = Counter(trigram for text in texts for trigram in trigrams(text))
         known = frozenset(trigram for trigram, count in counts.items() if count > 1)
         shares = [[_novelty(text, known) for text in (e.original, e.replacement)] for e in held_out]
@@ -89,7 +92,8 @@ def describe(splits: Splits) -> dict[str, bytes]:
 
 def why_unfamiliar(edit: Edit, profile: Profile | None) -> str | None:
     """Without a profile, only the script can be judged: such a model is taken to read Latin."""
-    for place, (what, text) in enumerate([("headline", edit.original), ("edit", edit.replacement)]):
+    parts = [("headline", edit.original), ("edit", edit.replacement)]
+    for place, (what, text) in enumerate([("text", edit.word)] if edit.is_whole else parts):
         if profile and _novelty(text, profile.trigrams) > profile.limits[place]:
             return f"the {what} is unlike the training data"
         if not profile and not text.isascii():

@@ -1,4 +1,4 @@
-"""The rows of either subtask, checked."""
+"""Rows of edits or of whole texts, single or in pairs, checked."""
 
 import hashlib
 import logging
@@ -11,20 +11,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.config.schema import HEADLINE_SCALE, DataConfig, Scale, Target
+from humor_jax.data import metrics
 from humor_jax.data.checks import Checks, Skipped
-from humor_jax.data.columns import COLUMNS, layout_of
+from humor_jax.data.columns import expected_columns, layout_of
 from humor_jax.data.features import read_features
+from humor_jax.data.gold import UngradedError, no_gold, read_gold
 from humor_jax.data.headlines import Edit
-from humor_jax.data.metrics import Metrics, funnier, grade_metrics, pair_metrics, rmse
+from humor_jax.data.metrics import Metrics
 from humor_jax.data.tables import BadCell, Table, column_key, from_frame, join_tables
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
+USUAL = DataConfig()
+
 log = logging.getLogger(__name__)
-
-
-class UngradedError(HumorJaxError):
-    """Grades were wanted of a file that has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,14 @@ class Rows(Table):
     """A table with the parsed columns `_id`, `_edit`, `_grade`, `_label` and `_source` added.
 
     A subtask 2 row has two edits and grades, numbered as in its file: `_edit1` and `_edit2`.
+    Where only a preference is known, the funnier side has the grade 1 and the other 0.
     """
+
+    target: Target = "rating"
+    whole_texts: bool = False
+    scale: Scale = HEADLINE_SCALE
+    id_column: str = "id"
+    ungraded: tuple[str, ...] = ()  # The ids of the file's rows that were left out for no grade.
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -69,6 +77,12 @@ class Rows(Table):
         """[rows]; 1 for FunLines."""
         return self.frame["_source"].to_numpy(np.int32, copy=True)
 
+    def settled(self, data: DataConfig) -> DataConfig:
+        """`data`, with what these rows turned out to be. Rated edits need nothing said."""
+        if self.target == "rating" and not (self.whole_texts or data.columns.grade):
+            return data
+        return data.model_copy(update={"target": self.target, "whole_texts": self.whole_texts})
+
     def take(self, indices: Sequence[int] | NDArray) -> Self:
         return replace(self, frame=self.frame.take(np.asarray(indices, int)))
 
@@ -85,7 +99,7 @@ class Rows(Table):
         columns: dict[str, NDArray] = {}
         for place, (key, header) in enumerate(self.headers.items(), 1):
             cells = [c.text if isinstance(c, BadCell) else c for c in self.frame[key].fillna("")]
-            if key != "id" and (header or any(cells)):
+            if key != column_key(self.id_column) and (header or any(cells)):
                 name = header or f"column {place}"
                 while name in columns or name.lower() in ("id", "pred", "low", "high"):
                     name += " (input)"
@@ -137,69 +151,93 @@ class Rows(Table):
             digest.update(array.astype("<f8").tobytes())
         return digest.hexdigest()
 
+    @property
+    def metric(self) -> str:
+        """The one that systems are compared by."""
+        if self.subtask == 2 or self.target == "label":
+            return "accuracy"
+        return "rmse" if self.target == "rating" else "spearman"
+
     def answers(self, grades: NDArray) -> NDArray:
         """The task's `pred` column, from a grade for each of `edits`."""
-        return grades if self.subtask == 1 else funnier(grades.reshape(-1, 2))
+        # The chosen text always comes first, so answering 1 on a tie would always be right.
+        tie = 0 if self.whole_texts else 1
+        return grades if self.subtask == 1 else metrics.funnier(grades.reshape(-1, 2), tie)
 
     def judge(self, answers: NDArray, chosen: NDArray | slice = slice(None)) -> Metrics:
         """The task's metrics for answers to all the rows, or to the `chosen` ones."""
-        if self.subtask == 1:
-            return grade_metrics(self.grades[chosen, 0], answers)
-        return pair_metrics(self.grades[chosen], self.labels[chosen], answers)
+        gold, labels = self.grades[chosen], self.labels[chosen]
+        match self.subtask, self.target:
+            case 2, "rating":
+                return metrics.pair_metrics(gold, labels, answers)
+            case 2, _:
+                return metrics.preference_metrics(labels, answers)
+            case _, "rating":
+                return metrics.grade_metrics(gold[:, 0], answers)
+            case _, "label":
+                return metrics.label_metrics(gold[:, 0], answers)
+        return {"spearman": metrics.spearman(gold[:, 0], answers)}  # A ranking has no scale.
 
     def evaluate(self, grades: NDArray) -> Metrics:
-        return self.judge(self.answers(grades)) | {"rmse": rmse(self.grades.ravel(), grades)}
+        found = self.judge(self.answers(grades))
+        if self.target == "preference":
+            return found
+        return found | {"rmse": metrics.rmse(self.grades.ravel(), grades)}
 
 
 def evaluate_tables(tables: Sequence[Rows], grades: Sequence[NDArray]) -> Metrics:
     """The metrics of each table's subtask. Where both give an RMSE, it is the first's."""
-    metrics: Metrics = {}
+    found: Metrics = {}
     for rows, own in zip(tables, grades, strict=True):
-        metrics |= {k: v for k, v in rows.evaluate(own).items() if k not in metrics}
-    return metrics
+        found |= {k: v for k, v in rows.evaluate(own).items() if k not in found}
+    return found
 
 
-def read_rows(path: PathLike, graded: bool) -> Rows:
+def read_rows(path: PathLike, graded: bool, data: DataConfig = USUAL) -> Rows:
     from humor_jax.data.formats import read_table
 
-    return parse_rows(read_table(path, COLUMNS), graded)
+    return parse_rows(read_table(path, expected_columns(data)), graded, data=data)
 
 
-def rows_from_frame(frame: Any, name: str, graded: bool) -> Rows:
+def rows_from_frame(frame: Any, name: str, graded: bool, data: DataConfig = USUAL) -> Rows:
     """`name` stands for the frame in messages, which count its rows from 1."""
-    return parse_rows(from_frame(frame, name), graded)
+    return parse_rows(from_frame(frame, name), graded, data=data)
 
 
-def parse_rows(table: Table, graded: bool, skipped: Skipped | None = None) -> Rows:
+def parse_rows(
+    table: Table, graded: bool, skipped: Skipped | None = None, data: DataConfig = USUAL
+) -> Rows:
     """Check every row. Grades are required when `graded`, and ignored otherwise.
 
     Given `skipped`, bad rows are noted there and left out, where otherwise they are an error.
     """
-    layout = layout_of(table)
+    layout, id_column = layout_of(table, data), data.columns.id or "id"
     table.require(*(column for side in layout.sides for column in side.texts))
+    table.require(*filter(None, [graded and data.columns.id]))
     if table.frame.empty:
         raise HumorJaxError(f"{table.name} has a header but no rows.")
-    grades = [side.grade for side in layout.sides]
-    if graded and not any(any(table.frame.get(column_key(grade), "")) for grade in grades):
-        raise UngradedError(f"{table.name} has no column {', '.join(grades)} with grades in it.")
-    low, high = layout.scale
-    wanted = f"a number from {low:g} to {high:g}"
     with Checks(table, skipped) as checks:
-        parsed: dict[str, Any] = {"_id": np.array(checks.ids(), object), "_source": 0}
+        parsed: dict[str, Any] = {"_id": np.array(checks.ids(id_column), object), "_source": 0}
         for side in layout.sides:
             edits = checks.parse(side.parse, *side.texts)
             parsed[f"_edit{side.suffix}"] = np.fromiter(edits, object)
-            parsed[f"_grade{side.suffix}"] = (
-                checks.numbers(side.grade, wanted, lambda x: low <= x <= high) if graded else np.nan
-            )
-        labels = checks.choices(layout.label) if graded and layout.label else None
-    frame = table.frame.assign(**parsed)
-    first, last = (frame[f"_grade{layout.sides[i].suffix}"] for i in (0, -1))
-    frame["_label"] = np.array(labels or (first > last) + 2 * (first < last), int)
+        target, grades, labels = (
+            read_gold(table, checks, layout, data) if graded else no_gold(table, layout, data)
+        )
+    parsed |= {f"_grade{side.suffix}": grades[i] for i, side in enumerate(layout.sides)}
+    frame = table.frame.assign(**parsed, _label=np.nan_to_num(labels).astype(int))
+    is_empty = graded & (np.isnan(grades).any(axis=0) | np.isnan(labels))
+    ungraded, frame = tuple(frame["_id"][is_empty]), frame[~is_empty]
+    if frame.empty:
+        raise UngradedError(f"{table.name} has no row with all its grades.")
+    if ungraded:
+        log.warning("%s: left out %d rows whose grade is empty.", table.name, len(ungraded))
     if graded and (repeats := frame["_id"].duplicated()).any():
         log.warning("%s: left out %d rows that repeat an earlier row.", table.name, repeats.sum())
         frame = frame[~repeats]
-    return Rows(table.name, frame, table.headers).without(skipped or {})
+    scale = data.model_copy(update={"target": target, "whole_texts": layout.whole_texts}).bounds
+    facts = target, layout.whole_texts, scale, id_column, ungraded
+    return Rows(table.name, frame, table.headers, *facts).without(skipped or {})
 
 
 def _count_votes(cell: str) -> list[int]:

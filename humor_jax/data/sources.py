@@ -3,15 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
+from humor_jax.config.schema import DataConfig
 from humor_jax.data import download
-from humor_jax.data.columns import COLUMNS, layout_of
+from humor_jax.data.columns import expected_columns, layout_of
 from humor_jax.data.limits import unzip, zip_members
-from humor_jax.data.rows import Rows, parse_rows
+from humor_jax.data.rows import USUAL, Rows, parse_rows
 from humor_jax.data.split_names import SPLIT_OF, SPLITS, divide, rank_file
 from humor_jax.data.tables import Table, column_key, from_frame, join_tables
 from humor_jax.errors import HumorJaxError
@@ -36,8 +38,15 @@ class Source(ABC):
 
     name: str
     divides_files: bool = field(default=True, kw_only=True)  # By sheets, or a `split` column.
-    _parts: dict[str, list[tuple[str, Table]]] = field(default_factory=dict, init=False)
-    _rows: dict[tuple[Table, ...], Rows] = field(default_factory=dict, init=False)
+    data: DataConfig = field(default=USUAL, kw_only=True)  # How its files are read.
+    _parts: dict[object, list[tuple[str, Table]]] = field(default_factory=dict, init=False)
+    _rows: dict[object, Rows] = field(default_factory=dict, init=False)
+
+    def read_as(self, data: DataConfig) -> Self:
+        """The same files, with these columns and this scale. Both share what they have read."""
+        source = copy(self)
+        source.data = data.reading
+        return source
 
     @abstractmethod
     def _find(self, subtask: int, split: str) -> str | None:
@@ -52,16 +61,26 @@ class Source(ABC):
         own = split if self._find(subtask, split) else "train"
         if (file := self._find(subtask, own)) is None:
             return None
-        if (key := f"{own}:{file}") not in self._parts:
+        if (key := (own, file, self.data.columns)) not in self._parts:
             sheets = self._sheets(file)
             whole = [(own, sheet) for sheet in sheets.values()]
             self._parts[key] = divide(sheets, own) if self.divides_files else whole
         tables = tuple(table for name, table in self._parts[key] if name == split)
         # A workbook may have sheets of both subtasks.
-        tables = tuple(t for t in tables if len(layout_of(t).sides) == subtask) or tables
-        if tables and tables not in self._rows:
-            self._rows[tables] = parse_rows(join_tables(tables[0].name, tables), graded=True)
-        return self._rows.get(tables)
+        tables = tuple(t for t in tables if len(layout_of(t, self.data).sides) == subtask) or tables
+        if not tables:
+            return None
+        if (tables, self.data) not in self._rows:
+            rows = parse_rows(join_tables(tables[0].name, tables), True, data=self.data)
+            if rows.target == "label" and not self.data.target and split != "train":
+                # A few ratings may all be 0 or 1 by chance.
+                train = self.read(subtask, "train")
+                if train and train.target == "rating":
+                    rated = self.data.model_copy(update={"target": "rating"})
+                    return self.read_as(rated).read(subtask, split)
+            self._rows[tables, self.data] = rows
+            self._rows.setdefault((tables, rows.settled(self.data)), rows)
+        return self._rows[tables, self.data]
 
 
 def open_source(source: "Data | None", sample: bool = False) -> Source:
@@ -102,7 +121,7 @@ class _Given(Source):
 
         if isinstance(given := self.splits[file], Table):
             return {"": given}
-        return parse_sheets(read_bytes(given), str(given), COLUMNS)
+        return parse_sheets(read_bytes(given), str(given), expected_columns(self.data))
 
 
 def _by_split(data: Any) -> dict[str, PathLike | Table]:
@@ -161,6 +180,7 @@ class Tree(Source):
     def _sheets(self, file: str) -> dict[str, Table]:
         from humor_jax.data.formats import parse_sheets, read_bytes
 
+        expected = expected_columns(self.data)
         if self.path.is_dir():
-            return parse_sheets(read_bytes(self.path / file), str(self.path / file), COLUMNS)
-        return parse_sheets(unzip(self.path, file), f"{self.name}:{file}", COLUMNS)
+            return parse_sheets(read_bytes(self.path / file), str(self.path / file), expected)
+        return parse_sheets(unzip(self.path, file), f"{self.name}:{file}", expected)

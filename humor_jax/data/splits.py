@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.config.schema import Config, DataConfig
-from humor_jax.data.rows import Rows, UngradedError
+from humor_jax.data.gold import UngradedError
+from humor_jax.data.rows import Rows
 from humor_jax.data.seen import NOTHING, Seen, digest
 from humor_jax.data.sources import Source
 from humor_jax.errors import HumorJaxError
@@ -29,8 +30,13 @@ class Splits:
     validates: bool = True  # Not once dev has joined train.
     dev_left_out: int = 0  # How many rows dev lost for being training rows.
 
+    @property
+    def ungraded(self) -> int:
+        """How many rows their files lost for having no grade."""
+        return len(self.train.ungraded) + (0 if self.dev_is_held_out else len(self.dev.ungraded))
+
     def for_refitting(self) -> "Splits":
-        if self.train.subtask != self.dev.subtask:
+        if (self.train.subtask, self.train.target) != (self.dev.subtask, self.dev.target):
             raise HumorJaxError(
                 f"data.refit joins {self.train.name} and {self.dev.name}, which are of different "
                 "subtasks."
@@ -61,6 +67,8 @@ def hold_out(rows: Rows) -> tuple[Rows, Rows]:
     # The border moves only in a file so small that one side would otherwise be empty.
     border = min(max(_FIFTH, highest.min() + 1), lowest.max())
     train, dev = np.flatnonzero(lowest >= border), np.flatnonzero(highest < border)
+    if rows.whole_texts:  # Most texts are in one pair only, and then no pair is lost.
+        dev = np.flatnonzero(~np.isin(numbers, numbers[train]).any(axis=1))
     if not len(dev):
         raise HumorJaxError(
             f"{rows.name} has only one headline, or pairs that link them all, so none can be held "
@@ -78,12 +86,14 @@ def load_splits(source: Source, config: DataConfig, inherited: Seen = NOTHING) -
         raise HumorJaxError(f"data.subtask is 2, but {train.name} holds single edits, not pairs.")
     dev = source.read(config.subtask, "dev")
     is_held_out = dev is None
+    if dev and dev.whole_texts != train.whole_texts:
+        raise HumorJaxError(f"Only one of {train.name} and {dev.name} holds whole texts.")
     if dev is None:
         count, (train, dev) = len(train), hold_out(train)
         across = count - len(train) - len(dev)
         log.warning(
-            "%s has no dev file, so %d rows (a fifth of its headlines) are held out.%s",
-            *(source.name, len(dev)),
+            "%s has no dev file, so %d rows (a fifth of its %s) are held out.%s",
+            *(source.name, len(dev), "texts" if train.whole_texts else "headlines"),
             f" {across} pairs with a headline on each side are not used." if across else "",
         )
 
@@ -107,7 +117,7 @@ def _with_funlines(source: Source, subtask: int, train: Rows, dev: Rows, is_held
     if extra is None:
         log.warning("%s has no train_funlines.csv; training without FunLines.", source.name)
         return train
-    if extra.subtask != train.subtask:
+    if (extra.subtask, extra.target) != (train.subtask, train.target):
         raise HumorJaxError(f"{extra.name} and {train.name} are of different subtasks.")
     if is_held_out:
         in_dev = np.isin(headline_numbers(extra), headline_numbers(dev)).any(axis=1)

@@ -183,7 +183,7 @@ def _match(table: Table, candidates: Sequence[Rows]) -> tuple[Rows, NDArray]:
         answers = dict(zip(checks.ids(), predictions, strict=True))
     rows = max(candidates, key=lambda rows: len(answers.keys() & rows.ids))
     missing = [row_id for row_id in rows.ids if row_id not in answers]
-    extra = sorted(answers.keys() - set(rows.ids))
+    extra = sorted(answers.keys() - {*rows.ids, *rows.ungraded})
     for ids, fault in (missing, "lacks"), (extra, "has unknown"):
         if ids:
             raise HumorJaxError(

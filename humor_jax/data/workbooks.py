@@ -24,7 +24,7 @@ from humor_jax.data.tables import (
 )
 from humor_jax.errors import HumorJaxError
 
-_TEXT_COLUMN = re.compile(r"id|(edit|grades)[12]?")  # In others, a number's value is what counts.
+_VOTES = re.compile(r"grades[12]?")  # Digits that are text, like an id. Elsewhere the value counts.
 _FORMAT_PART = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].|.')
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,8 @@ def parse_workbook(content: bytes, name: str, expected: Collection[str]) -> dict
 
 def _read(sheet: Any, name: str, header: Header) -> Table:
     width = max(i for i, cell in enumerate(header.cells, 1) if cell is not None)
-    as_shown = [_TEXT_COLUMN.fullmatch(column_key(cell)) for cell in header.cells]
+    texts = header.found - {"pred"}
+    as_shown = [key in texts or _VOTES.fullmatch(key) for key in map(column_key, header.cells)]
     rows = {}
     for number, cells in enumerate(sheet.iter_rows(header.row + 1, max_col=width), header.row + 1):
         if number > SHEET_ROWS:

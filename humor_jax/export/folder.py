@@ -103,7 +103,8 @@ def _write_models(stored: Stored, folder: Path, kind: Format | None, int8: bool)
         remove_paths(folder)
         if kind == "stablehlo":
             params = stored.all_params()
-            program = stablehlo.serialize(stored.model, params, pretrained.vectors is not None)
+            takes_vectors = pretrained.vectors is not None
+            program = stablehlo.serialize(stored.model, params, takes_vectors, stored.data.bounds)
             (folder / PROGRAM_FILE).write_bytes(program)
             save_tensors(folder / PARAMS_FILE, params)
         else:

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
+from humor_jax.config.schema import ANY_SCALE, DataConfig
 from humor_jax.data.headlines import MAX_HEADLINE
-from humor_jax.inference.scorer import HIGHEST, LOWEST
 from humor_jax.runs.provenance import data_used, encoder_used, hub_id, used_funlines
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
@@ -16,15 +16,15 @@ _CARD = """\
 {metadata}
 ---
 
-# Headline funniness model
+# {title}
 
-Grades an edited English news headline from {lowest:g} (not funny) to {highest:g} (funny).
+{purpose}
 
 {script}```python
 import humor_jax
 
 model = humor_jax.load("path/to/this/folder")  # Or its id on the hub.
-model.score(["Senate passes <budget/> bill"], ["nap"])
+model.score({example})
 ```
 
 transformers' `pipeline` and `AutoModelForSequenceClassification` do not know this model's head.
@@ -50,7 +50,7 @@ On the dev rows{caveat}.
 
 - It imitates the taste of whoever graded its training data. Judges disagree widely,
   so one grade says little.
-- It knows English headlines with one word or name replaced, of up to {limit:,} characters.
+- It knows {known}.
 - It does not judge whether a joke is true, fair or offensive.
 """
 _SCRIPT = """\
@@ -59,8 +59,8 @@ pip install onnxruntime tokenizers numpy
 python score.py FILE.csv
 ```
 
-That prints `id,pred` for a file with the columns `original` (`Senate passes <budget/> bill`) and
-`edit` (`nap`). With humor-jax installed, this works too:
+That prints `id,pred` for a file with {columns}.
+With humor-jax installed, this works too:
 
 """
 _INT8 = """
@@ -69,9 +69,9 @@ _INT8 = """
 This is an int8 copy, and the metrics above are from before it was quantised. On {edits:,} dev
 edits that the model had not trained on:
 
-| RMSE in float32 | RMSE in int8 | Largest change of a grade |
+| {name} in float32 | {name} in int8 | Largest change of a grade |
 |---|---|---|
-| {rmse_before:.4f} | {rmse:.4f} | {largest_change:.4f} |
+| {before:.4f} | {after:.4f} | {largest_change:.4f} |
 """
 _INT8_MEMBER = """
 ## Quantisation
@@ -120,19 +120,53 @@ def model_card(stored: Stored, has_script: bool = False) -> str:
     if summary.get("refit"):
         caveat += ". They are from before a refit that trained on those rows too"
     metrics = [f"| {_cell(k)} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
-    int8 = summary.get("int8")
+    int8, wording = summary.get("int8"), _wording(stored.data)
     return _CARD.format(
         metadata=_metadata(stored, has_script).to_yaml(),
-        lowest=LOWEST,
-        highest=HIGHEST,
-        script=_SCRIPT if has_script else "",
+        **wording,
+        script=_SCRIPT.format(**wording) if has_script else "",
         recipe=recipe,
         data=data,
         caveat=caveat,
         metrics="\n".join(metrics),
-        int8="" if int8 is None else _INT8.format(**int8) if int8 else _INT8_MEMBER,
-        limit=MAX_HEADLINE,
+        int8="" if int8 is None else _quantised(int8) if int8 else _INT8_MEMBER,
     )
+
+
+def _wording(data: DataConfig) -> dict[str, str]:
+    """The parts of a card that depend on what the model grades."""
+    names, what = data.columns, "a text" if data.whole_texts else "an edited English news headline"
+    if data.target == "label":
+        purpose = f"Gives the probability that {what} has the label 1."
+    elif data.target == "preference":
+        purpose = f"Gives {what} a score, which only ranks: the higher is the funnier."
+    elif data.bounds == ANY_SCALE:
+        purpose = f"Grades {what} on the scale of its training data."
+    else:
+        purpose = "Grades {} from {:g} (not funny) to {:g} (funny).".format(what, *data.bounds)
+    if data.whole_texts:
+        return {
+            "title": "Text funniness model",
+            "purpose": purpose,
+            "example": '["I used to be a banker, but I lost interest."]',
+            "columns": f"the column {_code(names.text or 'text')}",
+            "known": "texts like those of its training data, as long as its encoder allows",
+        }
+    return {
+        "title": "Headline funniness model",
+        "purpose": purpose,
+        "example": '["Senate passes <budget/> bill"], ["nap"]',
+        "columns": f"the columns {_code(names.original or 'original')} "
+        f"(`Senate passes <budget/> bill`) and {_code(names.edit or 'edit')} (`nap`)",
+        "known": "English headlines with one word or name replaced, of up to "
+        f"{MAX_HEADLINE:,} characters",
+    }
+
+
+def _quantised(figures: dict[str, Any]) -> str:
+    name = next(key for key in figures if f"{key}_before" in figures)
+    before, after = figures[f"{name}_before"], figures[name]
+    return _INT8.format(**figures, name=name.replace("rmse", "RMSE"), before=before, after=after)
 
 
 def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
@@ -150,17 +184,21 @@ def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
             metric_type=metric,
             metric_value=round(own[metric], 4),
         )
-        for metric in ("rmse", "spearman", "pearson", "accuracy")
+        for metric in ("rmse", "spearman", "pearson", "accuracy", "f1")
         if own.get(metric) is not None and len(datasets) == 1
     ]
     return ModelCardData(
         library_name="humor-jax",
         pipeline_tag="text-classification",
         language="en",
-        tags=["humor", "semeval-2020-task-7", *(["onnx"] if is_onnx else [])],
+        tags=[
+            "humor",
+            *([] if stored.data.whole_texts else ["semeval-2020-task-7"]),
+            *(["onnx"] if is_onnx else []),
+        ],
         base_model=encoders[0] if len(encoders) == 1 else encoders or None,
         datasets=[dataset for dataset, _ in datasets] or None,
-        model_name="Headline funniness model" if results else None,
+        model_name=_wording(stored.data)["title"] if results else None,
         eval_results=results or None,
         inference=False,  # The hub's widget would run transformers' pipeline.
     )
@@ -172,6 +210,7 @@ def _settings_used(stored: StoredModel) -> dict[str, Any]:
     used = config.model_dump(mode="json")
     for name in [name for name in used if isinstance(used[name], dict)]:
         used[name] = {k: v for k, v in used[name].items() if not config.why_ignored(f"{name}.{k}")}
+    used["data"]["columns"] = config.data.columns.model_dump(exclude_none=True)
     if used_funlines(stored) is None:
         del used["data"]["funlines"]
     return {name: section for name, section in used.items() if section}

@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from humor_jax.batching.tokenization import SubwordTokenizer
 from humor_jax.data.headlines import Edit
-from humor_jax.data.metrics import rmse
 from humor_jax.data.rows import Rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import write_json
-from humor_jax.inference.scorer import HIGHEST, LOWEST
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
 SCRIPT_FILE, _WEIGHTS_FILE = "score.py", "model.onnx.data"
+# Both are for grades from 0 to 3, and grow with a wider scale.
 TOLERANCE = 1e-4  # Of a float32 graph's grades.
 INT8_ALLOWANCE = 0.003  # How much quantising may add to the RMSE.
+_RANKING_ALLOWANCE = 0.01  # And take from a ranking's accuracy or correlation.
 _CHECKED_EDITS = 128
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,12 @@ def features_of(stored: Stored) -> list[str]:
 
 def settings(stored: Stored) -> dict[str, Any]:
     """What score.py has to know beside the graph and the tokenizer."""
-    common = {"scale": [LOWEST, HIGHEST], "features": features_of(stored)}
+    data = stored.data
+    common = {"scale": data.bounds, "features": features_of(stored)}
+    common |= {
+        "whole_texts": data.whole_texts,
+        "columns": data.columns.model_dump(exclude_none=True),
+    }
     if isinstance(stored, StoredEnsemble):
         return common | {"bias": stored.bias, "weights": stored.weights}
     views, tokenizer = stored.config.views, stored.pretrained.tokenizer
@@ -95,10 +100,10 @@ def check_float(
     chosen = by_length[np.unique(np.linspace(0, len(edits) - 1, _CHECKED_EDITS).astype(int))]
     ours, exported = _both_grades(stored, folder, [edits[i] for i in chosen], features[chosen])
     change = float(np.abs(exported - ours).max())
-    if change > TOLERANCE:
+    if change > (allowed := TOLERANCE * max(1, np.abs(ours).max() / 3)):
         raise HumorJaxError(
             f"The ONNX graph's grades differ from the model's by up to {change:.2g}, and "
-            f"{TOLERANCE:g} is allowed, so nothing was written. Use --format safetensors."
+            f"{allowed:.2g} is allowed, so nothing was written. Use --format safetensors."
         )
     log.info("On %d edits, the graph's grades are within %.1g of the model's.", len(ours), change)
     return {}
@@ -109,16 +114,20 @@ def check_int8(stored: Stored, dev: Rows, folder: Path) -> dict[str, Any]:
     log.info("Measuring the int8 model on %s.", dev.name)
     features = dev.features(features_of(stored))
     before, after = _both_grades(stored, folder, dev.edits, features)
+    name, sign, allowed = "rmse", 1, INT8_ALLOWANCE * max(1, np.ptp(dev.grades) / 3)
+    if dev.target == "preference":
+        name, sign, allowed = dev.metric, -1, _RANKING_ALLOWANCE
+    old, new = (dev.evaluate(grades)[name] or 0.0 for grades in (before, after))
     figures = {
         "edits": len(dev.edits),
-        "rmse_before": rmse(dev.grades.ravel(), before),
-        "rmse": rmse(dev.grades.ravel(), after),
+        f"{name}_before": old,
+        name: new,
         "largest_change": float(np.abs(after - before).max()),
     }
-    outcome = "RMSE is {rmse:.4f} in int8 and {rmse_before:.4f} in float32".format(**figures)
-    if figures["rmse"] - figures["rmse_before"] > INT8_ALLOWANCE:
+    outcome = f"{name.replace('rmse', 'RMSE')} is {new:.4f} in int8 and {old:.4f} in float32"
+    if sign * (new - old) > allowed:
         raise HumorJaxError(
-            f"On {len(dev.edits):,} dev edits the {outcome}. That is more than {INT8_ALLOWANCE} "
+            f"On {len(dev.edits):,} dev edits the {outcome}. That is more than {allowed:.2g} "
             "worse, so nothing was written. Export it without --int8."
         )
     log.info("The %s. No grade moved by more than %.3f.", outcome, figures["largest_change"])

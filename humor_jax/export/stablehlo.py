@@ -5,12 +5,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from humor_jax.batching.batch import Batch, Params
+from humor_jax.config.schema import Scale
 from humor_jax.models.siamese import Siamese
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
 
-def serialize(model: Siamese, params: Params, takes_vectors: bool) -> bytes:
+def serialize(model: Siamese, params: Params, takes_vectors: bool, scale: Scale) -> bytes:
     """Export `score(params, tokens, types, bounds[, vectors][, features])`: see docs/export.md."""
 
     def score(
@@ -23,7 +24,7 @@ def serialize(model: Siamese, params: Params, takes_vectors: bool) -> bytes:
         batch = _one_per_row(tokens, types, bounds, rest[0] if takes_vectors else None)
         outputs = model(params, batch, rest[-1] if model.features else None)
         grades = model.loss.grades(outputs)
-        return jnp.where(jnp.isfinite(grades), jnp.clip(grades, 0, 3), jnp.nan)
+        return jnp.where(jnp.isfinite(grades), jnp.clip(grades, *scale), jnp.nan)
 
     edits, length = jax.export.symbolic_shape("edits, length")
     grid = (edits, model.views, length)

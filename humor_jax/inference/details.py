@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from humor_jax.config.schema import DataConfig
 from humor_jax.data import profile
-from humor_jax.data.headlines import Edit
+from humor_jax.data.headlines import Edit, named, parse_text
 from humor_jax.data.profile import Examples, Profile, trigrams, why_unfamiliar
 from humor_jax.data.rows import Rows
 from humor_jax.data.sources import Source
 from humor_jax.data.splits import load_splits
 from humor_jax.errors import HumorJaxError
-from humor_jax.inference.intervals import bounds, fit_interval
+from humor_jax.inference.intervals import bounds, interval_on
 from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.inference.suggestions.gate import Gate
@@ -38,14 +38,20 @@ log = logging.getLogger(__name__)
 
 def calibrated(stored: Stored, source: Source) -> Stored:
     """The same model, with an interval fitted on the source's unseen dev rows, and its profile."""
+    _require_ratings(stored)
     dev = unseen_split(stored, source, "dev").tables[0]
     (grades,) = open_scorer(stored).grade_rows([dev], DiskStore())
-    interval = fit_interval(grades, dev.grades.ravel())
+    interval = interval_on(dev, grades)
     if interval is None:
         raise HumorJaxError(f"{dev.name} has too few unseen rows to calibrate on; 9 are needed.")
     settings = stored.models[0].config.data if stored.models else DataConfig()
     attached = stored.attached | profile.describe(load_splits(source, settings))
     return replace(stored, summary=stored.summary | {"interval": interval}, attached=attached)
+
+
+def _require_ratings(stored: Stored) -> None:
+    if (target := stored.data.target) in ("label", "preference"):
+        raise HumorJaxError(f"An interval is for ratings, and this model was trained on {target}s.")
 
 
 class Details:
@@ -65,6 +71,7 @@ class Details:
         if interval and any(rows.subtask == 2 for rows in tables):
             raise HumorJaxError("An interval is for single edits, and these rows are pairs.")
         if interval and not self.is_calibrated:
+            _require_ratings(self._stored)
             raise HumorJaxError(UNCALIBRATED)
         self.warn_of_unfamiliar([edit for rows in tables for edit in rows.edits])
         answered = zip(tables, self._scorer.grade_rows(tables, None), strict=True)
@@ -92,16 +99,18 @@ class Details:
         grades = self._scorer.grades(edits, features=features)
         lows, highs = (end.tolist() for end in self._bounds(grades).values())
         reasons = self.warn_of_unfamiliar(edits)
-        if not self.is_calibrated:
+        is_rating = self._stored.data.target in (None, "rating")
+        if is_rating and not self.is_calibrated:
             log.info(UNCALIBRATED)
         return [
             {
-                "original": edit.marked,
-                "edit": edit.replacement,
+                **named(edit, self._stored.data.whole_texts),
                 "grade": grade,
                 "low": lows[i],
                 "high": highs[i],
-                "percentile": self.profile.percentile(grade) if self.profile else None,
+                "percentile": self.profile.percentile(grade)
+                if self.profile and is_rating
+                else None,
                 "unfamiliar": reasons[i],
             }
             for i, (edit, grade) in enumerate(zip(edits, grades.tolist(), strict=True))
@@ -133,7 +142,11 @@ class Details:
             ]
 
         undone = edit.replacement, edit._replace(replacement=edit.word)
-        words, variants = zip(*without_each("before"), undone, *without_each("after"), strict=True)
+        changes = [*without_each("before"), undone, *without_each("after")]
+        if self._stored.data.whole_texts:
+            shorter = [(word, e.word.strip()) for word, e in without_each("word")]
+            changes = [(word, parse_text(text)) for word, text in shorter if text] or changes
+        words, variants = zip(*changes, strict=True)
         grades = self._scorer.grades(variants, features=repeated(features, len(variants)))
         return [
             {"word": w, "effect": grade - g} for w, g in zip(words, grades.tolist(), strict=True)
@@ -160,9 +173,7 @@ class Details:
         vectors = self._scorer.embeddings(edits, repeated(features, len(edits)))
         distances = (np.square(vectors[1:] - vectors[0]) / (vectors.var(axis=0) + 1e-9)).sum(axis=1)
         nearest = [shortlist[i] for i in np.argsort(distances, kind="stable")[:_NEAREST]]
-        return [
-            {"original": e.marked, "edit": e.replacement, "grade": grade_of[e]} for e in nearest
-        ]
+        return [named(e, self._stored.data.whole_texts) | {"grade": grade_of[e]} for e in nearest]
 
 
 def repeated(features: NDArray | None, count: int) -> NDArray | None:

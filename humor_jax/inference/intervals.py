@@ -5,10 +5,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.config.schema import HEADLINE_SCALE
+from humor_jax.data.rows import Rows
 from humor_jax.inference.scorer import clip
 
 COVERAGE = 0.8
 Interval = dict[str, Any]  # As a summary holds it.
+
+
+def interval_on(dev: Rows, predicted: NDArray) -> Interval | None:
+    """Only a rating has one. It records its scale, unless that is the headlines'."""
+    interval = fit_interval(predicted, dev.grades.ravel()) if dev.target == "rating" else None
+    if interval and dev.scale != HEADLINE_SCALE:
+        interval["scale"] = list(dev.scale)
+    return interval
 
 
 def fit_interval(predicted: NDArray, gold: NDArray) -> Interval | None:
@@ -26,8 +36,9 @@ def fit_interval(predicted: NDArray, gold: NDArray) -> Interval | None:
 
 
 def bounds(interval: Interval, grades: NDArray) -> tuple[NDArray, NDArray]:
-    spread = _spread(interval, grades)
-    return clip(grades + interval["below"] * spread), clip(grades + interval["above"] * spread)
+    spread, scale = _spread(interval, grades), interval.get("scale", HEADLINE_SCALE)
+    low, high = (clip(grades + interval[side] * spread, scale) for side in ("below", "above"))
+    return low, high
 
 
 def _spread(interval: Interval, grades: NDArray) -> NDArray:

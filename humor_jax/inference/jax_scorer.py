@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Batch, Params
 from humor_jax.batching.packing import MIN_WIDTH
 from humor_jax.batching.views import Views, make_views
-from humor_jax.config.schema import Config
+from humor_jax.config.schema import Config, Scale
 from humor_jax.data.headlines import Edit
 from humor_jax.data.rows import Rows
 from humor_jax.inference.cached import cache_names, cached_vectors
@@ -60,11 +60,12 @@ class Prepared(NamedTuple):
 
     calls: Calls  # Over the distinct edits.
     which: NDArray  # Which of those each edit is.
+    scale: Scale
 
     def queue(self, params: Params) -> Callable[[], NDArray]:
         """Start grading, and return a function that waits for the grades."""
         results = [graded.grades for graded in self.calls.launch(params)]
-        return lambda: clip(self.calls.collect(results))[self.which]
+        return lambda: clip(self.calls.collect(results), self.scale)[self.which]
 
 
 class JaxScorer(Scorer):
@@ -78,7 +79,7 @@ class JaxScorer(Scorer):
     ) -> None:
         """`params` need not include a frozen encoder's. Training has none yet, and `prepare`s."""
         self.config, self.pretrained, self.devices = config, pretrained, devices
-        self.model, self.features = model.as_far_as_read(), config.features
+        self.model, self.features, self.data = model.as_far_as_read(), config.features, config.data
         self.params = self.place(params) if params else {}
         self._complete: dict[tuple[str, ...], Params] = {}  # By which of them are transposed.
 
@@ -96,7 +97,8 @@ class JaxScorer(Scorer):
         features = rows.features(self.features)
         firsts, which = distinct(rows.edits, features)
         chunk = Chunk([rows.edits[i] for i in firsts], features[firsts], store)
-        return Prepared(self._grading(chunk, self.tokenize(chunk.edits), self.devices), which)
+        calls = self._grading(chunk, self.tokenize(chunk.edits), self.devices)
+        return Prepared(calls, which, self.data.bounds)
 
     def encoder_calls(
         self, views: Views, features: NDArray, devices: Devices, grid: Grid | None = None
@@ -116,7 +118,7 @@ class JaxScorer(Scorer):
 
     def warm(self) -> None:
         """Compile the shapes of every call whose headlines are of a usual length."""
-        edits, features = [Edit("", "a", "", "b")] * 2, np.zeros((2, len(self.features)), "f4")
+        edits, features = [self._example()] * 2, np.zeros((2, len(self.features)), "f4")
         views, devices = self.tokenize(edits[:1]), self.devices.tuned(self.config.train.autotune, 0)
         for rows, width in usual_grids(devices):
             if views.lengths.sum() <= width:  # A long `views.template` never fits the narrowest.

@@ -23,7 +23,7 @@ class OnnxScorer(Scorer):
             self._model = standalone.Model(stored.folder)
         except Exception as error:  # ONNX Runtime and tokenizers raise plain Exceptions.
             raise HumorJaxError(f"Could not open {stored.folder}: {error}") from error
-        self.features = stored.config.features
+        self.features, self.data = stored.config.features, stored.data
 
     def tokenize(self, edits: Sequence[Edit]) -> object:
         with _explained():

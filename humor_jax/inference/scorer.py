@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.config.schema import DataConfig, Scale
 from humor_jax.data.headlines import Edit
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, evaluate_tables
@@ -14,7 +15,6 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.inference.progress import OnProgress, ProgressLog, part_of
 from humor_jax.runs.feature_cache import FeatureStore
 
-LOWEST, HIGHEST = 0.0, 3.0
 CHUNK = 4096  # Edits in flight at once, which bounds the memory that scoring takes.
 
 
@@ -35,6 +35,7 @@ class Scorer(ABC):
     """
 
     features: tuple[str, ...] = ()  # The columns that it needs beside each edit.
+    data = DataConfig()  # What it grades, and on which scale.
 
     @abstractmethod
     def grade_chunk(self, chunk: Chunk) -> NDArray:
@@ -53,7 +54,7 @@ class Scorer(ABC):
 
     def warm(self) -> None:
         """Do the slow work of a first call now."""
-        edit, features = Edit("", "a", "", "b"), np.zeros((1, len(self.features)), np.float32)
+        edit, features = self._example(), np.zeros((1, len(self.features)), np.float32)
         self.grade_chunk(Chunk([edit], features))
 
     def grades(
@@ -62,8 +63,8 @@ class Scorer(ABC):
         store: FeatureStore | None = None,
         features: NDArray | None = None,
     ) -> NDArray:
-        """A grade from 0 to 3 for each edit. Frozen encoders read and fill `store`."""
-        grades = clip(self._in_chunks(self.grade_chunk, edits, store, features))
+        """A grade on the scale for each edit. Frozen encoders read and fill `store`."""
+        grades = self.clip(self._in_chunks(self.grade_chunk, edits, store, features))
         if np.isnan(grades).any():
             edit = edits[int(np.isnan(grades).argmax())]
             raise HumorJaxError(
@@ -72,11 +73,16 @@ class Scorer(ABC):
             )
         return grades
 
+    def clip(self, grades: NDArray) -> NDArray:
+        return clip(grades, self.data.bounds)
+
     def embeddings(self, edits: Sequence[Edit], features: NDArray | None = None) -> NDArray:
         return self._in_chunks(self.embed_chunk, edits, None, features)
 
     def grade_rows(self, tables: Sequence[Rows], store: FeatureStore | None) -> list[NDArray]:
         """Grades for several tables in one pass: the pairs of a split reuse its single edits."""
+        for rows in tables:
+            self._require_its_kind(rows)
         features = np.concatenate([rows.features(self.features) for rows in tables])
         grades = self.grades([edit for rows in tables for edit in rows.edits], store, features)
         return np.split(grades, np.cumsum([len(rows.edits) for rows in tables])[:-1])
@@ -93,6 +99,19 @@ class Scorer(ABC):
                 return {edits[0]: str(error)}
             return self.unreadable(edits[::2]) | self.unreadable(edits[1::2])
         return {}
+
+    def _example(self) -> Edit:
+        return Edit("", "a", "", "a" if self.data.whole_texts else "b")
+
+    def _require_its_kind(self, rows: Rows) -> None:
+        kinds, target = ("edited headlines", "whole texts"), self.data.target or "rating"
+        if rows.whole_texts != self.data.whole_texts:
+            own, found = kinds[self.data.whole_texts], kinds[rows.whole_texts]
+            raise HumorJaxError(f"This model grades {own}, and {rows.name} holds {found}.")
+        if rows.target not in (target, "preference"):  # Any grade can rank.
+            raise HumorJaxError(
+                f"This model was trained on {target}s, and {rows.name} holds {rows.target}s."
+            )
 
     def _in_chunks(
         self,
@@ -130,6 +149,6 @@ def distinct(edits: Sequence[Edit], features: NDArray) -> tuple[NDArray, NDArray
     return np.unique(firsts, return_inverse=True)
 
 
-def clip(grades: NDArray) -> NDArray:
-    """To the judges' scale. What is not finite becomes NaN, so that it cannot pass for a grade."""
-    return np.where(np.isfinite(grades), np.clip(grades, LOWEST, HIGHEST), np.nan)
+def clip(grades: NDArray, scale: Scale) -> NDArray:
+    """What is not finite becomes NaN, so that it cannot pass for a grade."""
+    return np.where(np.isfinite(grades), np.clip(grades, *scale), np.nan)

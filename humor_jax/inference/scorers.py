@@ -12,7 +12,7 @@ from humor_jax.data.headlines import Edit
 from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.inference.onnx_export import OnnxScorer
 from humor_jax.inference.progress import part_of
-from humor_jax.inference.scorer import Chunk, Scorer, clip
+from humor_jax.inference.scorer import Chunk, Scorer
 from humor_jax.models.siamese import Siamese
 from humor_jax.runs.feature_cache import MemoryStore
 from humor_jax.runs.program import load_program
@@ -45,7 +45,7 @@ class _StableHloScorer(Scorer):
     """Grades come from the exported program itself, which takes one padded sequence a row."""
 
     def __init__(self, stored: StoredModel) -> None:
-        self._jax = _jax_scorer(stored, "float32")
+        self._jax, self.data = _jax_scorer(stored, "float32"), stored.data
         self._score, self.features = load_program(stored, self._jax.devices.jit), self._jax.features
 
     def tokenize(self, edits: Sequence[Edit]) -> Views:
@@ -88,6 +88,7 @@ class _EnsembleScorer(Scorer):
         self._bias, self._weights = stored.bias, [stored.weights[name] for name in stored.members]
         self._members = [open_scorer(member, precision) for member in stored.members.values()]
         self.features = tuple(dict.fromkeys(n for m in self._members for n in m.features))
+        self.data = stored.data
 
     def tokenize(self, edits: Sequence[Edit]) -> None:
         for member in self._members:
@@ -104,7 +105,7 @@ class _EnsembleScorer(Scorer):
     def grade_chunk(self, chunk: Chunk) -> NDArray:
         total = np.full(len(chunk.edits), self._bias, np.float32)
         for weight, (member, own) in zip(self._weights, self._each(chunk), strict=True):
-            total += weight * clip(member.grade_chunk(own))
+            total += weight * self.clip(member.grade_chunk(own))
         return total
 
     def embed_chunk(self, chunk: Chunk) -> NDArray:

@@ -39,10 +39,12 @@ def share_out(
     split = _deal_rows if most_sequences == 1 else _fill_in_turn
     shares = split(views, items, rows, width)
     shares += [(items[:0, 0], lay_out(views, items[:0, 0], width))] * (-len(shares) % len(devices))
-    needed = max(max(len(layout.spans), layout.span_tokens) for _, layout in shares)
+    spans, tokens = np.max([(len(own.spans), own.span_tokens) for _, own in shares], 0).tolist()
     in_a_row = _SLOTS_IN_A_SMALL_ROW if rows < _LARGE_ROWS else _SLOTS_IN_A_LARGE_ROW
-    slots = doubled(in_a_row * rows, needed)
-    return Shape(rows, width, slots, slots), shares
+    if views.whole_texts:  # Their spans are few, and hold nearly all the tokens.
+        slots = doubled(in_a_row * rows, spans), doubled(rows * width, tokens)
+        return Shape(rows, width, *slots), shares
+    return Shape(rows, width, *[doubled(in_a_row * rows, max(spans, tokens))] * 2), shares
 
 
 def _row_counts(width: int, devices: Devices) -> list[int]:

@@ -1,4 +1,4 @@
-"""Grade edited headlines with the ONNX model in this folder. An export has this as score.py.
+"""Grade edited headlines, or texts, with the ONNX model in this folder. This is its score.py.
 
     pip install onnxruntime tokenizers numpy
     python score.py FILE.csv
@@ -9,6 +9,9 @@ says which is funnier. From Python:
 
     from score import Model, parse
     Model("path/to/this/folder").grades([parse("Senate passes <budget/> bill", "nap")])
+
+A model of whole texts reads `text`, or `chosen` and `rejected`, and `parse_text` takes a text.
+Columns that had other names in training have those names here too.
 """
 
 import codecs
@@ -90,12 +93,16 @@ class Model:
         folder = Path(folder)
         self.settings = json.loads((folder / SETTINGS_FILE).read_bytes())
         self.features: list[str] = self.settings["features"]  # The numbers that each edit needs.
+        self.whole_texts: bool = self.settings.get("whole_texts", False)
         self.members = {n: Model(folder / "members" / n) for n in self.settings.get("weights", ())}
         if "weights" not in self.settings:
             self.tokenizer = Tokenizer(folder / TOKENIZER_FILE)
             self.session = onnxruntime.InferenceSession(
                 folder / GRAPH_FILE, providers=["CPUExecutionProvider"]
             )
+
+    def column(self, usual: str) -> str:
+        return self.settings.get("columns", {}).get(usual, usual)
 
     def grades(self, edits: Sequence[Edit], features: ArrayLike = ()) -> NDArray:
         """A grade for each edit. `features` has a row for each edit, if the model reads any."""
@@ -147,8 +154,9 @@ class Model:
                 tokens = (*opening, *ids, *closing)
                 views.append(View(tokens, len(tokens), 0, len(tokens), shift + start, shift + stop))
         if (length := longest(views)) > self.settings["max_length"]:
+            what = f"headline {''.join(edit[:3])[:60]!r} with the edit {edit[3][:30]!r}"
             raise ValueError(
-                f"the headline {''.join(edit[:3])[:60]!r} with the edit {edit[3][:30]!r} makes "
+                f"the {f'text {edit[3][:60]!r}' if self.whole_texts else what} makes "
                 f"{length} tokens; the encoder takes {self.settings['max_length']}"
             )
         return views
@@ -225,6 +233,13 @@ def parse(headline: str, replacement: str) -> Edit:
     return before, word.strip(), after, replacement
 
 
+def parse_text(text: str) -> Edit:
+    """A whole text is an edit whose span is everything."""
+    if not (text := tidy(text)):
+        raise ValueError("the text is empty")
+    return "", text, "", text
+
+
 def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
@@ -259,19 +274,28 @@ def cell(row: dict[str, str], *names: str) -> str:
 
 
 def predict(model: Model, rows: Sequence[dict[str, str]]) -> list[str]:
-    sides = ["1", "2"] if "original1" in rows[0] and "original" not in rows[0] else [""]
+    if model.whole_texts:
+        read: Callable[..., Edit] = parse_text
+        text, chosen, rejected = map(model.column, ("text", "chosen", "rejected"))
+        columns = {"": [text], "1": [chosen], "2": [rejected]}
+    else:
+        read, names = parse, [model.column("original"), model.column("edit")]
+        columns = {side: [name + side for name in names] for side in ("", "1", "2")}
+    has_one, has_two = (column_key(columns[side][0]) in rows[0] for side in ("", "1"))
+    sides = ["1", "2"] if has_two and not has_one else [""]
     edits, features = [], []
     for number, row in enumerate(rows, 1):
         try:
             for side in sides:
-                edits.append(parse(cell(row, f"original{side}"), cell(row, f"edit{side}")))
+                edits.append(read(*(cell(row, name) for name in columns[side])))
                 features.append([float(cell(row, name + side, name)) for name in model.features])
         except ValueError as error:
             raise ValueError(f"row {number}: {error}") from None
     grades = model.grades(edits, features)
     if len(sides) == 1:
         return [f"{grade:.6f}" for grade in grades]
-    return ["2" if second > first else "1" for first, second in grades.reshape(-1, 2)]
+    tie = "0" if model.whole_texts else "1"  # The chosen text always comes first.
+    return ["2" if b > a else "1" if a > b else tie for a, b in grades.reshape(-1, 2)]
 
 
 def main() -> None:
@@ -279,10 +303,12 @@ def main() -> None:
         sys.exit(__doc__)
     try:
         rows = read_rows(Path(sys.argv[1]))
-        answers = predict(Model(Path(__file__).parent), rows)
+        model = Model(Path(__file__).parent)
+        answers = predict(model, rows)
     except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"Could not grade {sys.argv[1]}: {error}.")
-    ids = [row.get("id", str(number)).strip() for number, row in enumerate(rows, 1)]
+    key = column_key(model.column("id"))
+    ids = [row.get(key, str(number)).strip() for number, row in enumerate(rows, 1)]
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerows([("id", "pred"), *zip(ids, answers, strict=True)])

@@ -1,6 +1,6 @@
 """The losses, which `train.loss` names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels
+from humor_jax.config import schema
 from humor_jax.config.part import Part
 from humor_jax.config.registry import LOSSES
-from humor_jax.config.schema import LossConfig, NonNegative, Positive
+from humor_jax.config.schema import HEADLINE_SCALE, LossConfig, NonNegative, Positive
 from humor_jax.errors import HumorJaxError
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -48,6 +49,19 @@ class Loss(Part):
     def constant(self, labels: Labels) -> Float[NDArray, "outputs"]:
         """The outputs that suit all of `labels` at once, where `train.source_offset` starts."""
         return np.full(self.outputs, labels.grades.mean())
+
+    @classmethod
+    def conflicts(cls, config: schema.Config) -> Iterable[str]:
+        name, data = f"train.loss={config.train.loss}", config.data
+        if data.target == "preference":
+            if not (cls.needs_pairs or cls is SquaredError):
+                yield f"{name} needs grades, and the rows are preferences. Use pairwise"
+        elif cls.needs_pairs and data.whole_texts:
+            yield f"{name} needs edits of one headline, or texts that are chosen and rejected"
+        elif cls.needs_judges and data.bounds != HEADLINE_SCALE:
+            yield f"{name} needs ratings with data.scale=[0,3]"
+        elif cls is Logistic and data.target == "rating" and data.bounds != (0, 1):
+            yield f"{name} needs 0/1 labels, or ratings with data.scale=[0,1]"
 
 
 def register_loss(name: str) -> Callable[[T], T]:
@@ -91,6 +105,21 @@ class Huber(Loss):
 
     def __call__(self, outputs: Outputs, labels: Labels) -> Array:
         return optax.huber_loss(outputs[..., 0], labels.grades, delta=self.config.delta)
+
+
+@register_loss("logistic")
+class Logistic(Loss):
+    """For 0/1 labels. The grade is the probability of a 1."""
+
+    def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+        return optax.sigmoid_binary_cross_entropy(outputs[..., 0], labels.grades)
+
+    def grades(self, outputs: Array) -> Array:
+        return jax.nn.sigmoid(outputs[..., 0])
+
+    def constant(self, labels: Labels) -> NDArray:
+        share = (labels.grades.sum() + 0.5) / (labels.grades.size + 1)  # Never quite 0 or 1.
+        return np.log([share / (1 - share)])
 
 
 @register_loss("pairwise")

@@ -22,7 +22,7 @@ from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.features import Features, Standardise
 from humor_jax.models.heads.base import EditVectors, Embedded, Head, Inputs, Outputs, SpanVectors
 from humor_jax.models.layers import Key, Weight, split_key
-from humor_jax.models.losses import Loss, SquaredError
+from humor_jax.models.losses import Logistic, Loss, SquaredError
 from humor_jax.models.masked_lm import MaskedLM
 from humor_jax.models.module_def import ModuleDef
 from humor_jax.models.pooling import LayerPools
@@ -45,13 +45,14 @@ class Siamese:
 
     @classmethod
     def of(cls, config: Config, architecture: Architecture, dtype: str = "float32") -> Self:
+        solved_loss = Logistic if config.data.target == "label" else SquaredError
         return cls(
             len(config.views.names),
             len(config.features),
             config.finetunes,
             (config.encoder_type, config.encoder),
             (config.head_type, config.head),
-            (SquaredError, None) if config.head_type.solved else (config.loss_type, config.loss),
+            (solved_loss, None) if config.head_type.solved else (config.loss_type, config.loss),
             architecture,
             Execution(dtype, config.train.remat),
         )

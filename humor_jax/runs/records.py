@@ -56,6 +56,7 @@ class IntervalFacts(Record):
     slope: float
     below: float
     above: float
+    scale: Annotated[list[float], Field(min_length=2, max_length=2)] = [0, 3]
 
 
 class RefitFacts(Record):
@@ -82,6 +83,7 @@ class Summary(Record):
 class EnsembleSummary(Summary):
     weights: Annotated[dict[Inside, float], Field(fail_fast=True)]
     bias: float
+    reading: dict[str, Any] = {}  # The keys of `data` that say how its files are read.
 
 
 class Manifest(Record):

@@ -12,8 +12,8 @@ from etils import epath
 from pydantic import BaseModel, ValidationError
 
 from humor_jax.batching.batch import Params
-from humor_jax.config.recipes import from_settings
-from humor_jax.config.schema import Config
+from humor_jax.config.recipes import from_settings, reading_of
+from humor_jax.config.schema import Config, DataConfig
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.data.profile import EXAMPLES_FILE, PROFILE_FILE
 from humor_jax.data.seen import SEEN_FILE
@@ -55,6 +55,11 @@ class StoredModel:
         return [self]
 
     @property
+    def data(self) -> DataConfig:
+        """What it grades, and how its files are read."""
+        return self.config.data.reading
+
+    @property
     def data_kinds(self) -> set[str | None]:
         """Of "sample", "humicroedit" and "own". An unfinished run may not know."""
         return {self.summary.get("data", {}).get("kind") or None}
@@ -90,6 +95,11 @@ class StoredEnsemble:
     @property
     def models(self) -> list[StoredModel]:
         return [model for member in self.members.values() for model in member.models]
+
+    @property
+    def data(self) -> DataConfig:
+        """Its members', even where none has any weight."""
+        return reading_of(self.summary.get("reading", {}))
 
     @property
     def data_kinds(self) -> set[str | None]:

@@ -9,14 +9,13 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Params
+from humor_jax.batching.batch import Labels, Params
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import Folds
-from humor_jax.data.splits import Splits
+from humor_jax.data.splits import Splits, headline_numbers
 from humor_jax.files import write_text
 from humor_jax.inference.cached import vectors_shape
 from humor_jax.inference.jax_scorer import JaxScorer
-from humor_jax.inference.scorer import clip
 from humor_jax.models.heads.kernel import Kernel
 from humor_jax.models.heads.mean import Mean
 from humor_jax.models.siamese import Siamese
@@ -66,15 +65,16 @@ def solving_cost(scorer: JaxScorer, splits: Splits) -> tuple[float, float]:
 
 
 def _mean(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
-    grade = np.array([splits.train.grades.mean()], np.float32)
+    loss, train = scorer.model.loss, splits.train
+    output = loss.constant(Labels(train.grades, train.sources)).astype(np.float32)
     dev, unseen = Validated({}), None
     if splits.validates:
-        dev = Validated.of(splits.dev, np.repeat(grade, len(splits.dev.edits)))
+        dev = Validated.of(splits.dev, np.repeat(_grades(scorer, output), len(splits.dev.edits)))
     if folds:
         unseen = np.full(len(folds.of_edits), np.nan)
         for fold in folds.used:
             unseen[folds.of_edits == fold] = folds.training_rows(fold).grades.mean()
-    return Fitted(dict.fromkeys(scorer.model.head.shapes, grade), dev, [], unseen)
+    return Fitted(dict.fromkeys(scorer.model.head.shapes, output), dev, [], unseen)
 
 
 def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
@@ -103,11 +103,24 @@ def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
     weights, lengths = zip(*head.shares, strict=True)
     shares = np.repeat(weights, lengths)
     numbers = folds.of_edits[rows] if folds else None
-    fitted = fit_kernel(config, x, shares, grades[rows], sources[rows], validate, numbers)
+    pairs = tenths = None
+    if train.target == "preference":
+        point_of = {key: point for point, key in enumerate(places)}
+        pairs = np.reshape([point_of[key] for key in keys], (-1, 2))
+        pairs = np.vstack([pairs[train.labels == 1], pairs[train.labels == 2, ::-1]])
+    elif train.target == "label":
+        tenths = 1 + headline_numbers(train).ravel() % 10
+    fitted = fit_kernel(
+        config, x, shares, grades[rows], sources[rows], validate, numbers, pairs, tenths
+    )
     if fitted.out_of_fold is not None:
-        by_key = dict(zip(places, clip(fitted.out_of_fold), strict=True))
+        by_key = dict(zip(places, _grades(scorer, fitted.out_of_fold), strict=True))
         fitted = fitted._replace(out_of_fold=np.array([by_key[key] for key in keys]))
     return fitted._replace(params=fitted.params | scales)
+
+
+def _grades(scorer: JaxScorer, outputs: NDArray) -> NDArray:
+    return scorer.clip(np.asarray(scorer.model.loss.grades(outputs[:, None])))
 
 
 _SOLVERS = {Mean: _mean, Kernel: _kernel}

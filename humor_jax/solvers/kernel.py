@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params
 from humor_jax.config.schema import Config, KernelConfig
-from humor_jax.data.metrics import selection_error
+from humor_jax.data.metrics import selection_error, selection_metric
 from humor_jax.errors import HumorJaxError
+from humor_jax.solvers.logistic import calibrate, rankings
 from humor_jax.solvers.ridge import Points, Solution, solutions
 from humor_jax.training.validation import Validated
 
@@ -22,7 +23,7 @@ class Fitted(NamedTuple):
     params: Params
     validated: Validated
     trials: list[dict[str, float | None]]
-    out_of_fold: NDArray | None  # A grade for each row that is in a fold.
+    out_of_fold: NDArray | None  # The head's output for each row that is in a fold.
 
 
 def fit_kernel(
@@ -33,42 +34,56 @@ def fit_kernel(
     sources: NDArray,
     validate: Callable[[Params], Validated],
     folds: NDArray | None = None,
+    pairs: NDArray | None = None,
+    calibration_folds: NDArray | None = None,
 ) -> Fitted:
     """Try every width and ridge, and keep the best on dev.
 
     `x` has a row for each edit, and is standardised in place. `shares` weigh its columns.
+    Preferences come as `pairs`. With `calibration_folds`, the outputs are the log-odds of labels.
     """
     centre, scale = _standardise(x, shares)
     means = np.bincount(sources, grades) / np.maximum(np.bincount(sources), 1)
     points = Points(x, (grades - means[sources]).astype(np.float32), sources)
     settings, own = config.kernel, sources.min()
-    best: tuple[Params, Validated, Solution] | None = None
-    trials = []
-    for solution in solutions(points, settings, config.train.seed):
+    best: tuple[Params, Validated, Solution, float, float] | None = None
+    trials, seed = [], config.train.seed
+    for solution in (
+        solutions(points, settings, seed)
+        if pairs is None
+        else rankings(points, pairs, settings, seed)
+    ):
         width, ridge, support, coefficients, _ = solution
         if not jnp.isfinite(coefficients).all():
             log.warning("width %g, ridge %g: the solve failed in float32", width, ridge)
             continue
+        slope, offset = 1.0, 0.0
+        if calibration_folds is not None:
+            held_out = solution.out_of_fold(calibration_folds) + means[sources]
+            slope, offset = calibrate(held_out, grades)
         # New rows count as being from the main source.
         affinity = np.where(sources[support] == own, settings.same_source, 1).astype(np.float32)
         params = {
             "head.centre": centre,
             "head.scale": scale,
             "head.width": np.array([width], np.float32),
-            "head.bias": np.array([means[own]], np.float32),
+            "head.bias": np.array([slope * means[own] + offset], np.float32),
             "head.support": x if len(support) == len(x) else x[support],
-            "head.coefficients": affinity * np.asarray(coefficients),
+            "head.coefficients": slope * affinity * np.asarray(coefficients),
         }
         metrics, _ = validated = validate(params)
         if metrics:
-            log.info("width %g, ridge %g: dev rmse %.4f", width, ridge, metrics["rmse"])
+            name = selection_metric(metrics)
+            log.info("width %g, ridge %g: dev %s %.4f", width, ridge, name, metrics[name] or 0)
         trials.append({"width": width, "ridge": ridge, **metrics})
         if best is None or selection_error(metrics) < selection_error(best[1].metrics):
-            best = params, validated, solution
+            best = params, validated, solution, slope, offset
     if best is None:
         raise HumorJaxError("Every kernel solve failed. Raise kernel.ridges.")
-    params, validated, solution = best
-    unseen = None if folds is None else solution.out_of_fold(folds) + means[sources]
+    params, validated, solution, slope, offset = best
+    unseen = (
+        None if folds is None else slope * (solution.out_of_fold(folds) + means[sources]) + offset
+    )
     return Fitted(params, validated, trials, unseen)
 
 

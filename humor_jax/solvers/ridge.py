@@ -119,16 +119,20 @@ def _fold_errors(system: _System, coefficients: Array, table: Array) -> Array:
 
 def _nystrom(points: Points, settings: KernelConfig, seed: int) -> Iterator[Solution]:
     """Ridge regression on similarities to random landmarks, a block of rows at a time."""
-    rows = len(points.x)
-    support = np.sort(np.random.RandomState(seed).permutation(rows)[: settings.landmarks])
-    landmarks = jax.device_put(points.take(support))
-    for width in settings.widths:
-        root = _root(landmarks, width, settings.same_source)
-        basis = _Basis(landmarks, root, width, settings.same_source)
-        sums = _sums(basis, points)
+    for support, basis in bases(points, settings, seed):
+        sums, width = _sums(basis, points), basis.width
         for ridge in settings.ridges:
             unseen = partial(_nystrom_folds, basis, points, sums, ridge)
             yield Solution(width, ridge, support, _coefficients(basis, sums, ridge), unseen)
+
+
+def bases(points: Points, settings: KernelConfig, seed: int) -> Iterator[tuple[NDArray, "_Basis"]]:
+    """For each width, the rows that are landmarks and the basis that they make."""
+    support = np.sort(np.random.RandomState(seed).permutation(len(points.x))[: settings.landmarks])
+    landmarks = jax.device_put(points.take(support))
+    for width in settings.widths:
+        root = _root(landmarks, width, settings.same_source)
+        yield support, _Basis(landmarks, root, width, settings.same_source)
 
 
 class _Basis(NamedTuple):
@@ -140,15 +144,18 @@ class _Basis(NamedTuple):
     def similarities(self, block: Points) -> Array:
         return _between(self.landmarks, block, self.width, self.same_source)
 
+    def whitened(self, block: Points) -> Array:
+        return solve_triangular(self.root, self.similarities(block), lower=True)
 
-def _blocks(points: Points) -> Iterator[Points]:
+
+def blocks(points: Points) -> Iterator[Points]:
     return (points.take(slice(i, i + _BLOCK)) for i in range(0, len(points.y), _BLOCK))
 
 
 def _sums(basis: _Basis, points: Points) -> tuple[Array, Array]:
     """The two sides of the normal equations."""
     sums = jnp.zeros(basis.root.shape), jnp.zeros(len(basis.root))
-    for block in _blocks(points):
+    for block in blocks(points):
         # Without the wait, every block would be queued in memory at once.
         sums = jax.block_until_ready(_accumulate(sums, block, basis))
     return sums
@@ -168,7 +175,7 @@ def _nystrom_folds(
         own = points.take(folds == fold)
         others = jax.tree.map(jnp.subtract, sums, _sums(basis, own))
         weights = _coefficients(basis, others, ridge)
-        parts = [jnp.dot(weights, basis.similarities(b), precision=EXACT) for b in _blocks(own)]
+        parts = [jnp.dot(weights, basis.similarities(b), precision=EXACT) for b in blocks(own)]
         predicted[folds == fold] = np.concatenate([np.zeros(0), *parts])
     return predicted
 
@@ -187,6 +194,6 @@ def _root(landmarks: Points, width: float, same: float) -> Array:
 @partial(_program, donate_argnums=0)
 def _accumulate(sums: tuple[Array, Array], block: Points, basis: _Basis) -> tuple[Array, Array]:
     # Whitening before squaring keeps the normal equations well enough conditioned for float32.
-    whitened = solve_triangular(basis.root, basis.similarities(block), lower=True)
+    whitened = basis.whitened(block)
     gram = jnp.einsum("mn,kn->mk", whitened, whitened, precision=EXACT)
     return sums[0] + gram, sums[1] + jnp.dot(whitened, block.y, precision=EXACT)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from humor_jax.config.schema import DIFFERENT_READINGS
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, read_out_of_fold
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.sources import Source
 from humor_jax.data.splits import headline_numbers
+from humor_jax.errors import HumorJaxError
 from humor_jax.files import locate
-from humor_jax.inference.intervals import fit_interval
+from humor_jax.inference.intervals import interval_on
 from humor_jax.inference.scorer import clip
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
@@ -48,13 +50,14 @@ def combine(
     gold, fitted = dev[0].grades.ravel(), tables[0]
     if unseen:
         gold, fitted = unseen[0], np.stack(unseen[1], axis=1)
+    gold, fitted = _comparable(gold, dev[0]), _comparable(fitted, dev[0])
 
     def on_dev(columns: NDArray) -> list[NDArray]:
         own = [grades[:, columns] for grades in tables]
         if not unseen:
             return _cross_validate(own, dev, method)
         weights, bias = fit_weights(fitted[:, columns], gold, method)
-        return [clip(grades @ weights + bias) for grades in own]
+        return [clip(grades @ weights + bias, dev[0].scale) for grades in own]
 
     everyone = np.arange(len(member_grades))
     members = {name: {"alone": evaluate_tables(dev, g)} for name, g in member_grades.items()}
@@ -67,19 +70,29 @@ def combine(
         "weights": dict(zip(member_grades, weights.tolist(), strict=True)),
         "bias": bias,
         "dev": evaluate_tables(dev, held_out),
-        "interval": fit_interval(held_out[0], dev[0].grades.ravel()),
+        "interval": interval_on(dev[0], held_out[0]),
         "members": members,
     }
 
 
+def _comparable(grades: NDArray, rows: Rows) -> NDArray:
+    """A preference says only how the two of a pair differ, so each pair's mean is taken away."""
+    if rows.target != "preference":
+        return grades
+    return grades - ((grades[::2] + grades[1::2]) / 2).repeat(2, axis=0)
+
+
 def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> list[NDArray]:
     """Grade every row with weights that were fitted to the first table without its headline."""
-    gold, folds_of = dev[0].grades.ravel(), [headline_numbers(r).ravel() % _FOLDS for r in dev]
+    folds_of = [headline_numbers(rows).ravel() % _FOLDS for rows in dev]
+    if dev[0].target == "preference":  # The two of a pair hold one answer, and go together.
+        folds_of[0] = folds_of[0][::2].repeat(2)
     folds = folds_of[0]
-    fits = [fit_weights(tables[0][folds != f], gold[folds != f], method) for f in range(_FOLDS)]
+    gold, fitted = _comparable(dev[0].grades.ravel(), dev[0]), _comparable(tables[0], dev[0])
+    fits = [fit_weights(fitted[folds != f], gold[folds != f], method) for f in range(_FOLDS)]
     weights, biases = (np.array(part) for part in zip(*fits, strict=True))
     return [
-        clip((grades * weights[own]).sum(1) + biases[own])
+        clip((grades * weights[own]).sum(1) + biases[own], dev[0].scale)
         for grades, own in zip(tables, folds_of, strict=True)
     ]
 
@@ -89,12 +102,20 @@ def fit_ensemble(
 ) -> StoredEnsemble:
     """Without a `precision`, each member is scored in that of its training, which is cached."""
     chosen, grades = {name: _before_refit(member) for name, member in members.items()}, {}
-    dev, left_out, _ = unseen_split(list(chosen.values()), source, "dev")
+    data, *others = {member.data for member in members.values()}
+    if others:
+        raise HumorJaxError(DIFFERENT_READINGS + ".")
+    dev, left_out, _ = unseen_split(list(chosen.values()), source.read_as(data), "dev")
+    if data.target == "preference":
+        dev = [rows for rows in dev if rows.subtask == 2]
+    if not dev or dev[0].target != (data.target or "rating"):
+        raise HumorJaxError(f"{source.name} has no dev {data.target or 'rating'}s to stack on.")
     for name, member in chosen.items():
         scorer = open_scorer(member, precision or member.summary["precision"])
         grades[name] = scorer.grade_rows(dev, DiskStore())
     summary = combine(grades, dev, method, _out_of_fold(list(chosen.values())))
     summary["dev_rows_left_out"] = left_out
+    summary["reading"] = data.model_dump(mode="json", exclude_defaults=True)
     if any(member.summary.get("refit") for member in members.values()):
         summary["refit"] = {"dev_rows": len(dev[0])}
     return StoredEnsemble.of(summary, members.__getitem__)

@@ -16,6 +16,7 @@ from humor_jax.runs import migrations
 from humor_jax.runs.folder import ADAPT, FOLDS, SELECTION, RunFolder
 from humor_jax.runtime.devices import Devices
 from humor_jax.stages.start import Start, inherited_rows, open_start
+from humor_jax.stages.targets import for_rows
 from humor_jax.training.adaptation import adaptation_config
 
 
@@ -67,8 +68,11 @@ class Job:
             rules = migrations.rules_of(begun.facts["format"])
             precision = migrations.precision_begun(begun.facts, begun.config, devices.is_cpu)
         rules = rules or migrations.Rules()
-        source.read(config.data.subtask, "train")  # A fault in it should not wait for the encoder.
+        # A fault in the training rows should not wait for the encoder.
+        train = source.read_as(config.data).read(config.data.subtask, "train")
         start = open_start(config, begun, prepare=True)
+        start = start._replace(config=for_rows(start.config, train)) if train else start
+        source = source.read_as(start.config.data)
         config, inherited = start.config, inherited_rows(start, source)
         splits = migrations.older_splits(rules, source, config, run.facts if run and begun else {})
         splits = splits or load_splits(source, config.data, inherited)

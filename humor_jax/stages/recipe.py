@@ -35,7 +35,8 @@ def default_out(recipe: RecipeLike) -> Path:
 
 
 def source_of(recipe: Recipe, data: "Data | None") -> Source:
-    return open_source(data, all(config.data.sample for config in models_of(recipe)))
+    models = models_of(recipe)
+    return open_source(data, all(config.data.sample for config in models)).read_as(models[0].data)
 
 
 def train_recipe(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
-from humor_jax.data.metrics import Metrics, selection_error
+from humor_jax.data.metrics import Metrics, selection_error, selection_metric
 from humor_jax.data.profile import describe
 from humor_jax.data.seen import Seen
 from humor_jax.data.sources import data_kind
@@ -200,6 +200,7 @@ def _summary(job: Job, stage: Stage, run: RunFolder, result: Summary) -> Summary
             "inherited_rows": len(job.inherited),
             "dev_rows": len(splits.dev),
             "dev_rows_left_out": splits.dev_left_out,
+            "ungraded_rows": splits.ungraded,
             "dev_held_out_from_train": splits.dev_is_held_out,
         },
         "encoder": job.start.facts,
@@ -217,9 +218,9 @@ def _compare_with_baseline(splits: Splits, dev: Metrics) -> None:
     mean = np.full(len(splits.dev.edits), splits.train.grades.mean(), np.float32)
     constant = splits.dev.evaluate(mean)
     if is_leader() and selection_error(dev) >= selection_error(constant):
-        name = "rmse" if constant.get("accuracy") is None else "accuracy"
+        name = selection_metric(constant)
         log.warning(
             "This model is no better than the constant baseline, which gives every edit the mean "
             "grade: its dev %s is %.4f, and the baseline's %.4f.",
-            *(name, dev[name], constant[name]),
+            *(name, dev[name] or 0, constant[name] or 0),
         )

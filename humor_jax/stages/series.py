@@ -44,7 +44,7 @@ class Series:
         stamp = _stamp(source)
         if stamp is None or self._kept is None or self._kept[0] != stamp:
             self._kept = stamp, source
-        return self._kept[1]
+        return self._kept[1].read_as(source.data)
 
 
 def _stamp(source: Source) -> object:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from humor_jax.batching.batch import Params
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows
-from humor_jax.inference.intervals import Interval, fit_interval
+from humor_jax.inference.intervals import Interval, interval_on
 from humor_jax.inference.jax_scorer import JaxScorer, Prepared
 from humor_jax.runs.feature_cache import DiskStore
 
@@ -20,7 +20,7 @@ class Validated(NamedTuple):
 
     @classmethod
     def of(cls, dev: Rows, grades: NDArray) -> Self:
-        return cls(dev.evaluate(grades), fit_interval(grades, dev.grades.ravel()))
+        return cls(dev.evaluate(grades), interval_on(dev, grades))
 
 
 class Validator:

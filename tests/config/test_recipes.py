@@ -103,5 +103,7 @@ def test_a_description_is_not_inherited():
 
 
 def test_the_manual_lists_every_key_and_no_other():
-    documented = re.findall(r"^\| `(\w+\.\w+)`", (ROOT / "docs/configuration.md").read_text(), re.M)
+    documented = re.findall(
+        r"^\| `(\w+\.[\w.]+)`", (ROOT / "docs/configuration.md").read_text(), re.M
+    )
     assert sorted(documented) == sorted(known_keys().keys() - {"description"})

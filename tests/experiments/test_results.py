@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from experiments import GRIDS
-from experiments.accuracy import record, record_sweep
+from experiments.accuracy import hahackathon, record, record_sweep
 from experiments.pages import markers, paper_tables, performance, results
 from tests.support import REAL_DATA, needs_data
 
@@ -20,6 +20,10 @@ def test_the_page_agrees_with_each_summary():
 def test_the_pages_are_what_the_predictions_give():
     assert markers.read("results") == results.blocks(REAL_DATA)
     assert markers.read("paper-tables") == paper_tables.blocks(REAL_DATA)
+
+
+def test_the_page_agrees_with_the_results_on_whole_texts():
+    assert markers.read("results")["hahackathon"] == hahackathon.table()
 
 
 def test_the_manual_shows_the_recorded_timings():

@@ -20,7 +20,7 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.export.in_torch.heads import HEADS, Spans
 from humor_jax.export.in_torch.int8 import quantise
 from humor_jax.models.encoders.transformer import Transformer
-from humor_jax.models.losses import Judges, Loss
+from humor_jax.models.losses import Judges, Logistic, Loss
 from humor_jax.runs.stored import StoredModel
 
 OPSET = 17
@@ -31,6 +31,7 @@ _OUTPUTS = {"grades": _EDITS, "embeddings": _EDITS}
 # For each way in which a loss turns a head's outputs into a grade, the same in PyTorch.
 _GRADES: dict[Any, Callable[[Tensor], Tensor]] = {
     Loss.grades: lambda outputs: outputs[:, 0],
+    Logistic.grades: lambda outputs: outputs[:, 0].sigmoid(),
     Judges.grades: lambda outputs: outputs.softmax(1) @ torch.arange(float(Judges.outputs)),
 }
 

@@ -1,0 +1,70 @@
+"""The kernel head's two logistic fits: a ranking for preferences, and probabilities for labels."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from numpy.typing import NDArray
+
+from humor_jax.config.schema import KernelConfig
+from humor_jax.solvers.ridge import Points, Solution, bases, blocks
+
+# With it, the ranking loss near 0 is the squared error of a gap of 1, so the same ridges serve.
+_SHARPNESS = 2
+
+
+def rankings(
+    points: Points, pairs: NDArray, settings: KernelConfig, seed: int
+) -> Iterator[Solution]:
+    """One for each width and ridge. `pairs` has the rows of a funnier and a less funny point."""
+    for support, basis in bases(points, settings, seed):
+        features = np.hstack([basis.whitened(block) for block in blocks(points)]).T
+        for ridge in settings.ridges:
+            coefficients = solve_triangular(basis.root.T, _rank(features, pairs, ridge))
+            unseen = partial(_ranking_folds, features, pairs, ridge)
+            yield Solution(basis.width, ridge, support, coefficients, unseen)
+
+
+def _rank(features: NDArray, pairs: NDArray, ridge: float) -> NDArray:
+    """The weights that minimise RankNet's loss."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    def loss(weights: NDArray) -> tuple[float, NDArray]:
+        scores = (features @ weights.astype(np.float32)).astype(float)
+        margins = _SHARPNESS * (scores[pairs] @ [1, -1])
+        pulls = np.outer(_SHARPNESS * expit(-margins), [-1, 1])
+        slopes = np.bincount(pairs.ravel(), pulls.ravel(), len(scores)).astype(np.float32)
+        total = np.logaddexp(0, -margins).sum() + ridge / 2 * weights @ weights
+        return total, slopes @ features + ridge * weights
+
+    start = np.zeros(features.shape[1])
+    return minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-7).x.astype(np.float32)
+
+
+def _ranking_folds(features: NDArray, pairs: NDArray, ridge: float, folds: NDArray) -> NDArray:
+    scores = np.zeros(len(features))
+    for fold in np.unique(folds[folds > 0]):
+        own = folds == fold
+        scores[own] = features[own] @ _rank(features, pairs[~own[pairs].any(axis=1)], ridge)
+    return scores
+
+
+def calibrate(scores: NDArray, labels: NDArray) -> tuple[float, float]:
+    """Platt's slope and offset, which turn held-out scores into log-odds."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    ones, zeros = labels.sum(), len(labels) - labels.sum()
+    # His targets stop short of 0 and 1, so that labels that separate give a finite slope.
+    targets = np.where(labels, (ones + 1) / (ones + 2), 1 / (zeros + 2))
+    inputs = np.column_stack([scores, np.ones(len(scores))])
+
+    def loss(line: NDArray) -> tuple[float, NDArray]:
+        logits = inputs @ line
+        total = (np.logaddexp(0, logits) - targets * logits).sum()
+        return total, (expit(logits) - targets) @ inputs
+
+    slope, offset = minimize(loss, [1, 0], jac=True, bounds=[(0, None), (None, None)]).x.tolist()
+    return slope, offset
