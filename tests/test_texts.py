@@ -177,6 +177,18 @@ def test_stacks_and_reports(target, trained, cli, tmp_path):
     assert "Subtask" not in (tmp_path / "report.html").read_text()
 
 
+def test_an_ensemble_recipe_refits_on_texts_and_is_found_finished(cli, tmp_path):
+    """No member gets any weight, and the ensemble still knows how its files are read."""
+    (file := tmp_path / "rows.csv").write_text(FRAMES["rating"].to_csv(index=False))
+    recipe = {"members": {name: {"extends": "baseline"} for name in "ab"}}
+    keys = MAPPED | {"data.refit": True}
+    for _ in range(2):
+        humor_jax.train(recipe, data=file, out=tmp_path / "run", overrides=keys)
+    found = predictions(cli("predict", tmp_path / "run", file).out)
+    assert found.id[0] == 500
+    assert found.pred.to_numpy() == pytest.approx(FRAMES["rating"].stars.mean(), abs=0.3)
+
+
 def test_a_sweep_reads_each_rows_own_columns(tmp_path):
     frame = FRAMES["rating"].assign(funny=IS_FUNNY)
     rows = [

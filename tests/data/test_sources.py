@@ -177,6 +177,7 @@ def test_the_tasks_own_names_come_first(tmp_path):
 def test_a_subtask_without_grades_is_left_out(graded, tmp_path, capsys):
     for subtask, text in (1, SINGLES), (2, PAIRS):
         text = text if subtask == graded else text.replace("meanGrade", "note")
+        text = text if subtask == graded else text.replace("label", "note")
         (tmp_path / f"task{subtask}_dev.csv").write_text(text)
     assert [rows.subtask for rows in evaluation_rows(open_source(tmp_path), "dev")] == [graded]
     assert f"Only subtask {graded} is scored" in capsys.readouterr().err
