@@ -285,11 +285,14 @@ class Model:
         return rows.without(skipped)
 
     def _parse(self, headlines: Texts, edits: Texts | None) -> list[Edit]:
-        if self.whole_texts != (edits is None):
-            wanted = "whole texts, with no edits" if self.whole_texts else "headlines with edits"
-            raise HumorJaxError(f"This model grades {wanted}.")
-        if edits is None:
+        if self.whole_texts and edits is not None:
+            raise HumorJaxError("This model grades whole texts, with no edits.")
+        if self.whole_texts:
             return parse_texts(_texts(headlines, "texts"))
+        if edits is None:
+            raise HumorJaxError(
+                "This model grades headlines with edits, so edits must be text too."
+            )
         edits = _texts(edits, "edits")
         if isinstance(headlines, str):
             headlines = [headlines] * len(edits)

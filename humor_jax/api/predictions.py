@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from humor_jax.api.arguments import guard_output
 from humor_jax.config.recipes import reading_of
@@ -65,6 +65,16 @@ def predict_files(
     if out:
         write_bytes(out.resolve(), content)
     return content
+
+
+def suggest_for_file(
+    model: str, file: str, precision: Literal["float32", "bfloat16"], top: int, **options: Any
+) -> list[dict[str, Any]]:
+    from humor_jax.api.model import load
+    from humor_jax.inference.suggestions.user_files import read_headlines
+
+    headlines = read_headlines(file)
+    return load(model, precision=precision).suggest_each(headlines, top, **options)
 
 
 def evaluate_model(

@@ -47,7 +47,7 @@ def suggest(
         raise HumorJaxError(f"{headline} names a file. To read it, write --file {headline}.")
 
     from humor_jax.api.model import load
-    from humor_jax.inference.suggestions.user_files import read_headlines
+    from humor_jax.api.predictions import suggest_for_file
 
     options: dict[str, Any] = {
         "allow_offensive": allow_offensive,
@@ -58,8 +58,7 @@ def suggest(
     if headline is not None:
         found = lines = load(model, precision=precision).suggest(headline, top, **options)
     else:
-        headlines = read_headlines(str(file))
-        found = load(model, precision=precision).suggest_each(headlines, top, **options)
+        found = suggest_for_file(model, str(file), precision, top, **options)
         lines = [line for answer in found for line in answer["suggestions"]]
         for answer in found:
             if answer["refused"]:

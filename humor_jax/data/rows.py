@@ -213,7 +213,8 @@ def parse_rows(
     """
     layout, id_column = layout_of(table, data), data.columns.id or "id"
     table.require(*(column for side in layout.sides for column in side.texts))
-    table.require(*filter(None, [graded and data.columns.id]))
+    if graded and data.columns.id:
+        table.require(data.columns.id)
     if table.frame.empty:
         raise HumorJaxError(f"{table.name} has a header but no rows.")
     with Checks(table, skipped) as checks:

@@ -74,8 +74,9 @@ def features_of(stored: Stored) -> list[str]:
 def settings(stored: Stored) -> dict[str, Any]:
     """What score.py has to know beside the graph and the tokenizer."""
     data = stored.data
-    common = {"scale": data.bounds, "features": features_of(stored)}
-    common |= {
+    common: dict[str, Any] = {
+        "scale": data.bounds,
+        "features": features_of(stored),
         "whole_texts": data.whole_texts,
         "columns": data.columns.model_dump(exclude_none=True),
     }

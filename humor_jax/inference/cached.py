@@ -42,7 +42,10 @@ def cache_names(fingerprint: str, model: Siamese) -> list[str]:
 def _digest(model: Siamese) -> str:
     """Of a registered encoder's own keys and of what its code computes. Either may be edited."""
     keys = model.encoder_part[1].model_dump_json(exclude=set(EncoderConfig.model_fields))
-    one_token = Views(*map(np.array, ([0], [0], [0, 1], [[0, 0, 1, 0, 1]], [[0]])))
+    zero, span = np.zeros(1, int), np.array([[0, 0, 1, 0, 1]])
+    one_token = Views(
+        tokens=zero, types=zero, offsets=np.arange(2), spans=span, examples=zero[None]
+    )
     device = Devices(tuple(jax.local_devices()[:1]))
     calls = Calls.on_tokens(Siamese.pool, model, device, one_token, one_token.examples)
     return hashlib.sha256((keys + calls.lower({}).as_text()).encode()).hexdigest()[:16]

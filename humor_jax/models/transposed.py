@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from humor_jax.batching.batch import Tensor
 from humor_jax.models.ops import EXACT
 
 
@@ -16,7 +17,7 @@ class Transposed(NamedTuple):
     takes as long as multiplying. It reads the left side where it lies, so the matrix goes there.
     """
 
-    matrix: Float[Array, "outputs inputs"]
+    matrix: Float[Tensor, "outputs inputs"]
 
     def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
         # Behind barriers, the transposes are written out and not folded back into the product.

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from etils import epath
 
-from humor_jax.batching.batch import Params
+from humor_jax.batching.batch import Tensor
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import is_remote
 from humor_jax.runs import migrations
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 class Checkpoint(NamedTuple):
     step: int
-    arrays: Params
+    arrays: Mapping[str, Tensor]
     record: dict[str, Any]  # That of a latest checkpoint names its best one, as `best_step`.
 
 

@@ -239,7 +239,13 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
         pretrained = _unchanged_encoder(config, facts["encoder"], folder)
     history = read_history(folder / "metrics.jsonl")
     return StoredModel(
-        config, pretrained, best.arrays, summary, history=history, source=source, folder=str(folder)
+        config,
+        pretrained,
+        dict(best.arrays),
+        summary,
+        history=history,
+        source=source,
+        folder=str(folder),
     )
 
 

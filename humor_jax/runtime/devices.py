@@ -90,7 +90,8 @@ class Devices:
     def tuned(self, setting: bool | str, flops: float) -> Self:
         """These devices as `train.autotune` sets them up, for work of `flops` over all of them."""
         repays = flops / len(self) > _FLOPS_THAT_REPAY_TUNING
-        return replace(self, autotune=self.is_gpu and (repays if setting == "auto" else setting))
+        wanted = repays if setting == "auto" else bool(setting)
+        return replace(self, autotune=self.is_gpu and wanted)
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """`jax.jit` with our compiler options, which thus never reach a host program's own code."""

@@ -120,7 +120,7 @@ def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
 
 
 def _grades(scorer: JaxScorer, outputs: NDArray) -> NDArray:
-    return scorer.clip(np.asarray(scorer.model.loss.grades(outputs[:, None])))
+    return scorer.clip(np.asarray(scorer.model.loss.grades(jax.device_put(outputs[:, None]))))
 
 
 _SOLVERS = {Mean: _mean, Kernel: _kernel}

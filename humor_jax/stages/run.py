@@ -143,7 +143,7 @@ def _adapt(job: Job, stage: Stage, run: RunFolder, started: float) -> None:
                 with staged(folder) as scratch:
                     scratch.mkdir()
                     pretrained.save_inputs(scratch)
-                    pretrained.save_weights(scratch, params)
+                    pretrained.save_weights(scratch, dict(params))
 
 
 def _out_of_fold(run: RunFolder, folds: Folds, precision: str) -> NDArray:

@@ -33,7 +33,7 @@ def stand_ins(
     shapes: Mapping[str, tuple[int, ...]], variables: Mapping[str, nnx.Variable]
 ) -> Params:
     """Arrays of these shapes that take no memory, to plan and compile with."""
-    arrays = {}
+    arrays: Params = {}
     for name, shape in shapes.items():
         layers, zero = layer_names(name), np.zeros((), variables[name].dtype)
         arrays |= dict.fromkeys(layers, np.broadcast_to(zero, shape[len(layers) > 1 :]))
@@ -82,7 +82,7 @@ def specs(
 
 def _depths(model: Siamese) -> dict[str, range]:
     """For each variable of the encoder, how many layers lie above each layer that it holds."""
-    depths, above = {}, 0
+    depths, above = dict[str, range](), 0
     for stage in reversed(model.encoder.abstract.stages()):
         names = model.encoder.names_in(stage)
         layers = max((len(layer_names(name)) for name in names), default=1)

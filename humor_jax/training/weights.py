@@ -1,6 +1,6 @@
 """A run's weights on their way to the devices, and back as a snapshot or a checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -95,10 +95,10 @@ class Weights:
         tables = self.step.devices.describe(self.like.tables)
         return self._snapshot.lower(self.state_shapes.master, tables, self.used)
 
-    def _of_kind(self, kind: str, arrays: Params) -> Params:
+    def _of_kind(self, kind: str, arrays: Mapping[str, Tensor]) -> Params:
         names = {name: f"{kind}.{name}" for name in self.step.groups.names}
-        arrays = grouped(arrays, names.values())
-        return {name: arrays[stored] for name, stored in names.items()}
+        stacks = grouped(dict(arrays), names.values())
+        return {name: stacks[stored] for name, stored in names.items()}
 
     @property
     def _start(self) -> Any:

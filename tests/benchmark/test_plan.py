@@ -82,7 +82,8 @@ def test_an_ensemble_is_planned_stage_by_stage_and_says_that_it_estimates(cli, e
     overrides = {"encoder.name": encoders["roberta"], "data.sample": True}
     printed = cli("plan", tmp_path / "mix.yaml", "--devices", 2, *as_arguments(overrides)).out
     stages = [line.split("|")[1].strip() for line in printed.splitlines() if line.startswith("|")]
-    assert stages[2:] == ["a: encoding", "a: solving", "b: encoding", "b: training"]
+    assert stages[2:4] == ["a: encoding", "a: solving"]
+    assert stages[4:] == ["b: encoding", "b: training", "b: start", "b: snapshot"]
     assert "It fits" in printed and "an estimate, not a timing" in printed
 
 

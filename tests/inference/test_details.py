@@ -48,7 +48,8 @@ def test_score_prints_what_it_always_did_and_says_more_when_asked(runs, cli):
     (line,) = json.loads(cli("score", runs("fast"), *plain, "--json").out)
     assert printed.out == f"{line['grade']:.6f}\tnap\n" and line["original"] == HEADLINE
     assert f"80% interval {line['low']:.2f} to {line['high']:.2f}" in printed.err
-    below, above = (100 * (TRAIN.grades < line["grade"] + gap).mean() for gap in (-0.2, 0.2))
+    lower, higher = (TRAIN.grades[side * (TRAIN.grades - line["grade"]) > 0] for side in (-1, 1))
+    below, above = (100 * (TRAIN.grades < x).mean() for x in (lower.max(), higher.min() + 1e-6))
     assert below < line["percentile"] < above
 
 

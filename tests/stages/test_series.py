@@ -28,12 +28,16 @@ def test_a_run_is_held_until_it_is_saved_in_the_background(tmp_path, monkeypatch
 def test_rows_are_read_again_only_when_their_files_change(tmp_path, monkeypatch):
     data = shutil.copytree(SAMPLE, tmp_path / "data")
     with Series() as series:
-        assert series.source_of(BASELINE, data) is not series.source_of(BASELINE, data)
+
+        def rows():
+            return series.source_of(BASELINE, data).read(1, "train")
+
+        assert rows() is not rows()
         monkeypatch.setattr("humor_jax.stages.series._CLOCK_TICK", -1)
-        first = series.source_of(BASELINE, data)
-        assert series.source_of(BASELINE, data) is first
+        first = rows()
+        assert rows() is first
         shutil.copy(SAMPLE / "train.csv", data / "dev.csv")
-        assert series.source_of(BASELINE, data) is not first
+        assert rows() is not first
 
 
 def test_a_run_without_its_weights_keeps_its_results(tmp_path):

@@ -121,7 +121,9 @@ def test_a_kill_during_an_export_leaves_no_export(runs, tmp_path, cli):
     finish(start(*arguments, prelude=prelude), -signal.SIGKILL)
     assert not (tmp_path / "out").exists()
     cli(*arguments)
-    assert humor_jax.load(tmp_path / "out").summary == summary(runs(FINETUNE))
+    expected = summary(runs(FINETUNE))
+    expected["encoder"]["name"] = "roberta"  # An export keeps only the last name of a path.
+    assert humor_jax.load(tmp_path / "out").summary == expected
 
 
 def test_a_full_disk_during_an_export(runs, tmp_path):

@@ -277,10 +277,19 @@ def test_init_from_must_fit(train, runs):
         train("duluth-roberta-edit", train__init_from=str(runs(FINETUNE)))
 
 
+def write_two_sources(folder, grade, funlines_grade):
+    """The sample's rows, all with one grade, and its training rows again as FunLines."""
+    files = (
+        ("train", "train", grade),
+        ("dev", "dev", grade),
+        ("train_funlines", "train", funlines_grade),
+    )
+    for name, split, value in files:
+        pd.read_csv(SAMPLE / f"{split}.csv").assign(meanGrade=value).to_csv(folder / f"{name}.csv")
+
+
 def test_a_source_offset_keeps_funlines_generosity_out_of_the_grades(train, tmp_path):
-    frame = pd.read_csv(SAMPLE / "train.csv")
-    for split, grade in ("train", 1), ("dev", 1), ("train_funlines", 2):
-        frame.assign(meanGrade=grade).to_csv(tmp_path / f"{split}.csv")
+    write_two_sources(tmp_path, 1, 2)
     settings = {"data": tmp_path, "data__funlines": True, "train__keep": "last"}
     settings |= {"train__epochs": 20, "train__learning_rate": 0.02, "head__dropout": 0}
     assert train(FROZEN, "pooled", **settings)["dev"]["rmse"] > 0.3
@@ -288,12 +297,10 @@ def test_a_source_offset_keeps_funlines_generosity_out_of_the_grades(train, tmp_
 
 
 def test_a_source_offset_absorbs_the_gap_even_at_a_fine_tuning_rate(train, tmp_path):
-    frame = pd.read_csv(SAMPLE / "train.csv")
     settings = {"data__funlines": True, "train__source_offset": True, "train__learning_rate": 2e-5}
     for gap in 0, 2:
         (data := tmp_path / f"data-{gap}").mkdir()
-        for split, grade in ("train", 1), ("dev", 1), ("train_funlines", 1 + gap):
-            frame.assign(meanGrade=grade).to_csv(data / f"{split}.csv")
+        write_two_sources(data, 1, 1 + gap)
         train(FROZEN, f"gap-{gap}", data=data, **settings)
     level, raised = (
         [line["loss"] for line in history(tmp_path / name) if "loss" in line]

@@ -51,7 +51,9 @@ class Suggester:
             more=past_grades if allow_offensive and words is None else (),
             block=() if block is None else read_words(block, "block", may_be_empty=True),
         )
-        answers = [{"headline": text, "suggestions": [], "refused": None} for text in texts]
+        answers: list[dict[str, Any]] = [
+            {"headline": text, "suggestions": [], "refused": None} for text in texts
+        ]
         accepted = self._accept(answers, allow_offensive)
         if not accepted:
             return answers
