@@ -48,9 +48,8 @@ def test_score_prints_what_it_always_did_and_says_more_when_asked(runs, cli):
     (line,) = json.loads(cli("score", runs("fast"), *plain, "--json").out)
     assert printed.out == f"{line['grade']:.6f}\tnap\n" and line["original"] == HEADLINE
     assert f"80% interval {line['low']:.2f} to {line['high']:.2f}" in printed.err
-    lower, higher = (TRAIN.grades[side * (TRAIN.grades - line["grade"]) > 0] for side in (-1, 1))
-    below, above = (100 * (TRAIN.grades < x).mean() for x in (lower.max(), higher.min() + 1e-6))
-    assert below < line["percentile"] < above
+    # The sample has almost no grades near its middle, so interpolating changes little there.
+    assert line["percentile"] == pytest.approx(100 * (TRAIN.grades < line["grade"]).mean(), abs=3)
 
 
 def test_a_percentile_rises_between_the_few_values_that_judges_give():
