@@ -4,5 +4,7 @@ encoder: {name: roberta-base, frozen: true}
 head:
   kind: kernel
   bands:
+    - {pool: span, depth: [0, 0.25]}
     - {pool: span, depth: [0.33, 0.58]}
-    - {pool: span, depth: [0.67, 1]}
+    - {pool: headline, depth: [0.67, 1]}
+kernel: {widths: [2], ridges: [0.2, 1]}
