@@ -13,20 +13,19 @@ _THREADS = max(1, (os.cpu_count() or 1) // 2)
 class Programs:
     def __init__(self) -> None:
         self.cancelled = False
-        self._compiled: dict[Hashable, Future[Any]] = {}
+        self._started: dict[Hashable, Future[Any]] = {}
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(_THREADS, "compile")
 
     def compile(self, key: Hashable, lower: Callable[[], Any]) -> Future[Any]:
-        """The program with this key. Each is compiled once, in the order asked for."""
-        with self._lock:
-            if key not in self._compiled:
-                self._compiled[key] = self._pool.submit(lambda: lower().compile())
-            return self._compiled[key]
+        return self.once(key, lambda: lower().compile())
 
-    def later(self, function: Callable[..., None], *arguments: Any) -> None:
-        """Call a function once the programs asked for so far are under way."""
-        self._pool.submit(function, *arguments)
+    def once(self, key: Hashable, work: Callable[[], Any]) -> Future[Any]:
+        """Do the work in a thread, in the order asked for, unless this key was asked for before."""
+        with self._lock:
+            if key not in self._started:
+                self._started[key] = self._pool.submit(work)
+            return self._started[key]
 
     def cancel(self) -> None:
         """Drop what has not begun, so that the process need not wait for it."""

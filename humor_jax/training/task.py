@@ -71,8 +71,8 @@ class Task:
             self.program(first)
         # JAX keeps these two for their first call.
         self.programs.compile("snapshot", self.weights.lower_snapshot)
-        self.programs.later(self._compile_validation)
-        self.programs.later(self._compile_later_shapes, start)
+        self.programs.once("validation", self._compile_validation)
+        self.programs.once("survey", lambda: self._compile_later_shapes(start))
 
     def program(self, call: range, batches: Any = None) -> Any:
         """A future of the compiled step for a call, whose `batches` may be packed already."""
