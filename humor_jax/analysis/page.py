@@ -100,7 +100,7 @@ def _sections(
         yield PageSection(
             "RMSE by slice",
             [],
-            [PageTable("", ["By", "Slice", "Edits", *raters[1:]], rows, (0, 1))],
+            [PageTable("", ["By", "Slice", "Rows", *raters[1:]], rows, (0, 1))],
         )
         rows = [
             [name, *(_number(r, ".2f") for r in own)]
@@ -149,7 +149,7 @@ def _model(model: dict[str, Any]) -> Iterator[PageTable]:
     rows = [
         [_number(own[key], form) for key, form in forms.items()] for own in model["calibration"]
     ]
-    headings = ["Edits", "Predicted", "Judges", "SD of the error", "In the 80% interval"]
+    headings = ["Rows", "Predicted", "Judges", "SD of the error", "In the 80% interval"]
     yield PageTable("Calibration, by fifths of the predictions", headings, rows, ())
     is_text = any("text" in own for own in model["worst"])
     keys = ["text", "id"] if is_text else ["original", "edit", "id"]
