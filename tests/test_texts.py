@@ -164,8 +164,11 @@ def test_stacks_and_reports(target, trained, cli, tmp_path):
     keys = (MAPPED if target == "rating" else {}) | {"data.folds": 3}
     humor_jax.train("baseline", data=file, out=base, overrides=keys)
     cli("ensemble", run, base, "--out", stack)
-    cli("predict", stack, file, "-o", tmp_path / "stack.csv")
-    assert humor_jax.load(stack).summary["weights"]["base"] < 0.01
+    alone, stacked = (predictions(cli("predict", path, file).out).pred for path in (run, stack))
+    assert (stacked - alone).abs().mean() < (0.25 if target == "rating" else 0.05)
+    # A constant may get any weight, since the bias makes up for it. It must add nothing.
+    summary = humor_jax.load(stack).summary
+    assert summary["members"]["base"]["without"] == pytest.approx(summary["dev"], abs=0.01)
 
     found = humor_jax.report([run, stack], out=tmp_path / "report.html")
     ((part,), name) = found["subtasks"], "rmse" if target == "rating" else "accuracy"
