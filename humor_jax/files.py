@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -17,6 +18,7 @@ from humor_jax.errors import HumorJaxError
 PathLike = str | os.PathLike[str]
 
 MAX_JSON_BYTES = 16 << 20
+_CLOCK_TICK = 2.0  # Seconds within which a second write may leave a file's times as they were.
 # One slash is enough, since that is all that `pathlib` leaves of `gs://`.
 _ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+):/+(.*)", re.DOTALL)
 
@@ -24,6 +26,11 @@ _ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+):/+(.*)", re.DOTALL)
 def cache_folder(*parts: str) -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "humor-jax"
     return Path(os.environ.get("HUMOR_JAX_CACHE") or base).expanduser().absolute().joinpath(*parts)
+
+
+def is_settled(file: os.stat_result) -> bool:
+    """Whether any later write to the file is sure to change its times."""
+    return time.time() - file.st_ctime > _CLOCK_TICK
 
 
 def is_remote(path: PathLike) -> bool:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import re
-import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,7 +18,7 @@ from humor_jax.batching.batch import Params
 from humor_jax.batching.tokenization import SpecialTokens, SubwordTokenizer
 from humor_jax.data.seen import SEEN_FILE
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import PathLike, local_path, locate, read_json
+from humor_jax.files import PathLike, is_settled, local_path, locate, read_json
 from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.families.family import Shapes, masked_lm_shapes, unsupported
 from humor_jax.models.families.known import family_of
@@ -31,8 +30,6 @@ from humor_jax.pretrained.tensors import save_tensors
 
 _ADAPTER = "adapter_config.json"
 _SMALL_FILES = (*description.FILES, description.MANIFEST, SEEN_FILE, INDEX, _ADAPTER)
-# Seconds within which a second write may leave a file's times as they were.
-CLOCK_TICK = 2.0
 
 
 class HuggingFaceFolder(Pretrained):
@@ -204,7 +201,7 @@ class HuggingFaceFolder(Pretrained):
         stamps = [(f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for f in files]
         memo = Memo("fingerprints", [sizes, json.dumps([str(self.folder), stamps]).encode()])
         if not (fingerprint := memo.read()):
-            settled = all(time.time() - file.st_ctime > CLOCK_TICK for file in files)
+            settled = all(map(is_settled, files))
             digest = hashlib.sha256(sizes)
             for parts in self._parts(self._family.shapes(shape), shape).values():
                 for part in parts:

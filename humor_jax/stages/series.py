@@ -1,17 +1,14 @@
 """Training many recipes one after another in one process, as a sweep does."""
 
-import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Self
 
 from humor_jax.config.schema import Recipe
 from humor_jax.data.sources import DEFAULT, Data, Source, Tree
-from humor_jax.files import PathLike
+from humor_jax.files import PathLike, is_settled
 from humor_jax.stages.recipe import source_of, train_unconcluded
 from humor_jax.stages.run import Summary
-
-_CLOCK_TICK = 2.0  # Seconds within which a second write may leave a file's times as they were.
 
 
 class Series:
@@ -54,6 +51,6 @@ def _stamp(source: Source) -> object:
         return DEFAULT if source.name == DEFAULT else None
     names = source.members() if isinstance(source, Tree) and path.is_dir() else [""]
     stats = {file: file.stat() for name in names if (file := path / name).is_file()}
-    if any(time.time() - stat.st_ctime < _CLOCK_TICK for stat in stats.values()):
+    if not all(map(is_settled, stats.values())):
         return None
     return {file: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for file, stat in stats.items()}

@@ -151,7 +151,7 @@ def test_loaded_weights_outlive_their_file(folder, encoders):
 
 
 def test_a_fingerprint_is_hashed_once_and_again_after_any_write(folder, monkeypatch):
-    monkeypatch.setattr(huggingface, "CLOCK_TICK", -1)
+    monkeypatch.setattr("humor_jax.files._CLOCK_TICK", -1)
     first, path = HuggingFaceFolder(folder).fingerprint, folder / "model.safetensors"
     with monkeypatch.context() as patch:
         patch.setattr(huggingface, "hashlib", None)

@@ -33,7 +33,7 @@ def test_rows_are_read_again_only_when_their_files_change(tmp_path, monkeypatch)
             return series.source_of(BASELINE, data).read(1, "train")
 
         assert rows() is not rows()
-        monkeypatch.setattr("humor_jax.stages.series._CLOCK_TICK", -1)
+        monkeypatch.setattr("humor_jax.files._CLOCK_TICK", -1)
         first = rows()
         assert rows() is first
         shutil.copy(SAMPLE / "train.csv", data / "dev.csv")
