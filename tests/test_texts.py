@@ -69,6 +69,26 @@ def test_a_model_remembers_its_columns_and_its_scale(trained, cli):
     assert figures["ungraded"] == 12
 
 
+def test_predictions_alone_are_judged_by_the_columns_that_set_names(cli, tmp_path):
+    frame = FRAMES["rating"].dropna()
+    for split, rows in ("train", frame[:100]), ("dev", frame[100:]):
+        rows.to_csv(tmp_path / f"{split}.csv", index=False)
+    answers = pd.DataFrame({"id": frame.key, "pred": frame.stars + 0.5})[100:]
+    answers.to_csv(file := tmp_path / "theirs.csv", index=False)
+    keys = [f"--set=data.columns.{key}={name}" for key, name in MAPPED["data.columns"].items()]
+
+    for gold in [tmp_path / "dev.csv"], ["--data", tmp_path]:
+        printed = cli("evaluate", "--predictions", file, *gold, *keys, "--json").out
+        assert json.loads(printed)["rmse"] == pytest.approx(0.5)
+    (part,) = humor_jax.report({"theirs": file}, data=tmp_path, overrides=MAPPED)["subtasks"]
+    assert part["metrics"]["theirs"]["rmse"]["value"] == pytest.approx(0.5)
+    assert "0.500" in cli("report", file, "--data", tmp_path, *keys, "-o", "-").out
+
+    wrong = cli("evaluate", "--predictions", file, "--set=train.seed=1", status=2)
+    assert "not train.seed" in wrong.err
+    assert "goes with --predictions" in cli("evaluate", "a-model", *keys, status=2).err
+
+
 def test_texts_are_scored_ranked_and_explained(trained, cli):
     run, _ = trained("rating")
     model = humor_jax.load(run)

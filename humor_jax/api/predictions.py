@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from humor_jax.api.arguments import guard_output
-from humor_jax.config.recipes import reading_of
+from humor_jax.config.recipes import parse_overrides, reading_from, reading_of
 from humor_jax.config.schema import DataConfig
 from humor_jax.config.yaml_text import read_yaml
 from humor_jax.data import submissions
@@ -107,10 +107,16 @@ def _reading(model: str) -> DataConfig:
     return USUAL
 
 
-def evaluate_predictions(path: Path, file: str | None, data: str | None, split: str) -> Metrics:
+def evaluate_predictions(
+    path: Path, file: str | None, data: str | None, split: str, assignments: Sequence[str]
+) -> Metrics:
     """The metrics of an `id,pred` file or a submission zip, against a graded file or a split."""
     if file and data:
         raise HumorJaxError("Name either a file or --data, not both.")
-    gold = [read_rows(file, graded=True)] if file else evaluation_rows(open_source(data), split)
+    reading = reading_from(parse_overrides(assignments))
+    if file:
+        gold = [read_rows(file, True, reading)]
+    else:
+        gold = evaluation_rows(open_source(data).read_as(reading), split)
     answered = submissions.read_answers(path, gold)
     return {k: v for rows, answers in answered for k, v in rows.judge(answers).items()}

@@ -1,7 +1,7 @@
 """`report`: describe and compare models, files of predictions and sweeps."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from humor_jax.analysis.findings import findings
 from humor_jax.analysis.naming import Arguments, systems_of
 from humor_jax.api.arguments import guard_output, require_path
 from humor_jax.api.recorded_data import source_for
+from humor_jax.config.recipes import reading_from
 from humor_jax.config.schema import DataConfig
 from humor_jax.data.rows import Rows
 from humor_jax.data.sources import Source, data_kind, open_source
@@ -34,6 +35,7 @@ def report(
     out: PathLike | None = None,
     data: "Data | None" = None,
     split: Literal["dev", "test"] = "dev",
+    overrides: Mapping[str, Any] | None = None,
     precision: Literal["float32", "bfloat16"] = "float32",
     force: bool = False,
 ) -> dict[str, Any]:
@@ -41,12 +43,15 @@ def report(
 
     `models` is a path, a list of paths, or a dictionary of paths by name. Each is a model, a file
     of predictions or a sweep. `out` is an .html, .json, .md or .tex file to write, or "-" to print
-    Markdown. Only with `force` does it replace a file that is not a report.
+    Markdown. Only with `force` does it replace a file that is not a report. Without a model to
+    say how `data` is read, `overrides` sets `data.columns` and `data.scale`.
     """
     if split not in ("dev", "test"):
         raise HumorJaxError(f"split is {split!r}, not dev or test.")
     if precision not in ("float32", "bfloat16"):
         raise HumorJaxError(f"precision is {precision!r}, not float32 or bfloat16.")
+    if not isinstance(overrides, Mapping | None):
+        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
     require_path(out or "-", "out")
     file = None if out in (None, "-", Path("-")) else Path(out or "")
     if file:
@@ -56,11 +61,16 @@ def report(
     systems = systems_of(models)
     files = {name: paths[0] for name, paths in systems.items() if os.path.isfile(paths[0])}
     trained = {name: paths for name, paths in systems.items() if name not in files}
+    if trained and overrides:
+        raise HumorJaxError("--set goes with predictions alone. A model knows how files are read.")
     if trained:
         host.prepare()
     opened = lru_cache(_MODELS_IN_MEMORY)(open_stored)
     stored = [predictions.without_weights(opened(p)) for paths in trained.values() for p in paths]
-    source = source_for(stored[0], data) if stored else open_source(data)
+    if stored:
+        source = source_for(stored[0], data)
+    else:
+        source = open_source(data).read_as(reading_from(overrides or {}))
     whole = evaluation_rows(source, split) if files else []
     unseen = unseen_rows(stored, whole) if files else unseen_split(stored, source, split)
     tables = unseen.tables

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from humor_jax.cli.options import MODEL_HELP, AsJson, Data, Precision, print_metrics
+from humor_jax.cli.options import MODEL_HELP, AsJson, Data, Precision, Reading, print_metrics
 from humor_jax.errors import HumorJaxError
 
 
@@ -21,6 +21,7 @@ def evaluate(
         Path | None,
         typer.Option(metavar="FILE", help="Score this submission, CSV or zip, in MODEL's place."),
     ] = None,
+    reading: Reading = None,
     precision: Precision = "float32",
     as_json: AsJson = False,
 ) -> None:
@@ -30,7 +31,9 @@ def evaluate(
     if predictions and file:
         raise HumorJaxError("With --predictions, name the graded file alone, without a model.")
     if predictions:
-        metrics = evaluate_predictions(predictions, model, data, split)
+        metrics = evaluate_predictions(predictions, model, data, split, reading or [])
+    elif reading:
+        raise HumorJaxError("--set goes with --predictions. A model knows how its files are read.")
     elif model:
         metrics = evaluate_model(model, file, data, split, precision)
     else:

@@ -118,6 +118,18 @@ def reading_of(data: Any) -> DataConfig:
         raise HumorJaxError(f"The model's data settings are damaged: {explain(error)}") from None
 
 
+def reading_from(overrides: Mapping[str, Any]) -> DataConfig:
+    """How graded files are read, where there is no model to say."""
+    flat = flatten(overrides)
+    for key in flat:
+        if not (key in ("data.scale", "data.target") or key.startswith("data.columns.")):
+            raise HumorJaxError(f"Only data.columns, data.scale and data.target apply, not {key}.")
+    try:
+        return DataConfig.model_validate(_nest(flat).get("data", {}))
+    except ValidationError as error:
+        raise HumorJaxError(f"data: {explain(error)}") from None
+
+
 def changed(config: Config, overrides: Mapping[str, Any], origin: str) -> Config:
     new = from_settings(config.model_dump(), origin, overrides)
     assert isinstance(new, Config)
