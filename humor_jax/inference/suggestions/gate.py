@@ -15,7 +15,7 @@ from humor_jax.inference.suggestions.vocabulary import is_harmless
 from humor_jax.inference.suggestions.word_lists import read_packaged
 
 # The topic model's probabilities above which a headline is refused.
-MOST_RISK, MOST_RISK_WITH_A_DOUBTFUL_WORD = 0.55, 0.3
+MOST_RISK, MOST_RISK_WITH_A_DOUBTFUL_WORD = 0.5, 0.35
 
 
 class TopicModel:

@@ -27,6 +27,7 @@ class Risks:
         ("Singer is laid to rest", "death"),
         ("Mayor ki\u00adlled at home", "death"),
         ("Mayor \uff4billed at home", "death"),
+        ("Deadly week for a kid", "death"),
         ("Veterans remember the Somme", "violence"),
         ("Norovirus closes hotel", "illness"),
         ("Actor has Alzheimer\u2019s", "illness"),
@@ -52,6 +53,10 @@ def test_the_lists_refuse_and_say_why(headline, why):
         "Worst week for French cheese",
         "A 45-year-old wins the race",
         "Kamala Harris Meets Emmanuel Macron",
+        "Deadlocked talks miss the deadline",
+        "Are you kidding? A slew of childish grievances",
+        "Antivirus maker gets a shot in the arm",
+        "Senate kills proposal for the sunniest day",
         "I'll stay, says the skilled mayor",
     ],
 )
