@@ -56,7 +56,8 @@ def step_table(log):
                 rows.append([work, precision, _SYSTEMS.get(system, system), *cells])
     if not rows:
         return None
-    ceilings = " and ".join(f"{v / 1e9:,.0f} in {k}" for k, v in log["ceiling_flops"].items())
+    timed = sorted({precision for _, precision, *_ in rows})
+    ceilings = " and ".join(f"{log['ceiling_flops'][k] / 1e9:,.0f} in {k}" for k in timed)
     headings = ["Work", "Precision", "System", "Rows/s", "Our lead", "Of ceiling"]
     return f"The ceiling in GFLOP/s is {ceilings}.\n\n{markdown(headings, rows)}"
 
