@@ -8,8 +8,9 @@ MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
 MAX_TEXT = 100_000  # An encoder's tokens usually run out first.
 
-# Scraped text holds HTML, whose line breaks and tags with attributes mark no span.
-SPAN = re.compile(r"<(?!(?:br|BR|hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")
+# Scraped headlines hold HTML. Its line breaks are spaces, and its other tags mark no span.
+_LINE_BREAK = re.compile("<(?:br|BR) */>")
+SPAN = re.compile(r"<(?!(?:hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b"))
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
@@ -68,7 +69,7 @@ def checked_text(text: str, what: str) -> str:
         raise ValueError(f"the {what} has {len(text):,} characters; the limit is {limit:,}")
     if not text.isascii() and _UNDECODED.search(text):
         raise ValueError(f"the {what} holds bytes that are not Unicode text")
-    return tidy(text)
+    return tidy(_LINE_BREAK.sub(" ", text) if what.endswith("headline") else text)
 
 
 def parse_text(text: str) -> Edit:

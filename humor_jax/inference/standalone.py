@@ -36,7 +36,7 @@ from numpy.typing import ArrayLike, NDArray
 SETTINGS_FILE, GRAPH_FILE, TOKENIZER_FILE = "scoring.json", "model.onnx", "tokenizer.json"
 TOKENS_PER_CALL = 1024
 MARKERS = {"edit": "^", "original": "<"}
-SPAN = re.compile(r"<(?!(?:br|BR|hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")  # No HTML tag is one.
+SPAN = re.compile(r"<(?!(?:hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")  # No HTML tag is one.
 
 # A headline cut at its span, and what takes the span's place: before, word, after, replacement.
 Edit = tuple[str, str, str, str]
@@ -219,7 +219,8 @@ def tidy(text: str) -> str:
 
 
 def parse(headline: str, replacement: str) -> Edit:
-    pieces, replacement = SPAN.split(tidy(headline)), tidy(replacement)
+    headline = tidy(re.sub("<(?:br|BR) */>", " ", headline))
+    pieces, replacement = SPAN.split(headline), tidy(replacement)
     if len(pieces) != 3 or not pieces[1].strip():
         raise ValueError("the headline must mark exactly one span, as in <word/>")
     if not replacement:

@@ -60,7 +60,14 @@ def test_a_whole_headline_that_differs_outside_the_span_is_refused():
         parse_edits(["Senate passes <budget/> bill"], ["Cat passes budget bill"])
 
 
-@pytest.mark.parametrize("tag", ["<br/>", "<br />", '<img src="a.png"/>', "<item/>"])
+@pytest.mark.parametrize("line_break", ["\n", "<br/>", " <br /> ", "<BR/><BR/>"])
+def test_a_line_break_is_a_space(line_break):
+    marked, plain, edited = (f"Senate{line_break}passes {w} bill" for w in ("<tax/>", "tax", "nap"))
+    found = parse_edits([marked, marked, plain], ["nap", edited, edited])
+    assert found == [("Senate passes ", "tax", " bill", "nap")] * 3
+
+
+@pytest.mark.parametrize("tag", ["<hr/>", '<img src="a.png"/>', "<item/>"])
 def test_a_tag_in_both_headlines_is_text(tag):
     (edit,) = parse_edits([f"Senate {tag} passes tax bill"], [f"Senate {tag} passes nap bill"])
     assert edit == (f"Senate {tag} passes ", "tax", " bill", "nap")

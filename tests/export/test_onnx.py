@@ -20,7 +20,7 @@ import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.api.exports import export
 from humor_jax.batching.views import make_views
-from humor_jax.data.headlines import SPAN
+from humor_jax.data.headlines import parse_edit
 from humor_jax.data.rows import rows_from_frame
 from humor_jax.data.seen import SEEN_FILE, Seen
 from humor_jax.export import onnx
@@ -139,8 +139,10 @@ def test_spans_are_the_same_without_offsets_as_in_tokenizers_1(family, exported)
     assert [model.views(edit) for edit in ROWS.edits] == expected
 
 
-def test_the_script_finds_spans_as_we_do():
-    assert standalone.SPAN == SPAN
+@pytest.mark.parametrize("tag", ["<br/>", " <BR /> ", "<hr/>", '<img src="a.png"/>', "\u00a0"])
+def test_the_script_reads_a_headline_as_we_do(tag):
+    headline = f"Senate{tag}passes <budget/> bill"
+    assert standalone.parse(headline, "nap") == parse_edit(headline, "nap")
 
 
 def test_an_ensembles_script_needs_only_its_three_packages(exported, tmp_path):
