@@ -27,6 +27,11 @@ class Programs:
                 self._started[key] = self._pool.submit(work)
             return self._started[key]
 
+    def wait_for(self, *keys: Hashable) -> None:
+        """Until their work has ended. If it failed, calling the program will say why."""
+        for key in keys:
+            self._started[key].exception()
+
     def cancel(self) -> None:
         """Drop what has not begun, so that the process need not wait for it."""
         self.cancelled = True

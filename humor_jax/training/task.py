@@ -58,6 +58,8 @@ class Task:
 
     def validate(self, loaded: Loaded, state: TrainState) -> tuple[Params, Callable[[], Validated]]:
         """The model as it is stored, and a function that waits for its queued validation."""
+        # A program that a thread is still making would be made and compiled again here.
+        self.programs.wait_for("snapshot", "validation")
         snapshot = self.weights.snapshot(state, loaded.untrained)
         return snapshot, self.validator(loaded.untrained.as_read | snapshot)
 

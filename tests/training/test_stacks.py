@@ -1,15 +1,20 @@
 """Layers that are held as stacks and scanned, against the same layers one by one."""
 
+import threading
+import time
+
 import jax
 import numpy as np
 import pytest
 
 import humor_jax
 from humor_jax.config.recipes import load_recipe
+from humor_jax.inference import calls
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.encoders.transformer import Transformer
 from humor_jax.models.stacks import ByLayer, grouped, joined
 from humor_jax.runs.stored import open_stored
+from humor_jax.runtime.devices import Devices
 from humor_jax.stages.recipe import train_recipe
 from humor_jax.training import choices
 from tests import encoders as tiny
@@ -85,13 +90,18 @@ def test_a_scanned_step_stacks_no_weights(deep):
     assert joins and not any("-> tensor<5x16x" in line for line in joins)
 
 
-def test_a_run_compiles_four_programs(encoders, tmp_path):
+def test_a_run_compiles_four_programs(encoders, tmp_path, monkeypatch):
     overrides, compiled = small(FINETUNE, encoders, train__scan_layers=True), []
+    of_other_tests, make = set(threading.enumerate()) - {threading.current_thread()}, Devices.map
 
     def note(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
+        is_ours = threading.current_thread() not in of_other_tests
+        if is_ours and event.endswith("backend_compile_duration"):
             compiled.append(details["fun_name"])
 
+    # Slowly, so that the run needs validation's program while a thread is still making it.
+    monkeypatch.setattr(Devices, "map", lambda *a, **k: time.sleep(0.5) or make(*a, **k))
+    calls._compiled.cache_clear()
     jax.clear_caches()
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
