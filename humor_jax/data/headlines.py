@@ -8,9 +8,9 @@ MAX_HEADLINE = 1_000  # Characters. The task's longest has about 170.
 MAX_EDIT = 200
 MAX_TEXT = 100_000  # An encoder's tokens usually run out first.
 
-# Scraped headlines hold HTML. Its line breaks are spaces, and its other tags mark no span.
+# Scraped headlines hold HTML. Its line breaks are spaces, and its tags mark no span.
 _LINE_BREAK = re.compile("<(?:br|BR) */>")
-SPAN = re.compile(r"<(?!(?:hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")
+SPAN = re.compile(r"<(?!(?:br|BR|hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b"))
 _UNDECODED = re.compile("[\ud800-\udfff]")
 

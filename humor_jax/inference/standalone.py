@@ -36,7 +36,7 @@ from numpy.typing import ArrayLike, NDArray
 SETTINGS_FILE, GRAPH_FILE, TOKENIZER_FILE = "scoring.json", "model.onnx", "tokenizer.json"
 TOKENS_PER_CALL = 1024
 MARKERS = {"edit": "^", "original": "<"}
-SPAN = re.compile(r"<(?!(?:hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")  # No HTML tag is one.
+SPAN = re.compile(r"<(?!(?:br|BR|hr|wbr) */>|\w+ +[\w-]+=)([^<]*?)/>")  # No HTML tag is one.
 
 # A headline cut at its span, and what takes the span's place: before, word, after, replacement.
 Edit = tuple[str, str, str, str]

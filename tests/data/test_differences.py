@@ -67,6 +67,11 @@ def test_a_line_break_is_a_space(line_break):
     assert found == [("Senate passes ", "tax", " bill", "nap")] * 3
 
 
+def test_a_line_break_with_odd_spacing_is_no_span():
+    (edit,) = parse_edits(["Senate<br\t/> passes <tax/> bill"], ["nap"])
+    assert (edit.word, edit.replacement) == ("tax", "nap")
+
+
 @pytest.mark.parametrize("tag", ["<hr/>", '<img src="a.png"/>', "<item/>"])
 def test_a_tag_in_both_headlines_is_text(tag):
     (edit,) = parse_edits([f"Senate {tag} passes tax bill"], [f"Senate {tag} passes nap bill"])

@@ -20,7 +20,7 @@ import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.api.exports import export
 from humor_jax.batching.views import make_views
-from humor_jax.data.headlines import parse_edit
+from humor_jax.data.headlines import SPAN, parse_edit
 from humor_jax.data.rows import rows_from_frame
 from humor_jax.data.seen import SEEN_FILE, Seen
 from humor_jax.export import onnx
@@ -137,6 +137,10 @@ def test_spans_are_the_same_without_offsets_as_in_tokenizers_1(family, exported)
     expected = [model.views(edit) for edit in ROWS.edits]
     model.tokenizer.has_offsets = False
     assert [model.views(edit) for edit in ROWS.edits] == expected
+
+
+def test_the_script_finds_spans_as_we_do():
+    assert standalone.SPAN == SPAN
 
 
 @pytest.mark.parametrize("tag", ["<br/>", " <BR /> ", "<hr/>", '<img src="a.png"/>', "\u00a0"])
