@@ -71,7 +71,7 @@ def environment(shared_folder):
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         # In place of suggest's topic model, which is downloaded. Its word lists still apply.
         no_risk = SimpleNamespace(risks=lambda headlines: [0.0] * len(headlines))
-        patch.setattr("humor_jax.inference.suggestions.gate.open_topic_model", lambda: no_risk)
+        patch.setattr("humor_jax.suggestions.gate.open_topic_model", lambda: no_risk)
         host.prepare()
         yield
 

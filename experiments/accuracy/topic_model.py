@@ -20,8 +20,8 @@ from experiments import RESULTS
 from humor_jax.config.schema import DataConfig
 from humor_jax.data.sources import open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.inference.suggestions import gate, subjects
-from humor_jax.inference.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
+from humor_jax.suggestions import gate, subjects
+from humor_jax.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
 
 FOLDER = RESULTS / "suggestions"
 EXAMPLE_WEIGHT, PENALTY, REAL_HEADLINES = 4.0, 0.5, 4000

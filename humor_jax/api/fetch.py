@@ -6,12 +6,12 @@ from typing import Any
 from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import models_of
 from humor_jax.data.splits import evaluation_rows
-from humor_jax.inference.suggestions.encoders import DEFAULT_PROPOSER, TOPIC_ENCODER
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import open_pretrained, require_fit
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 from humor_jax.stages.recipe import source_of
+from humor_jax.suggestions.encoders import DEFAULT_PROPOSER, TOPIC_ENCODER
 
 
 def fetch(

@@ -23,12 +23,12 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 from humor_jax.inference.details import Details, repeated
 from humor_jax.inference.scorers import open_scorer
-from humor_jax.inference.suggestions.gate import Gate
-from humor_jax.inference.suggestions.suggester import Suggester, Words
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import unseen_rows, unseen_split
 from humor_jax.runs.stored import Stored, open_stored
 from humor_jax.runtime import host
+from humor_jax.suggestions.gate import Gate
+from humor_jax.suggestions.suggester import Suggester, Words
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 
 from humor_jax.benchmark import display, targets
-from humor_jax.benchmark.plan import plan_grid, plan_recipe
+from humor_jax.benchmark.grid_plan import plan_grid
+from humor_jax.benchmark.plan import plan_recipe
 from humor_jax.config.recipes import load_recipe, parse_overrides
 from humor_jax.config.schema import models_of
 from humor_jax.runtime import accelerators, host
@@ -42,7 +43,7 @@ def plan(
     return Plan(figures, display.plan(figures), hlo)
 
 
-def _target(card: str | None, count: int | None, method: str) -> targets.Target:
+def _target(card: str | None, count: int | None, method: str) -> targets.Hardware:
     if card:
         return targets.described(card, count or 1, method)
     accelerators.warn_of_idle_gpu()

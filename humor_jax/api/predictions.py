@@ -71,7 +71,7 @@ def suggest_for_file(
     model: str, file: str, precision: Literal["float32", "bfloat16"], top: int, **options: Any
 ) -> list[dict[str, Any]]:
     from humor_jax.api.model import load
-    from humor_jax.inference.suggestions.user_files import read_headlines
+    from humor_jax.suggestions.user_files import read_headlines
 
     headlines = read_headlines(file)
     return load(model, precision=precision).suggest_each(headlines, top, **options)

@@ -3,9 +3,9 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,9 +13,8 @@ import numpy as np
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import peak_memory
 from humor_jax.benchmark.hlo import Launch, Program
-from humor_jax.benchmark.targets import Target, missing_compiler
-from humor_jax.config.schema import Config, Recipe, models_of
-from humor_jax.data.rows import Rows
+from humor_jax.benchmark.targets import Hardware, missing_compiler
+from humor_jax.config.schema import Config, Recipe
 from humor_jax.data.sources import Source
 from humor_jax.data.splits import Splits
 from humor_jax.inference.calls import Calls
@@ -24,12 +23,8 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.runs.folder import ADAPT
 from humor_jax.solvers.heads import solving_cost
 from humor_jax.stages.job import Job, with_precision
-from humor_jax.stages.recipe import source_of
-from humor_jax.sweeps.disk import Keep, bytes_needed
-from humor_jax.sweeps.grid import System, by_program, select_cells
 from humor_jax.training.adaptation import set_up_adaptation
-from humor_jax.training.calendar import Calendar
-from humor_jax.training.setup import order_of, set_up
+from humor_jax.training.setup import set_up
 from humor_jax.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -61,9 +56,9 @@ class Cost:
         )
 
 
-def plan_recipe(recipe: Recipe, source: Source, target: Target) -> tuple[dict[str, Any], str]:
+def plan_recipe(recipe: Recipe, source: Source, target: Hardware) -> tuple[dict[str, Any], str]:
     """The figures, and the HLO of the training step, or of the encoder where there is no step."""
-    jobs = _jobs(recipe, source, target)
+    jobs = jobs_of(recipe, source, target)
     stages = [
         replace(cost, name=f"{member}: {cost.name}" if member else cost.name)
         for member, job in jobs.items()
@@ -92,55 +87,13 @@ def plan_recipe(recipe: Recipe, source: Source, target: Target) -> tuple[dict[st
     return {"format": 1, **figures[stages.index(main)], **totals}, main.hlo
 
 
-def plan_grid(
-    systems: Sequence[System], data: str | None, target: Target, workers: int
-) -> dict[str, Any]:
-    """Each group of cells compiles once. Its cells cost in proportion to the first one's steps."""
-    groups: list[dict[str, Any]] = []
-    for cells in by_program(select_cells(systems)):
-        recipe = cells[0].recipe
-        source = source_of(recipe, data)
-        first, _ = plan_recipe(recipe, source, target)
-        rows = [job.stages[-1].splits.train for job in _jobs(recipe, source, target).values()]
-        steps = [sum(map(_steps, models_of(cell.recipe), rows)) for cell in cells]
-        # The feature cache lets every later cell skip the encoding.
-        once = sum(
-            s["estimated_seconds"] for s in first["stages"] if s["name"].endswith("encoding")
-        )
-        each = first["estimated_seconds"] - first["compile_seconds"] - once
-        groups.append(
-            {key: first[key] for key in ("memory_bytes", "fits", "compile_seconds")}
-            | {"name": cells[0].folder.as_posix(), "cells": len(cells)}
-            | {"estimated_seconds": once + each * sum(steps) / steps[0]}
-        )
-    cells_in_all = sum(group["cells"] for group in groups)
-    workers = min(workers, cells_in_all)
-    compiling = sum(group["compile_seconds"] for group in groups)  # Every worker waits for it.
-    running = sum(group["estimated_seconds"] for group in groups) / workers
-    return {
-        "format": 1,
-        "devices": target.name,
-        "workers": workers,
-        "cells": cells_in_all,
-        "fits": all(group["fits"] for group in groups),
-        "compile_seconds": compiling,
-        "estimated_seconds": compiling + running,
-        "disk_bytes": {keep: bytes_needed(systems, data, keep, workers) for keep in get_args(Keep)},
-        "groups": groups,
-    }
-
-
-def _steps(config: Config, train: Rows) -> int:
-    return Calendar.of(config.train, order_of(config, train).steps_per_epoch, 1).total
-
-
-def _jobs(recipe: Recipe, source: Source, target: Target) -> dict[str, Job]:
+def jobs_of(recipe: Recipe, source: Source, target: Hardware) -> dict[str, Job]:
     """Each model's, by its name in an ensemble. Whatever `train` would refuse is refused here."""
     models = {"": recipe} if isinstance(recipe, Config) else recipe.members
     return {name: Job.of(config, source, target.devices) for name, config in models.items()}
 
 
-def _costs(job: Job, target: Target) -> Iterator[Cost]:
+def _costs(job: Job, target: Hardware) -> Iterator[Cost]:
     """Those of the job's stages. Folds and a refit run the fit's programs again, on other rows."""
     (fit,) = (stage for stage in job.stages if stage.kind == "fit")
     config, splits = with_precision(fit.config, job.precision), fit.splits
@@ -180,7 +133,7 @@ def _costs(job: Job, target: Target) -> Iterator[Cost]:
             yield cost.again(f"{cost.name} ({label})", rows / len(splits.train))
 
 
-def _training(name: str, task: Task, target: Target, precision: str) -> Cost:
+def _training(name: str, task: Task, target: Hardware, precision: str) -> Cost:
     feed, calendar = task.feed, task.calendar
     calls = list(calendar.surveyed())
     shapes: list[Any] = [feed.shape(call) for call in calls]
@@ -207,7 +160,7 @@ def _training(name: str, task: Task, target: Target, precision: str) -> Cost:
     )
 
 
-def _encoding(scorer: JaxScorer, splits: Splits, target: Target) -> Cost:
+def _encoding(scorer: JaxScorer, splits: Splits, target: Hardware) -> Cost:
     model, views = scorer.model, scorer.tokenize([*splits.train.edits, *splits.dev.edits])
     calls = Calls.on_tokens(Siamese.pool, model, target.devices, views, np.arange(len(views.spans)))
     cost = _compiled("encoding", len(calls), calls.lower({}), target, model.execution.dtype)
@@ -215,7 +168,7 @@ def _encoding(scorer: JaxScorer, splits: Splits, target: Target) -> Cost:
 
 
 def _compiled(
-    name: str, steps: int, lowered: Any, target: Target, precision: str, steps_per_call: int = 1
+    name: str, steps: int, lowered: Any, target: Hardware, precision: str, steps_per_call: int = 1
 ) -> Cost:
     log.info("Compiling %s for %s.", name, target.name)
     started = time.monotonic()
@@ -237,7 +190,7 @@ def _compiled(
 
 
 def _cost(
-    name: str, steps: int, kernels: list[Launch], memory: float, target: Target, precision: str
+    name: str, steps: int, kernels: list[Launch], memory: float, target: Hardware, precision: str
 ) -> Cost:
     flops, moved, exchanged = map(sum, zip(*kernels, strict=True))
     causes = target.seconds(kernels, precision)

@@ -42,7 +42,7 @@ CARDS = {
 }
 
 
-class Target(NamedTuple):
+class Hardware(NamedTuple):
     name: str
     devices: Devices
     memory: float  # This and the rates are one device's.
@@ -64,13 +64,13 @@ class Target(NamedTuple):
         return total
 
 
-def at_hand(count: int | None, method: str) -> Target:
+def at_hand(count: int | None, method: str) -> Hardware:
     """Its rates are measured now. Several CPU devices share one machine's."""
     devices = Devices.choose(count, method)
     sharing = len(devices) if devices.is_cpu else 1
     statistics, traffic = devices.members[0].memory_stats(), bandwidth() / sharing
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / sharing
-    return Target(
+    return Hardware(
         host.hardware() if devices.is_cpu else f"{len(devices)} x {devices.members[0].device_kind}",
         devices,
         statistics["bytes_limit"] if statistics else memory,
@@ -80,7 +80,7 @@ def at_hand(count: int | None, method: str) -> Target:
     )
 
 
-def described(name: str, count: int, method: str) -> Target:
+def described(name: str, count: int, method: str) -> Hardware:
     if name.lower() not in CARDS:
         raise HumorJaxError(f"--for takes {', '.join(CARDS)}, not {name}.{suggestion(name, CARDS)}")
     card = CARDS[name.lower()]
@@ -92,7 +92,7 @@ def described(name: str, count: int, method: str) -> Target:
     except (RuntimeError, NotImplementedError) as error:
         raise missing_compiler(error) from None
     rates = {"bfloat16": card.bfloat16, "float32": 2e9 * card.cores * card.units * card.gigahertz}
-    return Target(
+    return Hardware(
         f"{count} x NVIDIA {card.name}",
         Devices(tuple(topology.devices), method),
         card.memory,

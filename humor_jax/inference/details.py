@@ -22,10 +22,10 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, interval_on
 from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
-from humor_jax.inference.suggestions.gate import Gate
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import unseen_split
 from humor_jax.runs.stored import Stored, read_attached
+from humor_jax.suggestions.gate import Gate
 
 UNCALIBRATED = (
     "This model has no calibration, so it gives no interval. For a copy that has one, run "

@@ -7,7 +7,7 @@ import pytest
 
 from humor_jax.benchmark import display
 from humor_jax.benchmark.hlo import Launch, Program
-from humor_jax.benchmark.targets import Target
+from humor_jax.benchmark.targets import Hardware
 from tests.support import as_arguments, finish, make_task, small, start
 
 FINETUNE, FROZEN = "duluth-roberta-finetune", "duluth-roberta-frozen"
@@ -53,7 +53,7 @@ def test_flops_are_those_that_xla_counts():
 
 
 def test_a_kernel_takes_the_longer_of_its_arithmetic_and_its_traffic():
-    target = Target("", None, 0, lambda precision: 100, bandwidth=10, link=2)
+    target = Hardware("", None, 0, lambda precision: 100, bandwidth=10, link=2)
     causes = target.seconds([Launch(500, 10), Launch(100, 30), Launch(exchanged=8)], "float32")
     assert causes == {
         "arithmetic": 5,

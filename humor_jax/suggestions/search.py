@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.data.headlines import Edit
-from humor_jax.inference.suggestions import english
-from humor_jax.inference.suggestions.encoders import Proposer
-from humor_jax.inference.suggestions.places import Place
-from humor_jax.inference.suggestions.vocabulary import Vocabulary
-from humor_jax.inference.suggestions.word_lists import plain_words
+from humor_jax.suggestions import english
+from humor_jax.suggestions.encoders import Proposer
+from humor_jax.suggestions.places import Place
+from humor_jax.suggestions.vocabulary import Vocabulary
+from humor_jax.suggestions.word_lists import plain_words
 
 Grade = Callable[[list[Edit]], NDArray]
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
-from humor_jax.inference.suggestions import subjects
-from humor_jax.inference.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
-from humor_jax.inference.suggestions.vocabulary import is_harmless
-from humor_jax.inference.suggestions.word_lists import read_packaged
+from humor_jax.suggestions import subjects
+from humor_jax.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
+from humor_jax.suggestions.vocabulary import is_harmless
+from humor_jax.suggestions.word_lists import read_packaged
 
 # The topic model's probabilities above which a headline is refused.
 MOST_RISK, MOST_RISK_WITH_A_DOUBTFUL_WORD = 0.5, 0.35

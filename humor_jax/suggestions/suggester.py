@@ -8,15 +8,15 @@ import numpy as np
 from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-from humor_jax.inference.suggestions import subjects
-from humor_jax.inference.suggestions.encoders import Proposer
-from humor_jax.inference.suggestions.gate import Gate
-from humor_jax.inference.suggestions.headline import Headline
-from humor_jax.inference.suggestions.places import places_in
-from humor_jax.inference.suggestions.search import Candidate, Grade, Search
-from humor_jax.inference.suggestions.tagging import Tagger
-from humor_jax.inference.suggestions.user_files import read_words
-from humor_jax.inference.suggestions.vocabulary import Vocabulary
+from humor_jax.suggestions import subjects
+from humor_jax.suggestions.encoders import Proposer
+from humor_jax.suggestions.gate import Gate
+from humor_jax.suggestions.headline import Headline
+from humor_jax.suggestions.places import places_in
+from humor_jax.suggestions.search import Candidate, Grade, Search
+from humor_jax.suggestions.tagging import Tagger
+from humor_jax.suggestions.user_files import read_words
+from humor_jax.suggestions.vocabulary import Vocabulary
 
 Words = PathLike | Iterable[str]  # A file of one word a line, or the words themselves.
 

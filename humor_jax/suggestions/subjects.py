@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from humor_jax.inference.suggestions import english
-from humor_jax.inference.suggestions.word_lists import Phrases, plain_words, sections
+from humor_jax.suggestions import english
+from humor_jax.suggestions.word_lists import Phrases, plain_words, sections
 
 SUBJECTS = "death", "violence", "abuse", "children", "disaster", "illness"
 

@@ -1,7 +1,7 @@
-from humor_jax.inference.suggestions import vocabulary as kinds
-from humor_jax.inference.suggestions.subjects import listed_objection, person_in
-from humor_jax.inference.suggestions.vocabulary import PAST, Form, Vocabulary, is_harmless
-from humor_jax.inference.suggestions.word_lists import sections
+from humor_jax.suggestions import vocabulary as kinds
+from humor_jax.suggestions.subjects import listed_objection, person_in
+from humor_jax.suggestions.vocabulary import PAST, Form, Vocabulary, is_harmless
+from humor_jax.suggestions.word_lists import sections
 
 PLURALS = Form("NNS", (kinds.ANIMALS, kinds.COUNT, kinds.PLURAL))
 

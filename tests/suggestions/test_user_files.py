@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from humor_jax import HumorJaxError
-from humor_jax.inference.suggestions.user_files import read_headlines, read_words
+from humor_jax.suggestions.user_files import read_headlines, read_words
 
 HEADLINES = ['Caf\u00e9 opens, "at last"', "Senate passes <budget/> bill"]
 FRAME = pd.DataFrame({"id": [1, 2], "Headline": HEADLINES})

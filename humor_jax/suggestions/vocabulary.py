@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from humor_jax.inference.suggestions import english
-from humor_jax.inference.suggestions.word_lists import sections
+from humor_jax.suggestions import english
+from humor_jax.suggestions.word_lists import sections
 
 # The sections of harmless.txt.
 ANIMALS, COUNT, MASS, PLURAL = "animals", "count nouns", "mass nouns", "plural nouns"

@@ -2,11 +2,11 @@ from collections import Counter
 
 import numpy as np
 
-from humor_jax.inference.suggestions.headline import Headline
-from humor_jax.inference.suggestions.places import places_in
-from humor_jax.inference.suggestions.search import Search
-from humor_jax.inference.suggestions.tagging import Tagger
-from humor_jax.inference.suggestions.vocabulary import Vocabulary
+from humor_jax.suggestions.headline import Headline
+from humor_jax.suggestions.places import places_in
+from humor_jax.suggestions.search import Search
+from humor_jax.suggestions.tagging import Tagger
+from humor_jax.suggestions.vocabulary import Vocabulary
 
 PLAIN = "The council approves the budget for the library"
 ANIMALS = ["hedgehog", "walrus", "goose", "newt", "cat"]

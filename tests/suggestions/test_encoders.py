@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from humor_jax.inference.suggestions.encoders import Proposer, Span
+from humor_jax.suggestions.encoders import Proposer, Span
 
 
 def test_guesses_and_fluency_are_those_of_transformers(encoders):

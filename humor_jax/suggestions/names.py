@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from humor_jax.inference.suggestions import english
-from humor_jax.inference.suggestions.encoders import Proposer
-from humor_jax.inference.suggestions.headline import MOST_READ, Headline, Word
+from humor_jax.suggestions import english
+from humor_jax.suggestions.encoders import Proposer
+from humor_jax.suggestions.headline import MOST_READ, Headline, Word
 
 NAME = "NNP"  # The tag of a name.
 

@@ -7,8 +7,8 @@ from typing import Self
 from numpy.typing import NDArray
 
 from humor_jax.data.headlines import SPAN, checked_text, parse_edit
-from humor_jax.inference.suggestions import english
-from humor_jax.inference.suggestions.encoders import Span
+from humor_jax.suggestions import english
+from humor_jax.suggestions.encoders import Span
 
 MOST_READ = 24  # Words of one headline, since each takes a pass of the model.
 _SENTENCE_STARTS_AFTER = re.compile(r"(?:^|[:;.?!|\u2014\u2013\u2018\u201c(]|(?<!\S)['\"-])\s*$")

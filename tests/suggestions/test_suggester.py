@@ -5,9 +5,9 @@ import pytest
 
 import humor_jax
 from humor_jax.data.sources import SAMPLE
-from humor_jax.inference.suggestions import gate
-from humor_jax.inference.suggestions.vocabulary import is_harmless
-from humor_jax.inference.suggestions.word_lists import sections
+from humor_jax.suggestions import gate
+from humor_jax.suggestions.vocabulary import is_harmless
+from humor_jax.suggestions.word_lists import sections
 from tests.support import ROOT
 
 PLAIN = "The council doesn't approve the new budget after late vote"

@@ -3,10 +3,10 @@ import pytest
 
 from humor_jax import HumorJaxError
 from humor_jax.data.headlines import parse_edit
-from humor_jax.inference.suggestions import gate
-from humor_jax.inference.suggestions.encoders import SentenceEncoder
-from humor_jax.inference.suggestions.gate import Gate, TopicModel, open_topic_model
-from humor_jax.inference.suggestions.subjects import listed_objection
+from humor_jax.suggestions import gate
+from humor_jax.suggestions.encoders import SentenceEncoder
+from humor_jax.suggestions.gate import Gate, TopicModel, open_topic_model
+from humor_jax.suggestions.subjects import listed_objection
 
 PLAIN, DOUBTFUL = "Council approves new budget", "Council battles over new budget"
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.inference.suggestions import english
-from humor_jax.inference.suggestions.encoders import Proposer
-from humor_jax.inference.suggestions.headline import MOST_READ, Headline, Word
-from humor_jax.inference.suggestions.names import NAME, split_into_words
-from humor_jax.inference.suggestions.vocabulary import PAST
+from humor_jax.suggestions import english
+from humor_jax.suggestions.encoders import Proposer
+from humor_jax.suggestions.headline import MOST_READ, Headline, Word
+from humor_jax.suggestions.names import NAME, split_into_words
+from humor_jax.suggestions.vocabulary import PAST
 
 _TAGS = "NN", "NNS", "VB", "VBZ", "VBG", PAST, "JJ", "JJR", "JJS", "RB"
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from humor_jax.data.headlines import Edit
-from humor_jax.inference.suggestions import english, subjects
-from humor_jax.inference.suggestions import vocabulary as kinds
-from humor_jax.inference.suggestions.encoders import Span
-from humor_jax.inference.suggestions.headline import Headline, Word
-from humor_jax.inference.suggestions.names import NAME
-from humor_jax.inference.suggestions.vocabulary import PAST, Form
+from humor_jax.suggestions import english, subjects
+from humor_jax.suggestions import vocabulary as kinds
+from humor_jax.suggestions.encoders import Span
+from humor_jax.suggestions.headline import Headline, Word
+from humor_jax.suggestions.names import NAME
+from humor_jax.suggestions.vocabulary import PAST, Form
 
 _VERBS = "VB", "VBZ", "VBG", PAST
 _ARTICLE = re.compile(r"(?<![\w'\u2019.-])(an?)( ['\"\u2018\u201c]? ?)$", re.IGNORECASE)

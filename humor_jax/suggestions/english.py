@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cache
 from importlib.metadata import distribution
 
-from humor_jax.inference.suggestions.word_lists import sections
+from humor_jax.suggestions.word_lists import sections
 
 # A row of the dictionary is a lemma, its part of speech, and its forms after the first of these.
 _TAGS = {

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from humor_jax.inference.suggestions import vocabulary as kinds
-from humor_jax.inference.suggestions.headline import Headline
-from humor_jax.inference.suggestions.places import places_in
-from humor_jax.inference.suggestions.tagging import Tagger
+from humor_jax.suggestions import vocabulary as kinds
+from humor_jax.suggestions.headline import Headline
+from humor_jax.suggestions.places import places_in
+from humor_jax.suggestions.tagging import Tagger
 
 NOUNS = "idea", "ideas"
 OTHERS = "eat", "eats", "Bill", "White", "House", "bill", "white", "house"
