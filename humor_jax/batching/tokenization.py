@@ -1,78 +1,31 @@
-"""Text to token ids, with the span found by its character offsets."""
+"""The tokenizers: a transformer's own, spaCy's for word vectors, and one that reads nothing."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import tokenizers
 
 from humor_jax.errors import HumorJaxError
+from humor_jax.preprocessing import Encoded
+from humor_jax.preprocessing import Spanned as Spanned
+from humor_jax.preprocessing import Tokenizer as Tokenizer
 
-Pieces = tuple[list[int], list[tuple[int, int]]]  # Token ids, and the characters each covers.
-
-
-class Spanned(NamedTuple):
-    """Token ids without special tokens, with the span at `start:stop`."""
-
-    ids: list[int]
-    start: int
-    stop: int
+# Texts are tokenized in batches of about this many characters. That is enough to keep the library's
+# threads busy, and little to have wasted if one of the texts is then refused for its length.
+_BATCH_CHARACTERS = 100_000
 
 
 class SpecialTokens(NamedTuple):
-    """The ids that a transformer's tokenizer adds to a text, and those that stand for a word."""
+    """The ids that a transformer's tokenizer adds around a text, and its unknown and mask ids."""
 
     opening: Sequence[int]
     closing: Sequence[int]
-    between: Sequence[int] | None  # None if a pair is not: opening, text, between, text, closing.
+    # A pair is: opening, text, between, text, closing. This is None if it has any other form.
+    between: Sequence[int] | None
     unknown: int
     mask: int | None = None
     has_types: bool = False  # Whether the second text of a pair has token type 1.
-
-
-class Tokenizer(ABC):
-    mask: int
-    unknown: int
-    max_length: int
-    # The special tokens around one sequence, and between the two of a pair.
-    opening: tuple[int, ...] = ()
-    closing: tuple[int, ...] = ()
-    between: tuple[int, ...] = ()
-    has_types = False
-    has_mask = True
-    joins_pairs = True
-
-    @abstractmethod
-    def split(self, texts: list[str]) -> Iterator[Pieces]:
-        """One at a time, since holding every offset at once keeps the garbage collector busy."""
-
-    def ids(self, texts: list[str]) -> list[list[int]]:
-        return [ids for ids, _ in self.split(texts)]
-
-    def around(self, parts: Sequence[tuple[str, str, str]]) -> list[Spanned]:
-        """Tokenize each `before + span + after` whole."""
-        spanned, distinct = {}, list(dict.fromkeys(parts))
-        pieces = self.split(["".join(part) for part in distinct])
-        for part, (ids, offsets) in zip(distinct, pieces, strict=True):
-            left, right = len(part[0]), len(part[0]) + len(part[1])
-            inside = [i for i, (a, b) in enumerate(offsets) if a < right and b > left]
-            if inside:
-                spanned[part] = Spanned(ids, inside[0], inside[-1] + 1)
-            else:  # The normaliser dropped the whole span, as BERT's does control characters.
-                at = sum(b <= left for _, b in offsets)
-                spanned[part] = Spanned([*ids[:at], self.unknown, *ids[at:]], at, at + 1)
-        return [spanned[part] for part in parts]
-
-    def masked(self, parts: Sequence[tuple[str, str]]) -> list[Spanned]:
-        """Put one mask token between each `before` and `after`."""
-        distinct = list(dict.fromkeys(parts))
-        # The mask stands for a word with its leading space, as in RoBERTa's pretraining.
-        sides = self.ids([side for before, after in distinct for side in (before.rstrip(), after)])
-        spanned = {
-            part: Spanned([*left, self.mask, *right], len(left), len(left) + 1)
-            for part, left, right in zip(distinct, sides[::2], sides[1::2], strict=True)
-        }
-        return [spanned[part] for part in parts]
 
 
 class SubwordTokenizer(Tokenizer):
@@ -93,7 +46,7 @@ class SubwordTokenizer(Tokenizer):
         backend.no_truncation()
         backend.encode_special_tokens = True  # A typed `<mask>` or `[SEP]` stays text.
         if isinstance(backend.model, tokenizers.models.BPE):
-            backend.model.dropout = None  # It would split words at random.
+            backend.model.dropout = None  # BPE dropout would split words at random.
         self.size, self.max_length = min(backend.get_vocab_size(), embeddings), max_length
 
         special = special or _by_spelling(backend, causal)
@@ -106,7 +59,7 @@ class SubwordTokenizer(Tokenizer):
 
     @property
     def definition(self) -> str:
-        """The text of a tokenizer.json that splits as this does, given `encode_special_tokens`."""
+        """This tokenizer as a tokenizer.json. Whoever loads it sets `encode_special_tokens`."""
         return self._backend.to_str()
 
     def whole_words(self) -> dict[str, int]:
@@ -116,15 +69,16 @@ class SubwordTokenizer(Tokenizer):
         pieces = zip(words, self.ids([f" {word}" for word in words]), strict=True)
         return {word: ids[0] for word, ids in pieces if len(ids) == 1}
 
-    def split(self, texts: list[str]) -> Iterator[Pieces]:
-        return ((each.ids, each.offsets) for each in _encode(self._backend.encode_batch, texts))
+    def split(self, texts: list[str]) -> Iterator[Encoded]:
+        encodings = (_encode(self._backend.encode_batch, batch) for batch in _in_batches(texts))
+        return ((each.ids, each.offsets) for each in chain.from_iterable(encodings))
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         return [each.ids for each in _encode(self._backend.encode_batch_fast, texts)]
 
 
 def _by_spelling(backend: tokenizers.Tokenizer, causal: bool) -> SpecialTokens:
-    """A stored model that lists no special tokens was trained with those of these spellings."""
+    """Find special tokens by their usual spellings, for stored models that do not list theirs."""
 
     def find(*spellings: str) -> int:
         for number, token in backend.get_added_tokens_decoder().items():
@@ -141,17 +95,26 @@ def _by_spelling(backend: tokenizers.Tokenizer, causal: bool) -> SpecialTokens:
     return SpecialTokens([first], [last], between, unknown, mask, has_types=True)
 
 
+def _in_batches(texts: list[str]) -> Iterator[list[str]]:
+    start = characters = 0
+    for stop, text in enumerate(texts, 1):
+        characters += len(text)
+        if characters >= _BATCH_CHARACTERS or stop == len(texts):
+            yield texts[start:stop]
+            start, characters = stop, 0
+
+
 def _encode(method: Callable[..., Any], texts: list[str]) -> list[tokenizers.Encoding]:
     try:
         return method(texts, add_special_tokens=False)
-    except Exception as error:  # A plain one, if the vocabulary lacks its own unknown token.
+    except Exception as error:  # The library raises a plain Exception for a broken vocabulary.
         raise HumorJaxError(f"The encoder's tokenizer failed: {error}") from error
 
 
 class WordTokenizer(Tokenizer):
-    """spaCy's English rules over a table of word vectors, whose first two rows are reserved."""
+    """Splits words by spaCy's English rules. A word's id is its row in a table of word vectors."""
 
-    unknown, mask, max_length = 0, 1, 2048
+    unknown, mask, max_length = 0, 1, 2048  # The table reserves its first two rows.
 
     def __init__(self, row_of: Callable[[str], int | None]) -> None:
         try:
@@ -163,7 +126,7 @@ class WordTokenizer(Tokenizer):
         self._words = spacy.blank("en").tokenizer
         self._row_of = row_of
 
-    def split(self, texts: list[str]) -> Iterator[Pieces]:
+    def split(self, texts: list[str]) -> Iterator[Encoded]:
         for document in self._words.pipe(texts):
             words = [word for word in document if not word.is_space]
             ids = [self._row_of(w.text) or self._row_of(w.lower_) or self.unknown for w in words]
@@ -171,9 +134,9 @@ class WordTokenizer(Tokenizer):
 
 
 class BlindTokenizer(Tokenizer):
-    """For the baseline, which reads no text: every headline is one unknown token."""
+    """The tokenizer of the baseline, which reads no text: every headline is one unknown token."""
 
     unknown, mask, max_length = 0, 0, 1
 
-    def split(self, texts: list[str]) -> Iterator[Pieces]:
+    def split(self, texts: list[str]) -> Iterator[Encoded]:
         return (([], []) for _ in texts)

@@ -1,7 +1,6 @@
-"""Edits to the token sequences that an encoder reads."""
+"""The views of many edits as arrays, in which each distinct token sequence is stored once."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,24 +9,45 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.batching.tokenization import Spanned, Tokenizer
-from humor_jax.config.schema import FIELDS, HEADLINE, View, ViewsConfig
-from humor_jax.data.headlines import Edit
+from humor_jax.config.schema import ViewsConfig
 from humor_jax.errors import HumorJaxError
+from humor_jax.preprocessing import (
+    Edit,
+    Tokenizer,
+    ViewSettings,
+    build_views,
+    view_texts,
+    why_too_long,
+)
 
-_MARKERS = {"edit": "^", "original": "<"}
+
+class TooLongError(HumorJaxError):
+    """An edit makes more tokens than the encoder takes.
+
+    A caller that knows the rows can name the row of `edit`, and follow that with `reason`.
+    """
+
+    def __init__(self, edit: Edit, reason: str) -> None:
+        super().__init__(edit, reason)
+        self.edit, self.reason = edit, reason
+
+    def __str__(self) -> str:
+        return f"{self.reason[0].upper()}{self.reason[1:]}."
 
 
 @dataclass(frozen=True)
 class Views:
-    """Distinct sequences, distinct spans in them, and which spans each edit has."""
+    """The distinct token sequences of some edits, the spans in them, and each edit's spans.
 
-    tokens: NDArray  # Every sequence, end to end.
-    types: NDArray
-    offsets: NDArray  # [sequences + 1]
-    spans: NDArray  # [spans, 5]: sequence, begin, end, start, stop
-    examples: NDArray  # [edits, views]: indices into `spans`
-    whole_texts: bool = False  # Then nearly every token is in a span.
+    Edits of one headline often share a view, such as the original, which is then encoded once.
+    """
+
+    tokens: NDArray  # The token ids of every sequence, end to end.
+    types: NDArray  # The token type of each of those.
+    offsets: NDArray  # [sequences + 1]: where each sequence starts in `tokens`.
+    spans: NDArray  # [spans, 5]: a sequence, the view's begin and end, the span's start and stop.
+    examples: NDArray  # [edits, views]: indices into `spans`.
+    whole_texts: bool = False  # Whether the edits are whole texts, whose spans are long.
 
     @cached_property
     def lengths(self) -> NDArray:
@@ -37,7 +57,7 @@ class Views:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
     def keys(self) -> list[bytes]:
-        """A digest of each span's token ids and bounds."""
+        """For each span, a digest of its sequence and its bounds, which keys the feature cache."""
         return [
             hashlib.blake2b(
                 np.concatenate([span[1:], self.sequence(span[0])]).astype("<i4").tobytes(),
@@ -47,21 +67,24 @@ class Views:
         ]
 
 
-def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer) -> Views:
-    per_view = [_tokenize(edits, view, config, tokenizer) for view in config.names]
+def make_views(
+    edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer, max_tokens: int | None = None
+) -> Views:
+    """Tokenize the edits. A whole text that is longer than `max_tokens` keeps only its end.
+
+    The first edit that is too long for the encoder raises a TooLongError, before the edits after
+    it have been tokenized.
+    """
     sequences: dict[tuple[tuple[int, ...], int], int] = {}
     spans: dict[tuple[int, ...], int] = {}
     examples = []
-    for edit, spanned in zip(edits, zip(*per_view, strict=True), strict=True):
-        for ids, second, *bounds in (_joint if config.joint else _apart)(spanned, tokenizer):
-            if len(ids) > tokenizer.max_length:
-                what = f"headline {edit.original[:60]!r} with the edit {edit.replacement[:30]!r}"
-                raise HumorJaxError(
-                    f"The {f'text {edit.word[:60]!r}' if edit.is_whole else what} "
-                    f"makes {len(ids)} tokens; the encoder takes {tokenizer.max_length}."
-                )
-            sequence = sequences.setdefault((ids, second), len(sequences))
-            examples.append(spans.setdefault((sequence, *bounds), len(spans)))
+    built = build_views(edits, _settings(config, max_tokens), tokenizer)
+    for edit, views in zip(edits, built, strict=True):
+        if reason := why_too_long(edit, views, tokenizer):
+            raise TooLongError(edit, reason)
+        for view in views:
+            sequence = sequences.setdefault(view[:2], len(sequences))
+            examples.append(spans.setdefault((sequence, *view[2:]), len(spans)))
     lengths = np.array([len(ids) for ids, _ in sequences], int)
     seconds = np.array([second for _, second in sequences], int)
     runs = np.column_stack([seconds, lengths - seconds]).ravel()
@@ -70,60 +93,28 @@ def make_views(edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer)
         types=np.repeat(np.arange(len(runs), dtype=np.int32) % 2, runs),
         offsets=np.cumsum([0, *lengths]),
         spans=np.array(list(spans), np.int32).reshape(-1, 5),
-        examples=np.array(examples, np.int32).reshape(-1, len(per_view)),
+        examples=np.array(examples, np.int32).reshape(-1, len(config.names)),
         whole_texts=all(edit.is_whole for edit in edits),
     )
 
 
-def _tokenize(
-    edits: Sequence[Edit], view: View, config: ViewsConfig, tokenizer: Tokenizer
-) -> list[Spanned]:
-    parts = [(e.before, e.replacement if view == "edit" else e.word, e.after) for e in edits]
-    if config.marked and view != "context":
-        mark = _MARKERS[view]
-        parts = [
-            (f"{before.rstrip()} {mark} ".lstrip(), span, f" {mark} {after.lstrip()}".rstrip())
-            for before, span, after in parts
-        ]
-    if config.template != HEADLINE:
-        parts = [_framed(config.template, *pair) for pair in zip(parts, edits, strict=True)]
-    if view == "context":
-        return tokenizer.masked([(before, after) for before, _, after in parts])
-    return tokenizer.around(parts)
-
-
-def _framed(template: str, part: tuple[str, str, str], edit: Edit) -> tuple[str, str, str]:
-    """The span is that of the last copy of the headline, which has seen any others."""
-    values = dict(
-        zip(FIELDS, ("".join(part), edit.original, edit.word, edit.replacement), strict=True)
-    )
-    lead, tail = (
-        re.sub(r"\{\w+\}", lambda field: values[field[0]], side)
-        for side in template.rsplit(HEADLINE, 1)
-    )
-    return lead + part[0], part[1], part[2] + tail
-
-
-# Token ids, where token type 1 starts, and the span's begin, end, start and stop.
-_Placed = tuple[tuple[int, ...], int, int, int, int, int]
-
-
-def _apart(views: Sequence[Spanned], tokenizer: Tokenizer) -> list[_Placed]:
-    placed = []
-    for view in views:
-        ids, shift = (*tokenizer.opening, *view.ids, *tokenizer.closing), len(tokenizer.opening)
-        placed.append((ids, len(ids), 0, len(ids), view.start + shift, view.stop + shift))
-    return placed
-
-
-def _joint(views: Sequence[Spanned], tokenizer: Tokenizer) -> list[_Placed]:
-    """The original and then the edit in one sequence, as a text pair."""
-    edit, original = views
-    first = (*tokenizer.opening, *original.ids, *tokenizer.between)
-    ids = (*first, *edit.ids, *tokenizer.closing)
-    shift, middle = len(tokenizer.opening), len(first)
-    second = middle if tokenizer.has_types else len(ids)
-    return [
-        (ids, second, middle, len(ids), edit.start + middle, edit.stop + middle),
-        (ids, second, 0, middle, original.start + shift, original.stop + shift),
+def too_long(
+    edits: Sequence[Edit], config: ViewsConfig, tokenizer: Tokenizer, max_tokens: int | None = None
+) -> dict[Edit, str]:
+    """Every edit that `make_views` would refuse, with the reason. Short ones are not tokenized."""
+    settings, distinct = _settings(config, max_tokens), list(dict.fromkeys(edits))
+    room = tokenizer.max_length - len(tokenizer.opening + tokenizer.between + tokenizer.closing)
+    per_view = [view_texts(distinct, name, settings) for name in settings.names]
+    texts = map("".join, map(chain.from_iterable, zip(*per_view, strict=True)))
+    # An ASCII character makes at most one token, and one more that marks the start of a word.
+    unsure = [
+        edit
+        for edit, text in zip(distinct, texts, strict=True)
+        if not text.isascii() or 2 * len(text) > room
     ]
+    built = zip(unsure, build_views(unsure, settings, tokenizer), strict=True)
+    return {edit: why for edit, views in built if (why := why_too_long(edit, views, tokenizer))}
+
+
+def _settings(config: ViewsConfig, max_tokens: int | None) -> ViewSettings:
+    return ViewSettings(config.names, config.marked, config.joint, config.template, max_tokens)

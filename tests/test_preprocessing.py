@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from humor_jax.data.headlines import Edit, parse_edit, tidy
+from humor_jax.preprocessing import Edit, parse_edit, tidy
 
 words = st.text(st.characters(categories=["Lu", "Ll", "Nd"], max_codepoint=0x24F), min_size=1)
 around = st.text("ab <>^$.*\\[]é", max_size=20)
