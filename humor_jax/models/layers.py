@@ -67,12 +67,18 @@ class Dense(nnx.Module):
     """A linear layer that multiplies in `dtype` and gives float32, initialised as PyTorch's is."""
 
     def __init__(
-        self, inputs: int, outputs: int, rngs: nnx.Rngs, dtype: str = "float32", bias: bool = True
+        self,
+        inputs: int,
+        outputs: int,
+        rngs: nnx.Rngs,
+        dtype: str = "float32",
+        bias: bool = True,
+        parts: int = 1,
     ) -> None:
         kind = nnx.Param if dtype == "float32" else Weight
         self.kernel = kind(uniform(rngs, (inputs, outputs), inputs))
         self.bias: Any = nnx.Param(uniform(rngs, (outputs,), inputs)) if bias else None
-        self.dtype = dtype
+        self.dtype, self.parts = dtype, parts
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         y = self.product(x.reshape(-1, x.shape[-1]))

@@ -1,4 +1,4 @@
-"""The losses, which `train.loss` names."""
+"""The losses that `train.loss` can name, and the base class for a user's own."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar
@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from humor_jax.batching.batch import Labels
+from humor_jax.batching.batch import Labels, Tensor
 from humor_jax.config import schema
 from humor_jax.config.part import Part
 from humor_jax.config.registry import LOSSES
@@ -22,32 +22,43 @@ Outputs = Float[Array, "rows edits outputs"]
 
 
 class Loss(Part):
-    """What training minimises, and how a head's outputs become a grade.
+    """A loss defines what training minimises, and how a head's outputs become a grade.
 
-    Subclass it where a function of the predicted and the gold grades is not enough.
+    Subclass it when a function of the predicted and the gold grades is not enough. A subclass gets
+    the gold grades on the data's own scale, and `loss.centre` and `loss.spread` do not apply to it.
     """
 
     Config: ClassVar[Any] = LossConfig
     outputs: ClassVar[int] = 1
-    """How many numbers the head gives for an edit."""
+    """How many numbers the head must output for each edit."""
+    per_edit: ClassVar[bool] = False
+    """Whether an edit's loss depends on that edit alone, so that pairs may be split up."""
     needs_pairs: ClassVar[bool] = False
-    """Whether each row must hold two edits of one headline, even in subtask 1."""
+    """Whether each row of a batch must hold two edits of one headline, even in subtask 1."""
     needs_judges: ClassVar[bool] = False
-    """Whether `labels.judges` is wanted: the share of judges who gave each of 0 to 3."""
+    """Whether the loss reads `labels.judges`, the share of judges who gave each grade of 0 to 3."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
 
     def __call__(self, outputs: Outputs, labels: Labels) -> Float[Array, "rows *edits"]:
-        """A value for each row, or for each of its edits. `labels.grades` is [rows, edits]."""
+        """Return the loss of each row, or of each edit in each row.
+
+        `outputs` is [rows, edits, outputs] and `labels.grades` is [rows, edits]. A row holds one
+        edit, or the two edits of a pair.
+        """
         raise NotImplementedError
 
     def grades(self, outputs: Float[Array, "... outputs"]) -> Float[Array, "..."]:
-        """The grade that an edit's outputs stand for."""
+        """Turn the head's outputs for each edit into its grade. The default is the first output."""
         return outputs[..., 0]
 
     def constant(self, labels: Labels) -> Float[NDArray, "outputs"]:
-        """The outputs that suit all of `labels` at once, where `train.source_offset` starts."""
+        """Return the constant outputs that best fit all of `labels`.
+
+        `train.source_offset` starts at the difference between those of FunLines and of the other
+        rows.
+        """
         return np.full(self.outputs, labels.grades.mean())
 
     @classmethod
@@ -55,17 +66,42 @@ class Loss(Part):
         name, data = f"train.loss={config.train.loss}", config.data
         if data.target == "preference":
             if not (cls.needs_pairs or cls is SquaredError):
-                yield f"{name} needs grades, and the rows are preferences. Use pairwise"
+                yield f"{name} needs grades, but the rows are preferences. Set train.loss=pairwise"
         elif cls.needs_pairs and data.whole_texts:
-            yield f"{name} needs edits of one headline, or texts that are chosen and rejected"
+            yield f"{name} needs edits of one headline, or pairs of a chosen and a rejected text"
         elif cls.needs_judges and data.bounds != HEADLINE_SCALE:
             yield f"{name} needs ratings with data.scale=[0,3]"
         elif cls is Logistic and data.target == "rating" and data.bounds != (0, 1):
             yield f"{name} needs 0/1 labels, or ratings with data.scale=[0,1]"
 
 
+class RatingLoss(Loss):
+    """A loss whose one output is the standardised grade, `(grade - centre) / spread`.
+
+    A new head's output is near 0, and fine-tuning's small steps cannot take it as far as a grade
+    of 60. In standardised units it has the same way to go on every rating scale.
+    """
+
+    class Config(LossConfig):
+        centre: float = 0.0
+        spread: Positive = 1.0
+
+    def standardised(self, grades: Tensor) -> Tensor:
+        return (grades - self.config.centre) / self.config.spread
+
+    def grades(self, outputs: Array) -> Array:
+        return outputs[..., 0] * self.config.spread + self.config.centre
+
+    def constant(self, labels: Labels) -> NDArray:
+        return self.standardised(super().constant(labels))
+
+
 def register_loss(name: str) -> Callable[[T], T]:
-    """Register a `Loss`, or a function `loss(predicted, gold)` that gives a value for each edit."""
+    """Register a subclass of `Loss`, or a function, under a name that `train.loss` can give.
+
+    A function is called as `loss(predicted, gold)` with two vectors of grades on the data's own
+    scale, and returns a vector with the loss of each edit.
+    """
 
     def register(loss: Any) -> Any:
         is_function = callable(loss) and not isinstance(loss, type)
@@ -76,11 +112,12 @@ def register_loss(name: str) -> Callable[[T], T]:
 
 
 def _from_function(function: Callable[[Array, Array], Array]) -> type[Loss]:
-    class FromFunction(Loss):
+    class FromFunction(RatingLoss):
         __module__ = getattr(function, "__module__", "")
+        per_edit = True
 
         def __call__(self, outputs: Outputs, labels: Labels) -> Array:
-            predicted = outputs.ravel()
+            predicted = self.grades(outputs).ravel()
             values = function(predicted, labels.grades.ravel())
             if jnp.shape(values) != predicted.shape:
                 raise HumorJaxError(
@@ -93,23 +130,32 @@ def _from_function(function: Callable[[Array, Array], Array]) -> type[Loss]:
 
 
 @register_loss("mse")
-class SquaredError(Loss):
+class SquaredError(RatingLoss):
+    per_edit = True
+
     def __call__(self, outputs: Outputs, labels: Labels) -> Array:
-        return jnp.square(outputs[..., 0] - labels.grades)
+        return jnp.square(outputs[..., 0] - self.standardised(labels.grades))
 
 
 @register_loss("huber")
-class Huber(Loss):
-    class Config(LossConfig):
+class Huber(RatingLoss):
+    """The error is squared up to `delta`, in standardised units, and absolute beyond it."""
+
+    class Config(RatingLoss.Config):
         delta: Positive = 0.5
 
+    per_edit = True
+
     def __call__(self, outputs: Outputs, labels: Labels) -> Array:
-        return optax.huber_loss(outputs[..., 0], labels.grades, delta=self.config.delta)
+        gold = self.standardised(labels.grades)
+        return optax.huber_loss(outputs[..., 0], gold, delta=self.config.delta)
 
 
 @register_loss("logistic")
 class Logistic(Loss):
-    """For 0/1 labels. The grade is the probability of a 1."""
+    """Cross-entropy against 0/1 labels. The output is a logit, and the grade is its probability."""
+
+    per_edit = True
 
     def __call__(self, outputs: Outputs, labels: Labels) -> Array:
         return optax.sigmoid_binary_cross_entropy(outputs[..., 0], labels.grades)
@@ -118,22 +164,27 @@ class Logistic(Loss):
         return jax.nn.sigmoid(outputs[..., 0])
 
     def constant(self, labels: Labels) -> NDArray:
-        share = (labels.grades.sum() + 0.5) / (labels.grades.size + 1)  # Never quite 0 or 1.
+        # Half a row is added to each label, so that the logit is finite when all labels agree.
+        share = (labels.grades.sum() + 0.5) / (labels.grades.size + 1)
         return np.log([share / (1 - share)])
 
 
 @register_loss("pairwise")
-class Pairwise(Loss):
-    """RankNet's logistic loss. It fixes no scale, so the squared error keeps grades grades."""
+class Pairwise(RatingLoss):
+    """RankNet's logistic loss on which edit of a pair is funnier, plus the squared error.
 
-    class Config(LossConfig):
+    The ranking term sees only differences, so the squared error is what keeps the predictions on
+    the judges' scale. Both terms, and so `temperature`, are in standardised units.
+    """
+
+    class Config(RatingLoss.Config):
         temperature: Positive = 0.5
         mse_weight: NonNegative = 1.0
 
     needs_pairs = True
 
     def __call__(self, outputs: Outputs, labels: Labels) -> Array:
-        grades, gold = outputs[..., 0], labels.grades
+        grades, gold = outputs[..., 0], self.standardised(labels.grades)
         sign = jnp.sign(gold[:, 0] - gold[:, 1])
         margin = sign * (grades[:, 0] - grades[:, 1]) / self.config.temperature
         ranking = jnp.abs(sign) * jax.nn.softplus(-margin)
@@ -142,9 +193,9 @@ class Pairwise(Loss):
 
 @register_loss("judges")
 class Judges(Loss):
-    """Cross-entropy against the spread of the judges' grades. The grade is the mean."""
+    """Cross-entropy against the share of judges who gave each grade. It predicts their mean."""
 
-    outputs, needs_judges = 4, True
+    outputs, needs_judges, per_edit = 4, True, True
 
     def __call__(self, outputs: Outputs, labels: Labels) -> Array:
         return optax.softmax_cross_entropy(outputs, labels.judges)

@@ -10,11 +10,15 @@ from humor_jax.models.ops import matmul
 
 
 class MaskedLM(nnx.Module):
-    def __init__(self, shape: TransformerArchitecture, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: TransformerArchitecture, dtype: str, rngs: nnx.Rngs) -> None:
         self.dtype = dtype
-        self.transform = Dense(shape.size, shape.size, rngs, dtype, shape.biased_guesses)
-        self.norm = layer_norm(shape.size, shape.epsilon, rngs, shape.biased_guesses)
-        self.bias = nnx.Param(jnp.zeros(shape.vocabulary, jnp.float32))
+        self.transform = Dense(
+            architecture.size, architecture.size, rngs, dtype, architecture.masked_lm_biases
+        )
+        self.norm = layer_norm(
+            architecture.size, architecture.epsilon, rngs, architecture.masked_lm_biases
+        )
+        self.bias = nnx.Param(jnp.zeros(architecture.vocabulary, jnp.float32))
 
     def __call__(
         self, hidden: Float[Array, "span_tokens size"], words: Float[Array, "vocabulary size"]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Batch, Params
-from humor_jax.config.schema import Config
+from humor_jax.config.schema import Config, LoraConfig
 from humor_jax.errors import HumorJaxError
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.base import Encoder, Execution
@@ -22,12 +22,15 @@ from humor_jax.models.families.base import TransformerArchitecture
 from humor_jax.models.features import Features, Standardise
 from humor_jax.models.heads.base import EditVectors, Embedded, Head, Inputs, Outputs, SpanVectors
 from humor_jax.models.layers import Key, Weight, split_key
+from humor_jax.models.lora import Adapter
 from humor_jax.models.losses import Logistic, Loss, SquaredError
 from humor_jax.models.masked_lm import MaskedLM
 from humor_jax.models.module_def import ModuleDef
 from humor_jax.models.pooling import LayerPools
 
-Chosen = tuple[Any, Any]  # A part's class and its config.
+PartChoice = tuple[Any, Any]  # The class of an encoder, a head or a loss, and its config.
+# The settings of LoRA, and how many of the top layers have adapters. None means every layer.
+AdapterChoice = tuple[LoraConfig, int | None]
 
 
 @dataclass(frozen=True)
@@ -37,22 +40,28 @@ class Siamese:
     views: int
     features: int
     finetunes: bool
-    encoder_part: Chosen
-    head_part: Chosen
-    loss_part: Chosen
+    encoder_part: PartChoice
+    head_part: PartChoice
+    loss_part: PartChoice
     architecture: Architecture
     execution: Execution
+    adapters: AdapterChoice | None = None
 
     @classmethod
     def of(cls, config: Config, architecture: Architecture, dtype: str = "float32") -> Self:
-        solved_loss = Logistic if config.data.target == "label" else SquaredError
+        """The plain model that a config describes. It has no LoRA adapters and no stacks."""
+        loss = config.loss_type, config.loss
+        if config.head_type.solved:
+            # A solver fits grades as they are, or the logits of labels, whatever `train.loss` is.
+            solved_loss = Logistic if config.data.target == "label" else SquaredError
+            loss = solved_loss, solved_loss.Config()
         return cls(
             len(config.views.names),
             len(config.features),
             config.finetunes,
             (config.encoder_type, config.encoder),
             (config.head_type, config.head),
-            (solved_loss, None) if config.head_type.solved else (config.loss_type, config.loss),
+            loss,
             architecture,
             Execution(dtype, config.train.remat),
         )
@@ -60,6 +69,14 @@ class Siamese:
     def with_stacks(self, stacks: tuple[range, ...]) -> Self:
         """The same model, with each of these runs of layers held as a stack and scanned."""
         return replace(self, execution=replace(self.execution, stacks=stacks)) if stacks else self
+
+    def with_adapters(self, lora: LoraConfig, top_layers: int | None = None) -> Self:
+        """The same model with LoRA's adapters, if `lora` has a rank. Training steps use it.
+
+        With `top_layers`, only that many layers at the top get adapters. `lora.merged` turns this
+        model's parameters back into the plain model's.
+        """
+        return self if lora.rank is None else replace(self, adapters=(lora, top_layers))
 
     def as_far_as_read(self) -> Self:
         """The same model, without the encoder's layers above the highest that the head reads."""
@@ -70,7 +87,7 @@ class Siamese:
 
     @cached_property
     def encoder(self) -> ModuleDef[Encoder]:
-        return _encoder(*self.encoder_part, self.architecture, self.execution)
+        return _encoder(*self.encoder_part, self.architecture, self.execution, self.adapters)
 
     @cached_property
     def head(self) -> ModuleDef[Head]:
@@ -86,9 +103,9 @@ class Siamese:
 
     @cached_property
     def masked_lm(self) -> ModuleDef[MaskedLM]:
-        shape = self.architecture
-        assert isinstance(shape, TransformerArchitecture)
-        return ModuleDef(lambda rngs: MaskedLM(shape, self.execution.dtype, rngs), "mlm.")
+        architecture = self.architecture
+        assert isinstance(architecture, TransformerArchitecture)
+        return ModuleDef(lambda rngs: MaskedLM(architecture, self.execution.dtype, rngs), "mlm.")
 
     @cached_property
     def _standardise(self) -> ModuleDef[Standardise]:
@@ -110,8 +127,9 @@ class Siamese:
     @property
     def pretrained(self) -> list[str]:
         """The names of the variables that come from `encoder.name`."""
-        whole = self.encoder.abstract.starts_from == "checkpoint"
-        return list(self.encoder.shapes) if whole else self.names(SeenWords | WordShifts)
+        if self.encoder.abstract.starts_from != "checkpoint":
+            return self.names(SeenWords | WordShifts)
+        return [name for name, x in self.encoder.variables.items() if not isinstance(x, Adapter)]
 
     @cached_property
     def random(self) -> set[str]:
@@ -198,9 +216,26 @@ class Siamese:
 
 
 @lru_cache(maxsize=32)
-def _encoder(build: Any, config: Any, shape: Architecture, how: Execution) -> ModuleDef[Encoder]:
-    """Cached, since opening a model and scoring with it would each trace the encoder."""
-    return ModuleDef(lambda rngs: build(config, shape, how, rngs), "encoder.")
+def _encoder(
+    kind: Any,
+    config: Any,
+    architecture: Architecture,
+    execution: Execution,
+    adapters: AdapterChoice | None,
+) -> ModuleDef[Encoder]:
+    """Define an encoder. The cache lets opening a model and scoring with it share one trace."""
+    if adapters and not issubclass(kind, Transformer):
+        raise HumorJaxError(
+            f"lora.rank needs a pretrained transformer, and encoder.kind is {config.kind}."
+        )
+
+    def build(rngs: nnx.Rngs) -> Encoder:
+        encoder = kind(config, architecture, execution, rngs)
+        if adapters:
+            encoder.add_adapters(*adapters, rngs)
+        return encoder
+
+    return ModuleDef(build, "encoder.")
 
 
 @lru_cache(maxsize=32)

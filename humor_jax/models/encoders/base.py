@@ -71,10 +71,10 @@ class Encoder(nnx.Module, Part):
         return ["encoder.frozen"] if cls.starts_from == "tokenizer" else []
 
     @classmethod
-    def misfits(cls, config: schema.Config, shape: Architecture) -> Iterable[str]:
-        if shape.causal and config.views.feature == "context":
+    def misfits(cls, config: schema.Config, architecture: Architecture) -> Iterable[str]:
+        if architecture.causal and config.views.feature == "context":
             yield "it has no mask token for views.feature=context. Use edit or original"
-        if shape.causal and config.adapt.epochs:
+        if architecture.causal and config.adapt.epochs:
             yield "it has no mask token for adapt.epochs to train with"
 
 

@@ -58,14 +58,17 @@ class BiLSTM(Encoder):
     starts_from = "vectors"
 
     def __init__(
-        self, config: Config, shape: Architecture, execution: Execution, rngs: nnx.Rngs
+        self, config: Config, architecture: Architecture, execution: Execution, rngs: nnx.Rngs
     ) -> None:
         self.size, self.rate, dtype = 2 * config.hidden, config.dropout or 0.0, execution.dtype
         self.drops = config.dropout != 0
-        self.embedding = WordEmbedding(shape.size)
+        self.embedding = WordEmbedding(architecture.size)
         self.forwards, self.backwards = (
             nnx.List(
-                [Direction(n, config.hidden, back, dtype, rngs) for n in (shape.size, self.size)]
+                [
+                    Direction(n, config.hidden, back, dtype, rngs)
+                    for n in (architecture.size, self.size)
+                ]
             )
             for back in (False, True)
         )

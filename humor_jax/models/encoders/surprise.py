@@ -30,11 +30,11 @@ class Surprise(Transformer):
     def __init__(
         self,
         config: Transformer.Config,
-        shape: TransformerArchitecture,
+        architecture: TransformerArchitecture,
         execution: Execution,
         rngs: nnx.Rngs,
     ) -> None:
-        super().__init__(config, shape, execution, rngs)
+        super().__init__(config, architecture, execution, rngs)
         self.size, self.depth, self.pools = 2, 1, 2
 
     @classmethod
@@ -43,10 +43,10 @@ class Surprise(Transformer):
             yield "encoder.kind=surprise needs head.kind=kernel and encoder.frozen=true"
 
     @classmethod
-    def misfits(cls, config: schema.Config, shape: Architecture) -> Iterable[str]:
-        if not (shape.causal and shape.tied):
+    def misfits(cls, config: schema.Config, architecture: Architecture) -> Iterable[str]:
+        if not (architecture.causal and architecture.tied):
             yield "encoder.kind=surprise needs a causal model whose output layer is tied"
-        yield from super().misfits(config, shape)
+        yield from super().misfits(config, architecture)
 
     def pool(self, batch: Batch) -> LayerPools:
         row, begin, end, start, stop = batch.spans.T[..., None]

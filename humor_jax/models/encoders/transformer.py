@@ -10,16 +10,25 @@ from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
 from humor_jax.config import schema
-from humor_jax.config.schema import EncoderConfig, Rate
+from humor_jax.config.schema import EncoderConfig, LoraConfig, Rate
+from humor_jax.models import lora
 from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
-from humor_jax.models.families.base import Context, Keep, Tokens, TransformerArchitecture
+from humor_jax.models.families.base import (
+    BLOCK_SEEDS,
+    Context,
+    KeptTokens,
+    Tokens,
+    TransformerArchitecture,
+)
 from humor_jax.models.layers import Key, Seed, seed_of
 from humor_jax.models.ops import take
 from humor_jax.models.pooling import Hidden
 from humor_jax.models.stacks import stack_name
 
 
-def _layer(block: Any, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
+def _layer(block: Any, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
+    if seeds is not None and len(seeds) > BLOCK_SEEDS:
+        block, seeds = lora.with_dropout(block, seeds[BLOCK_SEEDS:]), seeds[:BLOCK_SEEDS]
     return block(x, context, seeds, keep)
 
 
@@ -33,27 +42,45 @@ class Transformer(Encoder):
         dropout: Rate | None = None
 
     starts_from = "checkpoint"
+    seeds_per_layer = BLOCK_SEEDS
 
     def __init__(
-        self, config: Config, shape: TransformerArchitecture, execution: Execution, rngs: nnx.Rngs
+        self,
+        config: Config,
+        architecture: TransformerArchitecture,
+        execution: Execution,
+        rngs: nnx.Rngs,
     ) -> None:
         if config.dropout is not None:
-            shape = shape.with_dropout(config.dropout)
-        self.size, self.depth, self.pools = shape.size, shape.layers + 1, 2 + shape.causal
-        self.causal, self.execution = shape.causal, execution
-        self.drops = shape.drops and not config.frozen
-        self.embeddings = shape.embeddings(execution.dtype, rngs)
-        blocks = shape.blocks(execution.dtype, rngs)[: execution.layers]
+            architecture = architecture.with_dropout(config.dropout)
+        self.size, self.depth, self.pools = (
+            architecture.size,
+            architecture.layers + 1,
+            2 + architecture.causal,
+        )
+        self.causal, self.execution = architecture.causal, execution
+        self.drops = architecture.drops and not config.frozen
+        self.embeddings = architecture.embeddings(execution.dtype, rngs)
+        blocks = architecture.blocks(execution.dtype, rngs)[: execution.layers]
         self.stackable_layers = len(blocks) * (len(set(map(jax.tree.structure, blocks))) == 1)
         self.runs = execution.stacks or tuple(range(i, i + 1) for i in range(len(blocks)))
         self.layers = nnx.Dict({stack_name(run): _stack(blocks, run) for run in self.runs})
-        norm = shape.final_norm(rngs)
+        norm = architecture.final_norm(rngs)
         self.rescales = norm is not None
-        self.norm = norm if len(blocks) == shape.layers else None
+        self.norm = norm if len(blocks) == architecture.layers else None
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:
         return ["encoder.dropout"] if config.encoder.frozen and not config.adapt.epochs else []
+
+    def add_adapters(self, config: LoraConfig, top_layers: int | None, rngs: nnx.Rngs) -> None:
+        """Add LoRA's adapters to the top layers, or to every layer if `top_layers` is None."""
+        lowest = self.runs[-1].stop - top_layers if top_layers else 0
+        blocks = {run: self.layers[stack_name(run)] for run in self.runs if run.stop > lowest}
+        lora.adapt(blocks, config, rngs)
+        if config.dropout:
+            self.drops = True
+            self.seeds_per_layer += lora.count_pairs(blocks[self.runs[-1]])
 
     def stages(self) -> Sequence[nnx.Module]:
         return [self.embeddings, *(self.layers[stack_name(run)] for run in self.runs)]
@@ -65,7 +92,7 @@ class Transformer(Encoder):
     def at_spans(self, batch: Batch, key: Key = None) -> Float[Array, "span_tokens size"]:
         return self._rescaled(self.hidden_states(batch, key, batch.span_tokens)[-1])
 
-    def hidden_states(self, batch: Batch, key: Key = None, keep: Keep = None) -> list[Tokens]:
+    def hidden_states(self, batch: Batch, key: Key = None, keep: KeptTokens = None) -> list[Tokens]:
         """The states that transformers gives. With `keep`, the last has only those tokens."""
         first_seed, seeds = self._seeds(key)
         context = Context.of(batch, self.causal)
@@ -101,7 +128,8 @@ class Transformer(Encoder):
         if key is None:
             return None, None
         keys = jax.random.split(key, self.runs[-1].stop + 1)
-        seeds = jax.vmap(lambda key: jax.vmap(seed_of)(jax.random.split(key, 3)))(keys[1:])
+        count = self.seeds_per_layer
+        seeds = jax.vmap(lambda key: jax.vmap(seed_of)(jax.random.split(key, count)))(keys[1:])
         return seed_of(keys[0]), seeds
 
 

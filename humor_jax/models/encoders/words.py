@@ -55,10 +55,14 @@ class BagOfWords(Encoder):
     starts_from = "vectors"
 
     def __init__(
-        self, config: EncoderConfig, shape: Architecture, execution: Execution, rngs: nnx.Rngs
+        self,
+        config: EncoderConfig,
+        architecture: Architecture,
+        execution: Execution,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.size = shape.size
-        self.embedding = WordEmbedding(shape.size)
+        self.size = architecture.size
+        self.embedding = WordEmbedding(architecture.size)
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:
@@ -81,9 +85,13 @@ class Blank(Encoder):
     starts_from = "nothing"
 
     def __init__(
-        self, config: EncoderConfig, shape: Architecture, execution: Execution, rngs: nnx.Rngs
+        self,
+        config: EncoderConfig,
+        architecture: Architecture,
+        execution: Execution,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.size = shape.size
+        self.size = architecture.size
 
     @classmethod
     def conflicts(cls, config: schema.Config) -> Iterable[str]:

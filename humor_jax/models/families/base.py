@@ -16,7 +16,9 @@ from humor_jax.models.ops import matmul, take
 Tokens = Float[Array, "tokens size"]
 Heads = Float[Array, "rows heads width head_size"]
 # In the top layer, the tokens that are read. The others are dropped after its attention.
-Keep = Int[Array, "kept"] | None
+KeptTokens = Int[Array, "kept"] | None
+# A block has three dropouts: on the attention weights, after attention, and in the feed-forward.
+BLOCK_SEEDS = 3
 
 
 class Context(NamedTuple):
@@ -57,7 +59,7 @@ class TransformerArchitecture(Architecture):
     """A family's sizes, and the modules that they make."""
 
     # Whether the inner layers of its masked-word head have biases.
-    biased_guesses: ClassVar[bool] = True
+    masked_lm_biases: ClassVar[bool] = True
 
     embedding_dropout: float = 0.0  # For a family that gives it a rate of its own.
 
@@ -92,13 +94,13 @@ def copies(block: nnx.Module, count: int) -> list[Any]:
     return [nnx.clone(block) for _ in range(count)]
 
 
-def select_tokens(keep: Keep, *arrays: Tokens) -> list[Tokens]:
+def select_tokens(keep: KeptTokens, *arrays: Tokens) -> list[Tokens]:
     return [x if keep is None else take(x, keep) for x in arrays]
 
 
 def dropout_seeds(seeds: Seed) -> Any:
     """A block's seeds: for its attention's weights, its attention's output and its feed-forward."""
-    return [None] * 3 if seeds is None else seeds
+    return [None] * BLOCK_SEEDS if seeds is None else seeds
 
 
 def look_up(table: Weight, ids: Int[Array, "rows width"], dtype: str) -> Tokens:

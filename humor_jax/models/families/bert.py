@@ -17,7 +17,7 @@ from humor_jax.batching.batch import Batch
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.families.base import (
     Context,
-    Keep,
+    KeptTokens,
     Tokens,
     TransformerArchitecture,
     copies,
@@ -30,7 +30,7 @@ from humor_jax.models.families.family import (
     Family,
     FamilyConfig,
     Index,
-    Layers,
+    LayerCount,
     Rate,
     Shapes,
     Size,
@@ -60,47 +60,57 @@ class Bert(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, shape: Bert, dtype: str, rngs: nnx.Rngs) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
-        self.positions = Weight(table(rngs, shape.positions, shape.size))
-        self.types = Weight(table(rngs, shape.types, shape.size)) if shape.types else None
-        self.norm = layer_norm(shape.size, shape.epsilon, rngs)
+    def __init__(self, architecture: Bert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = architecture, dtype
+        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
+        self.positions = Weight(table(rngs, architecture.positions, architecture.size))
+        self.types = (
+            Weight(table(rngs, architecture.types, architecture.size))
+            if architecture.types
+            else None
+        )
+        self.norm = layer_norm(architecture.size, architecture.epsilon, rngs)
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = look_up(self.words, batch.tokens, self.dtype)
-        x += look_up(self.positions, batch.positions + self.shape.first_position, self.dtype)
+        x += look_up(self.positions, batch.positions + self.architecture.first_position, self.dtype)
         if self.types is not None:
             x += look_up(self.types, batch.types, self.dtype)
-        return seeded_dropout(self.norm(x), self.shape.hidden_dropout, seed).astype(self.dtype)
+        return seeded_dropout(self.norm(x), self.architecture.hidden_dropout, seed).astype(
+            self.dtype
+        )
 
 
 class Block(nnx.Module):
-    def __init__(self, shape: Bert, dtype: str, rngs: nnx.Rngs) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.qkv = Dense(shape.size, 3 * shape.size, rngs, dtype)
-        self.output = Dense(shape.size, shape.size, rngs, dtype)
-        self.attention_norm = layer_norm(shape.size, shape.epsilon, rngs)
-        self.expand = Dense(shape.size, shape.inner, rngs, dtype)
-        self.contract = Dense(shape.inner, shape.size, rngs, dtype)
-        self.final_norm = layer_norm(shape.size, shape.epsilon, rngs)
+    def __init__(self, architecture: Bert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = architecture, dtype
+        self.qkv = Dense(architecture.size, 3 * architecture.size, rngs, dtype, parts=3)
+        self.output = Dense(architecture.size, architecture.size, rngs, dtype)
+        self.attention_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
+        self.expand = Dense(architecture.size, architecture.inner, rngs, dtype)
+        self.contract = Dense(architecture.inner, architecture.size, rngs, dtype)
+        self.final_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
 
-    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape = self.shape
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
+        architecture = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             parts = jnp.split(self.qkv(x).astype(self.dtype), 3, axis=-1)
-            q, k, v = (context.heads(part, shape.heads) for part in parts)
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            q, k, v = (context.heads(part, architecture.heads) for part in parts)
+            mixed = context.attend(
+                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
+            )
             x, mixed = select_tokens(keep, x, mixed)
-            output_seed = output_seed if shape.drops_attention_output else None
+            output_seed = output_seed if architecture.drops_attention_output else None
             x = self._add(x, self.output(mixed), self.attention_norm, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(x), self.expand.bias[...])
             return self._add(x, self.contract(inner), self.final_norm, feed_forward_seed)
 
     def _add(self, x: Tokens, change: Tokens, norm: nnx.LayerNorm, seed: Seed) -> Tokens:
-        x = in_memory(x + seeded_dropout(change, self.shape.hidden_dropout, seed), self.dtype)
+        x = in_memory(
+            x + seeded_dropout(change, self.architecture.hidden_dropout, seed), self.dtype
+        )
         return _normalise(norm, x)
 
 
@@ -118,7 +128,7 @@ def _normalise(norm: nnx.LayerNorm, x: Tokens) -> Tokens:
 class BertConfig(FamilyConfig):
     max_position_embeddings: Size
     hidden_size: Size
-    num_hidden_layers: Layers
+    num_hidden_layers: LayerCount
     num_attention_heads: Size
     intermediate_size: Size
     hidden_act: ExactGelu = "gelu"
@@ -143,23 +153,23 @@ class BertConfig(FamilyConfig):
         )
 
 
-def shapes(shape: Architecture) -> Shapes:
+def shapes(architecture: Architecture) -> Shapes:
     """Our parameters, in the order in which stored fingerprints hash them."""
-    size = shape.size
+    size = architecture.size
     found = {
-        "encoder.embeddings.words": (shape.vocabulary, size),
-        "encoder.embeddings.positions": (shape.positions, size),
+        "encoder.embeddings.words": (architecture.vocabulary, size),
+        "encoder.embeddings.positions": (architecture.positions, size),
         **_norm("encoder.embeddings.norm", size),
     }
-    if shape.types:
-        found["encoder.embeddings.types"] = (shape.types, size)
-    for layer in range(shape.layers):
+    if architecture.types:
+        found["encoder.embeddings.types"] = (architecture.types, size)
+    for layer in range(architecture.layers):
         block = f"encoder.layers.{layer}"
         found |= _dense(f"{block}.qkv", size, 3 * size)
         found |= _dense(f"{block}.output", size, size)
         found |= _norm(f"{block}.attention_norm", size)
-        found |= _dense(f"{block}.expand", size, shape.inner)
-        found |= _dense(f"{block}.contract", shape.inner, size)
+        found |= _dense(f"{block}.expand", size, architecture.inner)
+        found |= _dense(f"{block}.contract", architecture.inner, size)
         found |= _norm(f"{block}.final_norm", size)
     return found
 

@@ -2,13 +2,13 @@
 
 from humor_jax.models.families import bert
 from humor_jax.models.families.bert import Bert
-from humor_jax.models.families.family import ExactGelu, Family, FamilyConfig, Layers, Rate, Size
+from humor_jax.models.families.family import ExactGelu, Family, FamilyConfig, LayerCount, Rate, Size
 
 
 class DistilBertConfig(FamilyConfig):
     max_position_embeddings: Size
     dim: Size
-    n_layers: Layers
+    n_layers: LayerCount
     n_heads: Size
     hidden_dim: Size
     activation: ExactGelu = "gelu"

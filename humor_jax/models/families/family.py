@@ -17,7 +17,7 @@ from humor_jax.models.module_def import ModuleDef
 Shapes = dict[str, tuple[int, ...]]
 Size = Annotated[int, Field(gt=0, le=2**24)]
 Index = Annotated[int, Field(ge=0, le=2**24)]
-Layers = Annotated[int, Field(gt=0, le=1000)]
+LayerCount = Annotated[int, Field(gt=0, le=1000)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 ExactGelu = Literal["gelu", "gelu_python"]
 
@@ -61,20 +61,20 @@ class Rotary(RotaryKind):
 class EncoderModules(nnx.Module):
     """An encoder's modules, under the names that stored parameters have."""
 
-    def __init__(self, shape: TransformerArchitecture, rngs: nnx.Rngs) -> None:
-        self.embeddings = shape.embeddings("float32", rngs)
-        self.layers = nnx.List(shape.blocks("float32", rngs))
-        self.norm = shape.final_norm(rngs)
+    def __init__(self, architecture: TransformerArchitecture, rngs: nnx.Rngs) -> None:
+        self.embeddings = architecture.embeddings("float32", rngs)
+        self.layers = nnx.List(architecture.blocks("float32", rngs))
+        self.norm = architecture.final_norm(rngs)
 
 
 @lru_cache(maxsize=32)
-def encoder_shapes(shape: TransformerArchitecture) -> Shapes:
+def encoder_shapes(architecture: TransformerArchitecture) -> Shapes:
     """Our parameters, by name. Stored fingerprints hash them in this order."""
-    return dict(sorted(ModuleDef(partial(EncoderModules, shape), "encoder.").shapes.items()))
+    return dict(sorted(ModuleDef(partial(EncoderModules, architecture), "encoder.").shapes.items()))
 
 
-def masked_lm_shapes(shape: TransformerArchitecture) -> Shapes:
-    return ModuleDef(lambda rngs: MaskedLM(shape, "float32", rngs), "mlm.").shapes
+def masked_lm_shapes(architecture: TransformerArchitecture) -> Shapes:
+    return ModuleDef(lambda rngs: MaskedLM(architecture, "float32", rngs), "mlm.").shapes
 
 
 def unsupported(origin: str, key: str, value: Any, detail: str = "") -> HumorJaxError:
@@ -130,15 +130,15 @@ class Family:
         self.check(config, origin, complete=True)
         read = self.config.model_validate(config)
         try:
-            shape = replace(read.architecture(), tied=read.tie_word_embeddings)
+            architecture = replace(read.architecture(), tied=read.tie_word_embeddings)
         except ValueError as error:
             raise HumorJaxError(f"The config.json of {origin} is unusable: {error}.") from None
-        if shape.size % shape.heads:
+        if architecture.size % architecture.heads:
             raise HumorJaxError(
-                f"The config.json of {origin} has {shape.heads} attention heads, which do not "
-                f"divide its hidden size of {shape.size}."
+                f"The config.json of {origin} has {architecture.heads} attention heads, which do not "
+                f"divide its hidden size of {architecture.size}."
             )
-        return shape
+        return architecture
 
     def transposes(self, parameter: str) -> bool:
         return self.outputs_first and parameter.endswith("kernel")

@@ -12,7 +12,7 @@ from pydantic import NonNegativeFloat
 from humor_jax.batching.batch import Batch
 from humor_jax.models.families.base import (
     Context,
-    Keep,
+    KeptTokens,
     Tokens,
     TransformerArchitecture,
     copies,
@@ -20,7 +20,7 @@ from humor_jax.models.families.base import (
     look_up,
     select_tokens,
 )
-from humor_jax.models.families.family import Family, FamilyConfig, Layers, Rate, Size
+from humor_jax.models.families.family import Family, FamilyConfig, LayerCount, Rate, Size
 from humor_jax.models.layers import (
     Dense,
     Seed,
@@ -52,39 +52,43 @@ class Gpt2(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, shape: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
-        self.positions = Weight(table(rngs, shape.positions, shape.size))
+    def __init__(self, architecture: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = architecture, dtype
+        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
+        self.positions = Weight(table(rngs, architecture.positions, architecture.size))
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = look_up(self.words, batch.tokens, self.dtype)
         x += look_up(self.positions, batch.positions, self.dtype)
-        return seeded_dropout(x, self.shape.embedding_dropout, seed)
+        return seeded_dropout(x, self.architecture.embedding_dropout, seed)
 
 
 class Block(nnx.Module):
-    def __init__(self, shape: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.attention_norm = layer_norm(shape.size, shape.epsilon, rngs)
-        self.qkv = Dense(shape.size, 3 * shape.size, rngs, dtype)
-        self.output = Dense(shape.size, shape.size, rngs, dtype)
-        self.feed_forward_norm = layer_norm(shape.size, shape.epsilon, rngs)
-        self.expand = Dense(shape.size, shape.inner, rngs, dtype)
-        self.contract = Dense(shape.inner, shape.size, rngs, dtype)
+    def __init__(self, architecture: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = architecture, dtype
+        self.attention_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
+        self.qkv = Dense(architecture.size, 3 * architecture.size, rngs, dtype, parts=3)
+        self.output = Dense(architecture.size, architecture.size, rngs, dtype)
+        self.feed_forward_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
+        self.expand = Dense(architecture.size, architecture.inner, rngs, dtype)
+        self.contract = Dense(architecture.inner, architecture.size, rngs, dtype)
 
-    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape = self.shape
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
+        architecture = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             parts = jnp.split(self.qkv(self.attention_norm(x)).astype(self.dtype), 3, axis=-1)
-            q, k, v = (context.heads(part, shape.heads) for part in parts)
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            q, k, v = (context.heads(part, architecture.heads) for part in parts)
+            mixed = context.attend(
+                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
+            )
             x, mixed = select_tokens(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, output_seed)
+            x += seeded_dropout(self.output(mixed), architecture.hidden_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(self.feed_forward_norm(x)), self.expand.bias[...])
-            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, feed_forward_seed)
+            return x + seeded_dropout(
+                self.contract(inner), architecture.hidden_dropout, feed_forward_seed
+            )
 
 
 @jax.checkpoint
@@ -95,7 +99,7 @@ def _activate(x: Tokens, bias: Array) -> Tokens:
 class Gpt2Config(FamilyConfig):
     n_positions: Size
     n_embd: Size
-    n_layer: Layers
+    n_layer: LayerCount
     n_head: Size
     n_inner: Size | None = None
     # All of these are the same approximation of GELU.

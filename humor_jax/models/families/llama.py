@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat
 from humor_jax.batching.batch import Batch
 from humor_jax.models.families.base import (
     Context,
-    Keep,
+    KeptTokens,
     Tokens,
     TransformerArchitecture,
     copies,
@@ -25,7 +25,7 @@ from humor_jax.models.families.base import (
 from humor_jax.models.families.family import (
     Family,
     FamilyConfig,
-    Layers,
+    LayerCount,
     Rate,
     Rotary,
     RotaryKind,
@@ -69,46 +69,57 @@ class Llama(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, shape: Llama, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: Llama, dtype: str, rngs: nnx.Rngs) -> None:
         self.dtype = dtype
-        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
+        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         return look_up(self.words, batch.tokens, self.dtype)
 
 
 class Block(nnx.Module):
-    def __init__(self, shape: Llama, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, architecture: Llama, dtype: str, rngs: nnx.Rngs) -> None:
         def dense(inputs: int, outputs: int) -> Dense:
             return Dense(inputs, outputs, rngs, dtype, bias=False)
 
-        self.shape, self.dtype = shape, dtype
-        self.attention_norm = _norm(shape, rngs)
-        self.query = dense(shape.size, shape.heads * shape.head_size)
-        self.key = dense(shape.size, shape.key_heads * shape.head_size)
-        self.value = dense(shape.size, shape.key_heads * shape.head_size)
-        self.output = dense(shape.heads * shape.head_size, shape.size)
-        self.feed_forward_norm = _norm(shape, rngs)
-        self.gate = dense(shape.size, shape.inner)
-        self.expand = dense(shape.size, shape.inner)
-        self.contract = dense(shape.inner, shape.size)
+        self.architecture, self.dtype = architecture, dtype
+        self.attention_norm = _norm(architecture, rngs)
+        self.query = dense(architecture.size, architecture.heads * architecture.head_size)
+        self.key = dense(architecture.size, architecture.key_heads * architecture.head_size)
+        self.value = dense(architecture.size, architecture.key_heads * architecture.head_size)
+        self.output = dense(architecture.heads * architecture.head_size, architecture.size)
+        self.feed_forward_norm = _norm(architecture, rngs)
+        self.gate = dense(architecture.size, architecture.inner)
+        self.expand = dense(architecture.size, architecture.inner)
+        self.contract = dense(architecture.inner, architecture.size)
 
-    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape = self.shape
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
+        architecture = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             y = self.attention_norm(x)
-            q = context.rotate(context.heads(self.query(y), shape.heads), shape.rotary_base)
-            k = context.rotate(context.heads(self.key(y), shape.key_heads), shape.rotary_base)
-            v = context.heads(self.value(y), shape.key_heads)
-            k, v = (jnp.repeat(part, shape.heads // shape.key_heads, axis=1) for part in (k, v))
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            q = context.rotate(
+                context.heads(self.query(y), architecture.heads), architecture.rotary_base
+            )
+            k = context.rotate(
+                context.heads(self.key(y), architecture.key_heads), architecture.rotary_base
+            )
+            v = context.heads(self.value(y), architecture.key_heads)
+            k, v = (
+                jnp.repeat(part, architecture.heads // architecture.key_heads, axis=1)
+                for part in (k, v)
+            )
+            mixed = context.attend(
+                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
+            )
             x, mixed = select_tokens(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), shape.hidden_dropout, output_seed)
+            x += seeded_dropout(self.output(mixed), architecture.hidden_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             y = self.feed_forward_norm(x)
             inner = _activate(self.gate.product(y), self.expand.product(y))
-            return x + seeded_dropout(self.contract(inner), shape.hidden_dropout, feed_forward_seed)
+            return x + seeded_dropout(
+                self.contract(inner), architecture.hidden_dropout, feed_forward_seed
+            )
 
 
 @jax.checkpoint
@@ -116,14 +127,14 @@ def _activate(gate: Tokens, x: Tokens) -> Tokens:
     return (jax.nn.silu(gate.astype(jnp.float32)) * x).astype(x.dtype)
 
 
-def _norm(shape: Llama, rngs: nnx.Rngs) -> nnx.RMSNorm:
-    return nnx.RMSNorm(shape.size, epsilon=shape.epsilon, rngs=rngs)
+def _norm(architecture: Llama, rngs: nnx.Rngs) -> nnx.RMSNorm:
+    return nnx.RMSNorm(architecture.size, epsilon=architecture.epsilon, rngs=rngs)
 
 
 class LlamaConfig(FamilyConfig):
     max_position_embeddings: Size
     hidden_size: Size
-    num_hidden_layers: Layers
+    num_hidden_layers: LayerCount
     num_attention_heads: Size
     num_key_value_heads: Size | None = None
     head_dim: Size | None = None

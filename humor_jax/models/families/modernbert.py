@@ -11,7 +11,7 @@ from pydantic import BaseModel, NonNegativeFloat
 from humor_jax.batching.batch import Batch
 from humor_jax.models.families.base import (
     Context,
-    Keep,
+    KeptTokens,
     Tokens,
     TransformerArchitecture,
     dropout_seeds,
@@ -22,7 +22,7 @@ from humor_jax.models.families.family import (
     ExactGelu,
     Family,
     FamilyConfig,
-    Layers,
+    LayerCount,
     Rate,
     Rotary,
     RotaryKind,
@@ -41,7 +41,7 @@ from humor_jax.models.layers import (
 
 @dataclass(frozen=True, kw_only=True)
 class ModernBert(TransformerArchitecture):
-    biased_guesses: ClassVar[bool] = False
+    masked_lm_biases: ClassVar[bool] = False
 
     local: tuple[bool, ...]  # For each layer, whether it sees only `reach` tokens either way.
     reach: int
@@ -67,40 +67,48 @@ class ModernBert(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, shape: ModernBert, dtype: str, rngs: nnx.Rngs) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.words = TokenTable(table(rngs, shape.vocabulary, shape.size))
-        self.norm = _norm(shape, rngs)
+    def __init__(self, architecture: ModernBert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = architecture, dtype
+        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
+        self.norm = _norm(architecture, rngs)
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = self.norm(look_up(self.words, batch.tokens, self.dtype))
-        return seeded_dropout(x, self.shape.embedding_dropout, seed)
+        return seeded_dropout(x, self.architecture.embedding_dropout, seed)
 
 
 class Block(nnx.Module):
-    def __init__(self, shape: ModernBert, layer: int, dtype: str, rngs: nnx.Rngs) -> None:
-        self.shape, self.dtype, self.local = shape, dtype, shape.local[layer]
-        self.attention_norm = _norm(shape, rngs) if layer else None  # The embeddings end with one.
-        self.qkv = Dense(shape.size, 3 * shape.size, rngs, dtype, bias=False)
-        self.output = Dense(shape.size, shape.size, rngs, dtype, bias=False)
-        self.feed_forward_norm = _norm(shape, rngs)
-        self.expand = Dense(shape.size, 2 * shape.inner, rngs, dtype, bias=False)
-        self.contract = Dense(shape.inner, shape.size, rngs, dtype, bias=False)
+    def __init__(self, architecture: ModernBert, layer: int, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype, self.local = architecture, dtype, architecture.local[layer]
+        self.attention_norm = (
+            _norm(architecture, rngs) if layer else None
+        )  # The embeddings end with one.
+        self.qkv = Dense(architecture.size, 3 * architecture.size, rngs, dtype, bias=False, parts=3)
+        self.output = Dense(architecture.size, architecture.size, rngs, dtype, bias=False)
+        self.feed_forward_norm = _norm(architecture, rngs)
+        self.expand = Dense(architecture.size, 2 * architecture.inner, rngs, dtype, bias=False)
+        self.contract = Dense(architecture.inner, architecture.size, rngs, dtype, bias=False)
 
-    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: Keep) -> Tokens:
-        shape = self.shape
+    def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
+        architecture = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
-            context = context.within(shape.reach) if self.local else context
+            context = context.within(architecture.reach) if self.local else context
             y = x if self.attention_norm is None else self.attention_norm(x)
-            q, k, v = (context.heads(part, shape.heads) for part in jnp.split(self.qkv(y), 3, -1))
-            q, k = (context.rotate(part, shape.rotary_bases[self.local]) for part in (q, k))
-            mixed = context.attend(q, k, v, self.dtype, shape.attention_dropout, weights_seed)
+            q, k, v = (
+                context.heads(part, architecture.heads) for part in jnp.split(self.qkv(y), 3, -1)
+            )
+            q, k = (context.rotate(part, architecture.rotary_bases[self.local]) for part in (q, k))
+            mixed = context.attend(
+                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
+            )
             x, mixed = select_tokens(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), shape.attention_dropout, output_seed)
+            x += seeded_dropout(self.output(mixed), architecture.attention_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(self.feed_forward_norm(x)))
-            return x + self.contract(seeded_dropout(inner, shape.hidden_dropout, feed_forward_seed))
+            return x + self.contract(
+                seeded_dropout(inner, architecture.hidden_dropout, feed_forward_seed)
+            )
 
 
 @jax.checkpoint
@@ -109,8 +117,8 @@ def _activate(both: Tokens) -> Tokens:
     return (gelu(x) * gate).astype(both.dtype)
 
 
-def _norm(shape: ModernBert, rngs: nnx.Rngs) -> Any:
-    return layer_norm(shape.size, shape.epsilon, rngs, bias=False)
+def _norm(architecture: ModernBert, rngs: nnx.Rngs) -> Any:
+    return layer_norm(architecture.size, architecture.epsilon, rngs, bias=False)
 
 
 class Rotaries(BaseModel):
@@ -123,7 +131,7 @@ class Rotaries(BaseModel):
 class ModernBertConfig(FamilyConfig):
     max_position_embeddings: Size
     hidden_size: Size
-    num_hidden_layers: Layers
+    num_hidden_layers: LayerCount
     num_attention_heads: Size
     intermediate_size: Size
     layer_types: list[Literal["full_attention", "sliding_attention"]]

@@ -86,9 +86,9 @@ class Kernel(Head):
             yield "head.kind=kernel needs a transformer, encoder.frozen=true and views.joint=false"
 
     @classmethod
-    def misfits(cls, config: Any, shape: Architecture) -> Iterable[str]:
+    def misfits(cls, config: Any, architecture: Architecture) -> Iterable[str]:
         if any(band.pool == "last" for band in config.head.bands) and not (
-            shape.causal and config.encoder_type.gives_tokens
+            architecture.causal and config.encoder_type.gives_tokens
         ):
             yield "a band with pool=last needs the token vectors of a causal model"
 
