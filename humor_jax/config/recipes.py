@@ -144,7 +144,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise HumorJaxError(f"--set takes KEY=VALUE, not {assignment!r}.")
         is_text = key.endswith((".name", ".revision", ".init_from", ".template", "description"))
-        is_text |= "data.columns." in key
+        is_text |= "data.columns." in key or key.endswith("data.positive")
         overrides[key] = text if is_text and text != "null" else parse_value(text, f"--set {key}")
     return overrides
 

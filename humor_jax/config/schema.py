@@ -1,4 +1,4 @@
-"""What a recipe can say. docs/configuration.md describes every key."""
+"""The schema of a recipe. docs/configuration.md describes every key."""
 
 import re
 from collections.abc import Mapping
@@ -28,7 +28,13 @@ Grade = Annotated[float, Field(ge=-1e6, le=1e6)]
 Scale = tuple[float, float]
 HEADLINE_SCALE, ANY_SCALE = (0.0, 3.0), (-1e6, 1e6)
 HEADLINE = "{headline}"
-FIELDS = (HEADLINE, "{original}", "{span}", "{edit}")  # What `views.template` has filled in.
+FIELDS = (HEADLINE, "{original}", "{span}", "{edit}")  # The fields of `views.template`.
+
+# The keys of `data` that say how a file is read. A model and its exports remember them.
+READING_KEYS = (
+    *("columns", "header", "positive", "max_tokens"),
+    *("scale", "target", "whole_texts", "prompts"),
+)
 
 
 class Section(BaseModel):
@@ -36,7 +42,7 @@ class Section(BaseModel):
 
 
 class ColumnsConfig(Section):
-    """What a file calls each column, where that is not the usual name."""
+    """The names of a file's columns, where they are not the usual ones."""
 
     id: Name | None = None
     text: Name | None = None
@@ -45,14 +51,20 @@ class ColumnsConfig(Section):
     edit: Name | None = None
     chosen: Name | None = None
     rejected: Name | None = None
+    prompt: Name | None = None
 
 
 class DataConfig(Section):
     columns: ColumnsConfig = ColumnsConfig()
+    header: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    positive: Name | None = None
+    max_tokens: Count | None = None
     scale: tuple[Grade, Grade] | None = None
-    # Training fills these two in from its rows, unless those are rated edits.
+    # Unless its rows are the task's rated edits, training fills in these three and `columns.grade`,
+    # so that the stored model reads later files in the same way.
     target: Target | None = None
     whole_texts: bool = False
+    prompts: bool | None = None
     subtask: Literal[1, 2] = 1
     funlines: bool = False
     sample: bool = False
@@ -69,18 +81,39 @@ class DataConfig(Section):
             raise ValueError("it must run from low to high")
         return scale
 
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _as_text(cls, label: Any) -> Any:
+        """YAML reads the labels `2` and `true` as a number and a boolean, but cells are text."""
+        return str(label).lower() if isinstance(label, int | float) else label
+
+    @model_validator(mode="after")
+    def _positive_is_for_labels(self) -> Self:
+        if self.positive and self.target not in (None, "label"):
+            raise ValueError(f"data.positive is for labels, and data.target is {self.target}")
+        return self
+
     @property
     def bounds(self) -> Scale:
-        """The lowest and the highest grade. A ranking's scores have no scale."""
+        """The lowest and the highest possible grade. A preference model's scores are unbounded."""
         if self.target in ("label", "preference"):
             return (0.0, 1.0) if self.target == "label" else ANY_SCALE
         return self.scale or (ANY_SCALE if self.whole_texts else HEADLINE_SCALE)
 
     @property
     def reading(self) -> "DataConfig":
-        """Only the keys that say how a file is read."""
-        keys = "columns", "scale", "target", "whole_texts"
-        return DataConfig(**{key: getattr(self, key) for key in keys})
+        """A copy with only the keys that say how a file is read."""
+        return DataConfig(**{key: getattr(self, key) for key in READING_KEYS})
+
+    @property
+    def predicts(self) -> str:
+        """The target in words, such as "ratings in the column offense"."""
+        if self.target == "preference":
+            return "preferences between pairs"
+        kind = f"{self.target or 'rating'}s"
+        column = self.columns.grade or (None if self.whole_texts else "meanGrade")
+        positive = f", where {self.positive} counts as 1" if self.positive else ""
+        return kind + (f" in the column {column}" if column else "") + positive
 
 
 class ViewsConfig(Section):
@@ -164,8 +197,16 @@ class TrainConfig(Section):
     log_every: Count = 10
 
 
+class LoraConfig(Section):
+    """Low-rank adapters, with PEFT's names and defaults. Without a rank there are none."""
+
+    rank: Annotated[int, Field(gt=0, le=4096)] | None = None
+    alpha: Positive = 8.0
+    dropout: Rate = 0.0
+
+
 class AdaptConfig(Section):
-    """Masked-language-model training before the fine-tune. No epochs means no such stage."""
+    """Masked-language-model training before fine-tuning. With 0 epochs the stage is skipped."""
 
     epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     batch_size: Count = 32
@@ -173,7 +214,7 @@ class AdaptConfig(Section):
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
 
 
-# A head that is solved for takes no steps, and reads only these of `train`.
+# A head that is fitted in closed form takes no gradient steps. It reads only these keys of `train`.
 _WITHOUT_STEPS = {"precision", "devices", "parallel", "autotune", "seed"}
 
 
@@ -189,6 +230,7 @@ class Config(Section):
     head: SerializeAsAny[HeadConfig] = HeadConfig()
     kernel: KernelConfig = KernelConfig()
     adapt: AdaptConfig = AdaptConfig()
+    lora: LoraConfig = LoraConfig()
     train: TrainConfig = TrainConfig()
     loss: SerializeAsAny[LossConfig] = LossConfig()
 
@@ -206,7 +248,7 @@ class Config(Section):
 
     @property
     def features(self) -> tuple[str, ...]:
-        """The columns of `data.features`, if the head reads them."""
+        """The columns that `data.features` names, or none if the head does not read them."""
         return () if self.why_ignored("data.features") else self.data.features
 
     @property
@@ -225,10 +267,12 @@ class Config(Section):
         return pooled and self.encoder.frozen and self._has_checkpoint
 
     def why_ignored(self, key: str) -> str | None:
-        """The setting that leaves a dotted key without effect, if any does."""
+        """The setting that makes a dotted key have no effect, or None if the key has one."""
         section, _, name = key.partition(".")
         if section == "adapt" and name != "epochs" and not self.adapt.epochs:
             return "adapt.epochs=0"
+        if section == "lora" and name != "rank" and not self.lora.rank:
+            return "lora.rank=null"
         stepless = self.head_type.solved and not self.adapt.epochs
         if stepless and section in ("train", "loss") and name not in _WITHOUT_STEPS:
             return f"head.kind={self.head.kind}"
@@ -248,7 +292,11 @@ class Config(Section):
     @field_validator("encoder", "head", "loss", mode="before")
     @classmethod
     def _with_the_parts_keys(cls, section: Any, info: ValidationInfo) -> Any:
-        """Keys of other parts are dropped: recipes inherit them, and stored configs list them."""
+        """Validate a section with the `Config` of the encoder, head or loss that it selects.
+
+        Keys that belong to other parts are dropped, since a recipe may inherit them from a recipe
+        with another head or encoder.
+        """
         settings = dict(section) if isinstance(section, Mapping | Section) else {}
         if info.field_name == "loss":
             part = LOSSES[info.data.get("train", TrainConfig()).loss]
@@ -278,6 +326,8 @@ class Config(Section):
             "train.top_layers and train.layer_decay need a transformer that is not frozen": (
                 (train.top_layers or train.layer_decay < 1) and not self.finetunes
             ),
+            "lora.rank needs a transformer that is not frozen": self.lora.rank
+            and not self.finetunes,
             "train.init_from needs a head that is trained by gradient": train.init_from
             and self.head_type.solved,
             "train.accumulation cannot exceed train.batch_size": train.accumulation
@@ -290,9 +340,8 @@ class Config(Section):
         return self
 
 
-DIFFERENT_READINGS = (
-    "An ensemble's members must have the same data.columns, data.scale, data.target and "
-    "data.whole_texts"
+DIFFERENT_READINGS = "An ensemble's members must have the same " + ", ".join(
+    f"data.{key}" for key in READING_KEYS
 )
 
 
@@ -312,7 +361,7 @@ class EnsembleConfig(Section):
         return self
 
 
-Recipe = Config | EnsembleConfig  # Resolved: every key has its value.
+Recipe = Config | EnsembleConfig  # A resolved recipe, in which every key has a value.
 
 
 def models_of(recipe: Recipe) -> list[Config]:
@@ -320,7 +369,7 @@ def models_of(recipe: Recipe) -> list[Config]:
 
 
 def known_keys() -> dict[str, Any]:
-    """Every dotted key of one model, those of all registered parts included, with its default."""
+    """The default of every dotted key of a model, including the keys of all registered parts."""
     sections = [(name, field.annotation) for name, field in Config.model_fields.items()][1:]
     sections.append(("data.columns", ColumnsConfig))
     for name, registry in ("encoder", ENCODERS), ("head", HEADS), ("loss", LOSSES):

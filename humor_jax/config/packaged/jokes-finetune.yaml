@@ -1,0 +1,2 @@
+description: Fine-tuned RoBERTa, for whole texts with ratings, labels or preferences.
+extends: duluth-roberta-edit
