@@ -22,11 +22,11 @@ from humor_jax.cli import (
 )
 from humor_jax.errors import HumorJaxError, Interrupted
 from humor_jax.runtime import imports
-from humor_jax.runtime.streams import guard_streams
+from humor_jax.runtime.streams import flushing, guard_streams
 from humor_jax.version import __version__
 
 app = typer.Typer(
-    help="Rate how funny an edited news headline is.",
+    help="Train and use models that rate how funny an edited headline or a joke is.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -66,12 +66,11 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line. A user's mistake gives one message and exit status 2."""
     guard_streams()
     try:
-        try:
+        with flushing():
             app(prog_name="humor-jax")
-        finally:
-            sys.stdout.flush()  # Here, and not at exit, where a failure could not be reported.
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal)
@@ -86,6 +85,7 @@ def main() -> None:
 
 
 def _end_job(error: BaseException) -> None:
-    """The other processes of a cluster would wait for this one."""
-    if cluster := sys.modules.get("humor_jax.runtime.cluster"):  # Importing it would import JAX.
+    """In a cluster, stop the other processes too, or they would wait for this one for ever."""
+    # A process that never imported the module is in no cluster, and importing it would load JAX.
+    if cluster := sys.modules.get("humor_jax.runtime.cluster"):
         cluster.end_job(error)

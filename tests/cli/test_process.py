@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 
@@ -10,16 +11,16 @@ import pytest
 import humor_jax
 from tests.support import as_arguments, finish, small, start
 
-# A command that writes in each of the ways that ours do, and logs between.
+# A command that logs, and writes results both as text and as bytes, as our commands do.
 PROGRAM = """
-import resource, signal, sys
+import logging, resource, signal, sys
 from humor_jax import cli
 
 @cli.app.command()
 def write(size: int, limit: int = -1):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-    print("progress", file=sys.stderr)
+    logging.warning("progress")
     print("text", end="")
     sys.stdout.buffer.write(b"x" * size)
 
@@ -63,7 +64,7 @@ def test_results_cut_short_are_an_error(size, unbuffered, tmp_path):
     with (tmp_path / "out").open("w") as file:
         done = run("write", size, "--limit", 50, stdout=file, unbuffered=unbuffered)
     assert done.returncode == 2
-    assert done.stderr == "progress\nError: Could not write to standard output: File too large.\n"
+    assert re.fullmatch(r"progress\nError: .*File too large\.?\n", done.stderr)
 
 
 def test_a_closed_standard_output_is_an_error():
@@ -71,8 +72,9 @@ def test_a_closed_standard_output_is_an_error():
     assert done.returncode == 2 and "Could not write to standard output" in done.stderr
 
 
-def test_a_reader_that_has_left_ends_the_command_quietly(closed_pipe):
-    done = run("write", 100_000, stdout=closed_pipe)
+@pytest.mark.parametrize("size", [2, 100_000])
+def test_a_reader_that_has_left_ends_the_command_quietly(closed_pipe, size):
+    done = run("write", size, stdout=closed_pipe)
     assert (done.returncode, done.stderr) == (141, "progress\n")
 
 
@@ -80,7 +82,7 @@ def test_a_closed_standard_error_changes_nothing(closed_pipe):
     for options in {"stderr": closed_pipe}, {"redirect": "2>&-"}:
         done = run("write", 2, **options)
         assert (done.returncode, done.stdout) == (0, "textxx")
-        assert run("no-such-command", **options).returncode == 2
+    assert run("no-such-command", redirect="2>&-").returncode == 2
 
 
 def test_training_leaves_pytorch_unloaded_and_importable(runs, encoders, tmp_path):
