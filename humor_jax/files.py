@@ -1,4 +1,4 @@
-"""Local paths and buckets, the cache, and writing that happens whole or not at all."""
+"""Local paths and bucket addresses, the cache folder, and atomic writes."""
 
 import json
 import os
@@ -18,8 +18,9 @@ from humor_jax.errors import HumorJaxError
 PathLike = str | os.PathLike[str]
 
 MAX_JSON_BYTES = 16 << 20
-_CLOCK_TICK = 2.0  # Seconds within which a second write may leave a file's times as they were.
-# One slash is enough, since that is all that `pathlib` leaves of `gs://`.
+_CLOCK_TICK = 2.0  # The coarsest file systems record times to this many seconds.
+# An address such as gs://bucket/name. `pathlib` shortens its two slashes to one, so one is enough.
+# The scheme needs two characters, so that a Windows drive such as C:/ is not taken for one.
 _ADDRESS = re.compile(r"([A-Za-z][\w+.:-]+):/+(.*)", re.DOTALL)
 
 
@@ -29,8 +30,9 @@ def cache_folder(*parts: str) -> Path:
 
 
 def is_settled(file: os.stat_result) -> bool:
-    """Whether any later write to the file is sure to change its times."""
-    return time.time() - file.st_ctime > _CLOCK_TICK
+    """Whether a file's last change is old enough that another write must give it new times."""
+    # On Windows, st_ctime is the time of creation, and only st_mtime follows a write.
+    return time.time() - max(file.st_ctime, file.st_mtime) > _CLOCK_TICK
 
 
 def is_remote(path: PathLike) -> bool:
@@ -38,7 +40,7 @@ def is_remote(path: PathLike) -> bool:
 
 
 def local_path(path: PathLike) -> Path:
-    """The absolute path of something that cannot be in a bucket."""
+    """Make a local path absolute. A bucket address or "-" is refused."""
     if address := _ADDRESS.match(os.fspath(path)):
         scheme, rest = address.groups()
         raise HumorJaxError(
@@ -51,7 +53,10 @@ def local_path(path: PathLike) -> Path:
 
 
 def locate(path: PathLike) -> epath.Path:
-    """A gs:// address, or a local path made absolute. Orbax can write to no other bucket."""
+    """Return a gs:// address, or a local path made absolute.
+
+    Other kinds of bucket are refused, because Orbax cannot write to them.
+    """
     address = _ADDRESS.match(os.fspath(path))
     if not address:
         # epath would take a local /gs/x for gs://x. It leaves //gs/x alone.
@@ -69,19 +74,24 @@ def locate(path: PathLike) -> epath.Path:
 
 
 def is_partial(name: str) -> bool:
-    """Whether this is what a killed `staged` write leaves behind."""
+    """Whether this names a scratch folder that `staged` left behind when its process was killed."""
     return name.startswith(".") and name.endswith(".partial")
 
 
 @contextmanager
 def staged(target: PathLike) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, and move it to the local `target` once whole."""
+    """Yield a scratch path for a file or folder, and move it to `target` if the block succeeds.
+
+    A reader therefore never sees half of it. `target` must be local.
+    """
     target = local_path(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(".partial", ".", target.parent, ignore_cleanup_errors=True) as home:
             scratch = Path(home, target.name)
             yield scratch
+            if scratch.is_dir() and target.is_dir():
+                target.rmdir()  # Windows cannot rename onto a folder, even an empty one.
             scratch.replace(target)
     except OSError as error:
         raise HumorJaxError(f"Could not write {target}: {error.strerror or error}.") from error
@@ -89,7 +99,7 @@ def staged(target: PathLike) -> Iterator[Path]:
 
 def write_bytes(target: PathLike, content: bytes) -> None:
     if is_remote(target):
-        locate(target).write_bytes(content)  # An object store has no partial objects.
+        locate(target).write_bytes(content)  # A write to a bucket is atomic already.
         return
     with staged(target) as scratch:
         scratch.write_bytes(content)
@@ -128,7 +138,7 @@ def read_json(path: PathLike, limit: int = MAX_JSON_BYTES) -> Any:
 
 
 def require_vacant(target: PathLike, remedy: str = "Choose another name or remove it.") -> None:
-    """Refuse a target that holds anything. An empty folder is vacant."""
+    """Refuse a target that exists, unless it is an empty folder."""
     path = locate(target)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise HumorJaxError(f"{target} already exists. {remedy}")

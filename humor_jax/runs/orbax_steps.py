@@ -1,11 +1,14 @@
-"""Writing and reading one step's arrays with Orbax, which takes a second to import."""
+"""Writing and reading one step's arrays with Orbax.
+
+Orbax takes a second to import, so this module is imported only when a checkpoint is needed.
+"""
 
 import asyncio
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jax
@@ -14,10 +17,12 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint.checkpoint_managers import AnyPreservationPolicy, CustomSteps, LatestN
 
+from humor_jax.errors import HumorJaxError
 from humor_jax.files import is_remote
 
 # Orbax and TensorStore give meanings of their own to a backslash, `gs:/`, `..`, `.__lock` and more.
 _NOT_PLAIN = re.compile(r"[^\w./ -]|//|\.\.|\.__lock|\.orbax", re.ASCII)
+_RESERVED = re.compile(r"\.__lock|\.orbax-checkpoint-tmp")  # They name their own files with these.
 
 
 def save(
@@ -30,8 +35,8 @@ def save(
     """Add a step to the folder, which then keeps only its `newest` steps and those `spared`."""
     options = ocp.CheckpointManagerOptions(
         create=False,
-        enable_async_checkpointing=False,  # CheckpointWriter says why.
-        lightweight_initialize=True,  # Or damage to one step's metadata would hide them all.
+        enable_async_checkpointing=False,  # CheckpointWriter has its own thread for that.
+        lightweight_initialize=True,  # Otherwise one step's damaged metadata hides every step.
         multiprocessing_options=_alone(),
         preservation_policy=AnyPreservationPolicy([LatestN(newest), CustomSteps(spared)]),
     )
@@ -54,7 +59,17 @@ def restore(item: epath.Path) -> dict[str, np.ndarray]:
 
 @contextmanager
 def _plain(folder: epath.Path) -> Iterator[epath.Path]:
-    """The folder, by a name that Orbax and TensorStore take as it is written."""
+    """Yield a path to the folder that Orbax and TensorStore cannot misread.
+
+    A path with unusual characters is replaced by a temporary symbolic link. Windows does not let
+    ordinary accounts make links, and needs none: its backslashes are separators, its names hold
+    no colon, and it resolves `..` as Orbax does.
+    """
+    if isinstance(folder, PureWindowsPath):
+        if reserved := _RESERVED.search(str(folder)):
+            raise HumorJaxError(f"On Windows, a run's path cannot hold {reserved[0]}: {folder}")
+        yield folder
+        return
     if is_remote(folder) or not _NOT_PLAIN.search(str(folder)):
         yield folder
         return
@@ -64,7 +79,7 @@ def _plain(folder: epath.Path) -> Iterator[epath.Path]:
 
 
 def _alone() -> Any:
-    """A process reads or writes whole arrays, and waits for no other."""
+    """Options under which this process reads or writes whole arrays, and waits for no other."""
     here = jax.process_index()
     return ocp.options.MultiprocessingOptions(primary_host=here, active_processes={here})
 
@@ -72,7 +87,7 @@ def _alone() -> Any:
 class _NumpyHandler(ocp.type_handlers.NumpyHandler):
     async def deserialize(self, infos: Sequence[Any], args: Sequence[Any]) -> list[np.ndarray]:
         # Orbax closes its event loop at the first failure, and each read that is still under
-        # way then prints "Event loop is closed". So let them all end.
+        # way then prints "Event loop is closed". So every read ends before any failure is raised.
         read = super().deserialize
         reads = [read([info], [arg]) for info, arg in zip(infos, args, strict=True)]
         arrays = []
@@ -84,12 +99,14 @@ class _NumpyHandler(ocp.type_handlers.NumpyHandler):
 
 
 def _handler() -> Any:
-    # The arrays are copies already. Weights hardly compress, and trying takes time from training.
+    # Orbax need not copy the arrays, which are copies already. Compression is off because weights
+    # hardly compress, and trying would take CPU time from training.
     return ocp.PyTreeCheckpointHandler(
         use_compression=False,
         multiprocessing_options=_alone(),
         type_handler_registry=ocp.type_handlers.create_type_handler_registry(
             (np.ndarray, _NumpyHandler(deepcopy_host_arrays=False)),
-            (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),  # Or Orbax warns.
+            # We save no jax.Array, but Orbax warns if it has no handler for them.
+            (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),
         ),
     )

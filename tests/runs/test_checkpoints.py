@@ -4,10 +4,12 @@ import shutil
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
+from etils.epath.gpath import WindowsGPath
 
 import humor_jax
 from humor_jax import HumorJaxError
@@ -154,3 +156,26 @@ def test_dots_after_a_link_mean_what_they_mean_to_the_system(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "a/b")
     RunFolder(tmp_path / "link/../run").checkpoints.write("best", checkpoint(3))
     assert RunFolder(tmp_path / "a/run").checkpoints.read("best", 3).arrays["w"][0] == 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    [r"C:\Users\me\runs\fast", r"D:\Zoë's (2)\RUNNER~1\lr=0.1\..\run", r"\\server\share\run"],
+)
+def test_a_windows_path_needs_no_symbolic_link(name, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("A required privilege is not held by the client")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    monkeypatch.setattr(orbax_steps.ocp, "CheckpointManager", manager := MagicMock())
+    monkeypatch.setattr(orbax_steps.ocp, "Checkpointer", checkpointer := MagicMock())
+    for folder in PureWindowsPath(name), WindowsGPath(name):  # epath gives the second on Windows.
+        orbax_steps.save(folder, 1, {"w": np.zeros(1)}, 1, ())
+        orbax_steps.restore(folder)
+        assert manager.call_args.args == (folder,)
+        assert checkpointer().__enter__().restore.call_args.args == (folder,)
+
+
+def test_a_windows_path_that_orbax_would_misread_is_refused():
+    with pytest.raises(HumorJaxError, match=r"cannot hold \.__lock"):
+        orbax_steps.save(PureWindowsPath(r"C:\x.__lock\run"), 1, {}, 1, ())

@@ -1,4 +1,6 @@
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -53,3 +55,32 @@ def test_no_file_is_named_after_standard_output(tmp_path, monkeypatch):
     with pytest.raises(HumorJaxError, match="Name a path"):
         files.write_text(Path("-"), "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("path", ["C:/runs/a", r"C:\runs\a", r"\\server\share\a"])
+def test_a_windows_path_is_no_bucket(path):
+    assert not files.is_remote(path)
+
+
+def test_a_folder_takes_the_place_of_an_empty_one_only(tmp_path, monkeypatch):
+    def replace_as_on_windows(scratch, target):
+        if target.is_dir():
+            raise PermissionError(13, "Access is denied")
+        scratch.rename(target)
+
+    def write(name):
+        with files.staged(tmp_path / "out") as scratch:
+            (scratch / name).mkdir(parents=True)
+
+    monkeypatch.setattr(Path, "replace", replace_as_on_windows)
+    (tmp_path / "out").mkdir()
+    write("first")
+    with pytest.raises(HumorJaxError, match="not empty"):
+        write("second")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["first"]
+
+
+def test_an_old_file_that_windows_has_just_rewritten_is_not_settled():
+    now = time.time()
+    assert files.is_settled(SimpleNamespace(st_ctime=now - 60, st_mtime=now - 60))
+    assert not files.is_settled(SimpleNamespace(st_ctime=now - 60, st_mtime=now))
