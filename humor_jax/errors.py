@@ -1,4 +1,4 @@
-"""The two ways in which a command ends early."""
+"""The exceptions that end a command early, and the hint for a mistyped name."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ _NEAR = 0.75  # The similarity of a four-letter word with two letters swapped.
 
 
 class HumorJaxError(Exception):
-    """Something the user can put right. The message names the cause."""
+    """A problem that the user can put right. The message names the cause."""
 
 
 class Interrupted(BaseException):
@@ -21,9 +21,9 @@ class Interrupted(BaseException):
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known names nearest to a mistyped one, if any is near.
+    """Return " Did you mean ...?" with the known names nearest to `typed`, or "" if none is near.
 
-    Dotted keys are compared by their last parts, so that a shared section is no likeness.
+    Dotted keys are compared by their last parts, or all the keys of a section would look alike.
     """
     typed = typed[:200].lower()
     section, _, last = typed.rpartition(".")
@@ -41,7 +41,11 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
 
 
 def _nearness(typed: str, name: str) -> float:
-    """From 0 to 1: for a misspelling, a name's initials, or a word too many or too few."""
+    """Score how likely it is that `typed` meant `name`, from 0 to 1.
+
+    The score is above 0 for a misspelling, for the name's initials, and for a name that has one
+    word too many or too few.
+    """
     similarity = SequenceMatcher(None, typed, name).ratio()
     ours, theirs = (re.findall(r"[^\W_]+", text) for text in (typed, name))
     initials = len(theirs) > 1 and typed == "".join(word[0] for word in theirs)

@@ -15,7 +15,9 @@ RecipeArgument = Annotated[
 ]
 Data = Annotated[
     str | None,
-    typer.Option(metavar="SOURCE", help="humicroedit, the official zip, a folder or a file."),
+    typer.Option(
+        metavar="SOURCE", help="The data: humicroedit, the official zip, a folder or a file."
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
@@ -23,18 +25,20 @@ Overrides = Annotated[
 Reading = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="KEY=VALUE", help="data.columns or data.scale, for predictions alone."
+        "--set", metavar="KEY=VALUE", help="How to read the data, such as data.columns.grade=NAME."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output whatever it holds.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output file, whatever it holds.")]
 Precision = Annotated[
-    Literal["float32", "bfloat16"], typer.Option(help="Of the encoder's matrix products.")
+    Literal["float32", "bfloat16"],
+    typer.Option(help="The precision of the encoder's matrix products."),
 ]
 
 
 def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:
-    from humor_jax.api import arguments  # Late, to keep `--help` instant.
+    """Refuse to overwrite a file, unless `force` is set or `is_ours` knows it as earlier output."""
+    from humor_jax.api import arguments  # Imported here, to keep `--help` instant.
 
     arguments.guard_output(path, force, is_ours)
 

@@ -10,11 +10,15 @@ from humor_jax.runs.checkpoints import KEPT, Checkpoint, Checkpoints
 
 
 class CheckpointWriter:
-    """Holds one checkpoint of each kind in waiting; a newer one takes a waiting one's place.
+    """A context manager whose thread writes the checkpoints that it is handed.
 
-    Orbax's own background saving would stall training: it first waits for the previous save.
-    A latest checkpoint names a best step, so that step is written first and kept as long as it.
-    The arrays handed over must be copies that no later step donates.
+    At most one checkpoint of each kind waits to be written, and a newer one replaces it. Orbax's
+    own background saving would stall training, because it first waits for the previous save.
+
+    A latest checkpoint refers to a best one. That best checkpoint is written first, and stays on
+    disk for as long as the latest one does.
+
+    The arrays handed over must be copies, since a later training step donates the originals.
     """
 
     def __init__(self, checkpoints: Checkpoints, resumed: Checkpoint | None) -> None:
@@ -32,7 +36,7 @@ class CheckpointWriter:
         self._thread = threading.Thread(target=self._work, name="checkpoints")
 
     def __enter__(self) -> Self:
-        # Later steps are damaged, or will be taken again.
+        # Any step after the one that we resume from is damaged, or is about to be trained again.
         self._checkpoints.set_aside_after("latest", self._start)
         self._checkpoints.set_aside_after("best", self._best_at_start)
         self._needed.append(set(self._checkpoints.steps("best")))
@@ -61,19 +65,20 @@ class CheckpointWriter:
             self._changed.notify()
 
     def check(self) -> None:
-        """Raise what went wrong in the background, if anything did."""
+        """Raise the writing thread's error, if it has had one."""
         if self._error is not None:
             raise self._error
 
     def _work(self) -> None:
         try:
-            import_module("humor_jax.runs.orbax_steps")  # While the first step compiles.
+            import_module("humor_jax.runs.orbax_steps")  # Orbax loads while the step compiles.
             while self._write_next():
                 pass
         except BaseException as error:
             self._error = error
 
     def _write_next(self) -> bool:
+        """Wait for a checkpoint and write it. Returns False once closed with nothing waiting."""
         with self._changed:
             self._changed.wait_for(lambda: self._latest or self._best or self._closing)
             latest, self._latest = self._latest, None

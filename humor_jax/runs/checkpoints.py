@@ -1,4 +1,8 @@
-"""Checkpoints of two kinds: the best step's parameters, and the latest full state."""
+"""A run's checkpoints, which are of two kinds.
+
+A "best" checkpoint holds the parameters of the step that did best on dev. A "latest" checkpoint
+holds the whole training state, from which a stopped run resumes.
+"""
 
 import json
 import logging
@@ -17,9 +21,10 @@ from humor_jax.runs import migrations
 
 FORMAT = 1
 Kind = Literal["best", "latest"]
-KEPT = {"best": 1, "latest": 2}  # The older latest is the fallback if the newer is damaged.
+KEPT = {"best": 1, "latest": 2}  # If the newest latest is damaged, a run resumes from the other.
 
-# What missing files and wrong bytes raise in Orbax. Any other error may pass, such as a disk's.
+# Orbax raises these for missing files and wrong bytes. Any other error, such as a failing disk's,
+# may be temporary, so it does not count as damage.
 _DAMAGE = (
     FileNotFoundError,
     NotADirectoryError,
@@ -28,7 +33,8 @@ _DAMAGE = (
     TypeError,
     AttributeError,
 )
-# TensorStore raises a ValueError for everything. These mark a failure of the system in its text.
+# TensorStore raises ValueError for everything. If its message matches this, the system failed and
+# the files may be intact.
 _SYSTEM_FAILURE = re.compile(
     r"os_error_code='(?!2')|RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED"
     r"|UNAUTHENTICATED|ABORTED|CANCELLED|Input/output error|[Oo]ut of memory|allocate memory"
@@ -40,28 +46,29 @@ log = logging.getLogger(__name__)
 class Checkpoint(NamedTuple):
     step: int
     arrays: Mapping[str, Tensor]
-    record: dict[str, Any]  # That of a latest checkpoint names its best one, as `best_step`.
+    record: dict[str, Any]  # JSON values. In a latest checkpoint, `best_step` names a best one.
 
 
 class DamagedError(HumorJaxError):
-    """A checkpoint's files can be read, and are not what was written."""
+    """A checkpoint's files are missing, or no longer hold what was written."""
 
 
 class Checkpoints:
-    """Each kind has a folder of steps. Only reading or writing a step imports Orbax."""
+    """The checkpoints of one run, with a folder for each kind and in it one for each step."""
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
 
     def steps(self, kind: Kind) -> list[int]:
-        """The steps whose writing finished, oldest first."""
+        """Return the steps that were written completely, oldest first."""
         steps = [path for path in _entries(self.folder / kind) if path.name.isdecimal()]
-        if is_remote(self.folder):  # Orbax cannot rename a step into place there, and marks it.
+        # A bucket cannot rename a finished step into place, so Orbax adds a marker file instead.
+        if is_remote(self.folder):
             steps = [path for path in steps if (path / "commit_success.txt").exists()]
         return sorted(int(path.name) for path in steps)
 
     def write(self, kind: Kind, checkpoint: Checkpoint, spared: Collection[int] = ()) -> None:
-        """Save a step, and drop all but the newest of its kind and those `spared`."""
+        """Save a step. Older steps of its kind beyond `KEPT` are deleted, unless `spared`."""
         from humor_jax.runs import orbax_steps
 
         arrays = {name: np.asarray(array) for name, array in checkpoint.arrays.items()}
@@ -77,7 +84,11 @@ class Checkpoints:
             ) from error
 
     def read(self, kind: Kind, step: int) -> Checkpoint:
-        """Damage counts as proven when two readings fail, and neither for the system's fault."""
+        """Read a step and verify its checksum.
+
+        `DamagedError` makes a run fall back to an earlier step, so it is raised only if a second
+        attempt finds damage too.
+        """
         try:
             return self._read(kind, step)
         except DamagedError:
@@ -105,7 +116,7 @@ class Checkpoints:
         return Checkpoint(step, arrays, migrations.checkpoint_record(record))
 
     def newest_intact(self, kind: Kind = "latest") -> Checkpoint | None:
-        """The newest step that reads back whole, together with any best step that it names."""
+        """Return the newest undamaged checkpoint. The best step that it names must be intact."""
         for step in reversed(self.steps(kind)):
             try:
                 checkpoint = self.read(kind, step)
@@ -117,7 +128,7 @@ class Checkpoints:
         return None
 
     def set_aside_after(self, kind: Kind, step: int | None) -> None:
-        """Move later steps out of the way until the run finishes, and drop interrupted writes."""
+        """Move the steps after `step` to `set-aside/`, and delete any half-written step."""
         finished = set(map(str, self.steps(kind)))
         for path in _entries(self.folder / kind):
             if path.name in finished and (step is None or int(path.name) > step):
@@ -128,7 +139,7 @@ class Checkpoints:
                 path.rmtree()
 
     def keep_only_best(self, step: int | None) -> None:
-        """Once a run has finished, nothing will resume from the others."""
+        """Delete every checkpoint but the best one at `step`. A finished run needs no other."""
         for kind in "latest", "best", "set-aside":
             for path in _entries(self.folder / kind):
                 if path.is_dir() and (kind, path.name) != ("best", str(step)):
@@ -136,7 +147,7 @@ class Checkpoints:
 
 
 def _entries(folder: epath.Path) -> list[epath.Path]:
-    """Not by `exists`, which would take a folder that cannot be read for one that is not there."""
+    """List a folder, which may be missing. `exists` would also hide one that is unreadable."""
     try:
         return list(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):

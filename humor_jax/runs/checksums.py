@@ -15,7 +15,7 @@ def of_bytes(content: bytes) -> str:
 
 
 def of_file(path: epath.Path) -> str:
-    """CRC-32, the standard library's fastest: every load reads every byte."""
+    """Return a file's CRC-32. Every load checks every byte, so the fastest checksum is used."""
     crc = 0
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK):
@@ -24,6 +24,7 @@ def of_file(path: epath.Path) -> str:
 
 
 def verify(folder: epath.Path, recorded: Mapping[str, str]) -> None:
+    """Check that each file named in `recorded` exists and has the checksum recorded for it."""
     for name, checksum in recorded.items():
         if not (folder / name).exists():
             raise HumorJaxError(f"{folder} lacks {name}.")

@@ -1,8 +1,8 @@
-"""Asking glibc for huge pages, in processes that are ours: the command's and the benchmark's.
+"""Asking glibc for huge pages, in the processes of the command and of the benchmark.
 
 XLA's CPU backend allocates a step's workspace anew each time, and faulting it in as 4 KB pages
-takes an eighth of the step. Having malloc keep freed blocks is as fast, but fragments the heap
-until a fine-tune holds 8 GB.
+takes an eighth of the step. Telling malloc to keep freed blocks saves as much, but fragments the
+heap until a fine-tune holds 8 GB. A program that imports the package is left as it is.
 """
 
 import os
@@ -13,7 +13,7 @@ _TUNABLE = "glibc.malloc.hugetlb"
 
 
 def huge_page_environment() -> dict[str, str]:
-    """This process's environment, with huge pages on unless it already says either way."""
+    """Return this process's environment with huge pages turned on, unless the user has chosen."""
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     if platform.libc_ver()[0] != "glibc" or _TUNABLE in tunables:
         return dict(os.environ)
@@ -21,8 +21,8 @@ def huge_page_environment() -> dict[str, str]:
 
 
 def restart_with_huge_pages() -> None:
-    """glibc reads the setting only as a process starts, so replace this one with itself."""
+    """Restart this process with huge pages on, since glibc reads the setting only at the start."""
     environment = huge_page_environment()
-    # A debugger or profiler that runs us inside itself would be restarted too.
+    # Under a debugger or a profiler, restarting would start that tool again too.
     if environment != dict(os.environ) and not (sys.gettrace() or sys.getprofile()):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

@@ -1,4 +1,4 @@
-"""The processes of one job, on one machine or several: joining them, and failing as one."""
+"""Joining the processes of a distributed job, and stopping them all when one fails."""
 
 import atexit
 import itertools
@@ -16,8 +16,8 @@ from typing import Any
 import jax
 import numpy as np
 
-# Failures travel through the coordinator's key-value store, which JAX has not made public. A
-# collective would be matched with whichever one the other processes are waiting in.
+# Processes announce failures in the coordinator's key-value store, which JAX has not made public.
+# A collective cannot do it, because it would pair up with whichever one the others are waiting in.
 from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
@@ -25,19 +25,22 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.runtime.streams import point_at_null
 
 _FAILURES = "humor_jax/failures"
-_STAGE_MILLISECONDS = 7 * 24 * 3600 * 1000  # No limit: heartbeats find a process that has died.
+_STAGE_MILLISECONDS = 7 * 24 * 3600 * 1000  # In effect no limit. Heartbeats find a dead process.
 _POLL_SECONDS = 1
-_GRACE_SECONDS = 10  # For a process that is failing too, to finish the checkpoint it is writing.
+_GRACE_SECONDS = 10  # Time for a failing process to finish the checkpoint that it is writing.
 
 _stages = itertools.count()
 
 
 class _SharedError(HumorJaxError):
-    """Every process is raising this one."""
+    """An error that every process is already raising, so it need not be announced again."""
 
 
 class _Watcher(threading.Thread):
-    """Ends this process once any has failed, since its main thread may be stuck in a collective."""
+    """A thread that ends this process once any process has failed.
+
+    The main thread cannot do it, because it may be stuck in a collective.
+    """
 
     def __init__(self) -> None:
         super().__init__(daemon=True)
@@ -52,9 +55,10 @@ class _Watcher(threading.Thread):
                 return
         self.leaving.wait(_GRACE_SECONDS)
         print(f"Error: {failure}", file=sys.stderr, flush=True)
-        point_at_null(2)  # A collective complains as the other processes go.
+        point_at_null(2)  # A waiting collective would print errors as the other processes exit.
         try:
-            jax.distributed.shutdown()  # Waits for them: they abort if the coordinator goes first.
+            # This waits for the others, which would abort if the coordinator exited first.
+            jax.distributed.shutdown()
         finally:
             os._exit(2)
 
@@ -67,7 +71,7 @@ _watcher = _Watcher()
 
 
 def join_cluster(coordinator: str | None, processes: int | None, index: int | None) -> None:
-    """Join other processes: at the address given, or as SLURM or a TPU pod describes them."""
+    """Join the job at the given address, or else the one that SLURM or a TPU pod describes."""
     if len({value is None for value in (coordinator, processes, index)}) > 1:
         raise HumorJaxError("--coordinator, --processes and --process-id go together.")
     address = os.environ.get("JAX_COORDINATOR_ADDRESS") if coordinator is None else coordinator
@@ -90,7 +94,7 @@ def join_cluster(coordinator: str | None, processes: int | None, index: int | No
 
 
 def _bind_address(coordinator: str) -> str:
-    """Where the first process listens: at the address named, where JAX would take them all."""
+    """Return the address on which process 0 listens. By default JAX would use every interface."""
     match = re.fullmatch(r"([\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", coordinator)
     if not match or not 0 < int(match[2]) < 2**16:
         raise HumorJaxError(
@@ -110,8 +114,9 @@ def _bind_address(coordinator: str) -> str:
 
 
 def _slurm_gpus() -> list[int] | None:
-    """This task's share of the GPUs that it sees. JAX would give it one, whatever it was granted.
+    """Return this SLURM task's share of the visible GPUs, as their indices.
 
+    JAX alone would give the task one GPU, however many it was granted.
     None leaves the choice to JAX, and an empty list means every GPU that is visible.
     """
     env = os.environ
@@ -131,7 +136,7 @@ def _slurm_gpus() -> list[int] | None:
 
 
 def _gpus_per_task() -> int:
-    """From --gpus-per-task=[TYPE:]N or --tres-per-task=gres/gpu[:TYPE]=N; 0 without either."""
+    """Return the N of --gpus-per-task=[TYPE:]N or --tres-per-task=gres/gpu[:TYPE]=N, or else 0."""
     requests = re.findall(r"[^,]+", os.environ.get("SLURM_GPUS_PER_TASK", ""))
     requests = requests or re.findall(
         r"gres[/:]gpu[^,;]*", os.environ.get("SLURM_TRES_PER_TASK", "")
@@ -141,12 +146,12 @@ def _gpus_per_task() -> int:
 
 
 def is_leader() -> bool:
-    """Whether this is the process that writes."""
+    """Whether this is process 0, the only one that writes to the run's folder."""
     return jax.process_index() == 0
 
 
 def from_every_process(value: np.ndarray) -> np.ndarray:
-    """Every process's value, stacked. All processes wait here for each other."""
+    """Stack every process's value along a new first axis. All processes must call this."""
     if jax.process_count() == 1:
         return value[None]
     return np.asarray(multihost_utils.process_allgather(value))
@@ -154,9 +159,10 @@ def from_every_process(value: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Every process waits at the block's end. If it failed on any, all raise one HumorJaxError.
+    """Make the processes wait for each other at the end of a block, and share any failure.
 
-    In a command, that is the end of the job: the error must not be caught and carried on from.
+    If the block failed on one process, all of them raise the same HumorJaxError. In a command that
+    ends the job, so the caller must not catch the error and carry on.
     """
     if not jax.distributed.is_initialized():
         yield
@@ -179,7 +185,7 @@ def together() -> Iterator[None]:
 
 
 def end_job(error: BaseException) -> None:
-    """If `join_cluster` joined one, end every process with this error's message and status 2."""
+    """In a cluster, end every process with this error's message and exit status 2."""
     if _watcher.is_alive():
         if isinstance(error, Exception) and not isinstance(error, HumorJaxError | OSError):
             traceback.print_exception(error)

@@ -1,6 +1,6 @@
 """The files and modules of `--import`, which register a researcher's own parts.
 
-They are named in the environment, so that the processes which a command starts import them too.
+Their names are kept in an environment variable, so that child processes import them too.
 """
 
 import hashlib
@@ -20,12 +20,18 @@ _begun: set[str] = set()
 
 
 def request(names: Sequence[str]) -> None:
-    """Check and note them. Importing waits for `import_requested`, since it would import JAX."""
+    """Check that the files or modules exist, and record them for `import_requested`.
+
+    They are not imported yet, because they would import JAX before the command has set it up.
+    """
     os.environ[VARIABLE] = json.dumps([_located(name) for name in names])
 
 
 def import_requested() -> None:
-    """Once. Registering a part looks the parts up, and so calls this from within an import."""
+    """Import what `request` recorded, once in each process.
+
+    Registering a part calls this function again, from inside the import. That call does nothing.
+    """
     requested = os.environ.get(VARIABLE, "[]")
     if requested in _begun:
         return
@@ -44,7 +50,7 @@ def import_requested() -> None:
 
 
 def _located(name: str) -> str:
-    """A file's absolute path, or a module's name."""
+    """Return a file's absolute path or a module's name, and refuse one that does not exist."""
     path = Path(name).expanduser()
     if path.suffix == ".py" and path.is_file():
         return str(path.resolve())
@@ -61,7 +67,8 @@ def _import(name: str) -> None:
         _search(os.getcwd())
         importlib.import_module(name)
         return
-    # Every process gives the file this name, which pickles use. Its own may be another module's.
+    # The file's own name might be that of another module. Pickles need a name that is the same in
+    # every process, so it is made from the path.
     module_name = f"imported_{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}"
     _search(os.path.dirname(name))
     spec = importlib.util.spec_from_file_location(module_name, name)
