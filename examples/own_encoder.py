@@ -1,6 +1,6 @@
-"""An encoder of one's own: each token's embedding, and the mean of its headline's.
+"""An example encoder, which adds to each token's embedding a function of its headline's mean.
 
-Importing this file registers it. docs/extending.md shows how a recipe then uses it.
+Importing this file registers it as `encoder.kind: bag`. docs/extending.md explains the rules.
 """
 
 import jax.numpy as jnp

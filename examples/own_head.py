@@ -14,9 +14,10 @@ class Gated(humor_jax.Head):
     """A gated linear unit over the top layer's span vectors."""
 
     class Config(humor_jax.Head.Config):
-        units: int = 32  # This makes the key `head.units`.
+        units: int = 32  # A recipe sets this as `head.units`.
 
-    reads_pooled = True  # So a frozen encoder runs once, and training reads its cached vectors.
+    # With this, a frozen encoder runs only once, and training reads its cached vectors.
+    reads_pooled = True
 
     def __init__(self, config, inputs, rngs):
         self.hidden = nnx.Linear(inputs.width, 2 * config.units, rngs=rngs)

@@ -1,6 +1,9 @@
-"""Encoders, pooling, heads, losses, and the Siamese model that joins them. No I/O."""
+"""The model: encoders, pooling, heads and losses, and `Siamese`, which joins them.
 
-# Importing a part registers it.
+Nothing in this package reads or writes a file.
+"""
+
+# Importing these modules registers the built-in encoders, heads and losses.
 from humor_jax.models import encoders, heads, losses
 
 __all__ = ["encoders", "heads", "losses"]

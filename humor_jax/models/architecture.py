@@ -1,4 +1,4 @@
-"""The sizes that come with pretrained weights."""
+"""The description of a pretrained encoder: its sizes and its dropout rates."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,24 +6,31 @@ from typing import ClassVar
 
 @dataclass(frozen=True)
 class Architecture:
-    """Word vectors have only a `size`. Each family of transformers has a subclass."""
+    """The sizes that come with pretrained weights.
 
-    causal: ClassVar[bool] = False  # Whether a token sees only those before it.
+    Word vectors set only `size`. Each family of transformers has a subclass.
+    """
 
-    size: int
+    causal: ClassVar[bool] = False  # Whether a token attends only to itself and earlier tokens.
+
+    size: int  # The length of a token's vector, often called the hidden size.
     layers: int = 0
-    heads: int = 0
-    inner: int = 0
-    vocabulary: int = 0
-    positions: int = 0
-    first_position: int = 0
-    types: int = 0
-    epsilon: float = 1e-12
+    heads: int = 0  # The number of attention heads in a layer.
+    inner: int = 0  # The width of the feed-forward network.
+    vocabulary: int = 0  # The number of token ids.
+    positions: int = 0  # The number of positions, including any below `first_position`.
+    first_position: int = 0  # The position id of a sequence's first token. RoBERTa's is 2.
+    types: int = 0  # The number of token types, which tell the two texts of a pair apart.
+    epsilon: float = 1e-12  # What the norms add to the variance.
     hidden_dropout: float = 0.1
     attention_dropout: float = 0.1
-    tied: bool = True  # Whether the table of tokens is also the layer that guesses them.
+    tied: bool = True  # Whether the language model's output layer is the token embedding matrix.
 
     @property
     def layer_weights(self) -> tuple[int, int]:
-        """How many weights a layer's matrices hold before its attention, and after it."""
+        """The number of weights in one layer's matrices: those before attention, and those after.
+
+        They are counted apart because the top layer applies the second group only to the tokens
+        that the head reads.
+        """
         return 3 * self.size**2, self.size**2 + 2 * self.size * self.inner

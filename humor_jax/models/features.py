@@ -1,4 +1,4 @@
-"""The numeric columns of `data.features`, on the scale of the vectors that they stand beside."""
+"""Standardising the numeric columns of `data.features`, before a head reads them."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,11 @@ Features = Float[Array, "edits features"]
 
 
 class Standardise(nnx.Module):
-    """Scales by the training rows' mean and deviation, which are stored with the model."""
+    """Scales each column by its mean and standard deviation in the training rows.
+
+    That makes the columns about as large as the components of the encoder's vectors. The mean and
+    the deviation are stored with the model, and are never trained.
+    """
 
     def __init__(self, train: NDArray) -> None:
         deviation = train.std(axis=0, dtype=np.float64)

@@ -11,36 +11,42 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 from humor_jax.models.ops import add_bias, matmul
 from humor_jax.models.transposed import Transposed
 
-# Dropout is on exactly where a key, or a seed drawn from one, is given.
+# Dropout is applied exactly when a key, or a seed drawn from a key, is given. None turns it off.
 Key = PRNGKeyArray | None
 Seed = UInt32[Array, "*stack 2"] | None
 
 
 class Weight(nnx.Param):
-    """A matrix that is read in the encoder's precision. Training keeps a copy of it so."""
+    """A matrix that the model reads in the encoder's precision, which may be bfloat16.
+
+    Training keeps a copy in that precision beside the float32 master, so steps need not convert it.
+    """
 
 
 class TokenTable(Weight):
-    """A row for each token id."""
+    """The embedding matrix, which has one row for each token id."""
 
 
 def split_key(key: Key, count: int) -> list[Key]:
+    """Split a key into `count` keys. Without a key, each of them is None."""
     return [None] * count if key is None else list(jax.random.split(key, count))
 
 
 def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
+    """Draw the two random words from which `seeded_dropout` makes a mask."""
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
 def dropout(x: Array, rate: float, key: Key) -> Array:
-    """Zero a share `rate` of `x` and scale up the rest, if there is a key."""
+    """Zero a random share `rate` of `x` and scale up the rest. Without a key, return `x`."""
     return seeded_dropout(x, rate, None if key is None else seed_of(key))
 
 
 def seeded_dropout(x: Array, rate: float, seed: Seed) -> Array:
-    """The mask is each element's index through MurmurHash3's finaliser, twice.
+    """Apply dropout with a mask that is a hash of the seed and of each element's index.
 
-    That fuses into whatever uses it. Threefry makes several passes over memory on a CPU.
+    The hash is two rounds of MurmurHash3's finaliser, which XLA fuses into the kernel that uses the
+    mask. JAX's own generator, Threefry, would make several passes over memory on a CPU.
     """
     if seed is None or rate == 0:
         return x
@@ -53,18 +59,25 @@ def seeded_dropout(x: Array, rate: float, seed: Seed) -> Array:
 
 
 def gelu(x: Array) -> Array:
-    """Exact GELU. `jax.nn.gelu` writes it with erfc, which takes a CPU over twice as long."""
+    """Exact GELU, written with erf. `jax.nn.gelu` uses erfc, which is twice as slow on a CPU."""
     return 0.5 * x * (1 + jax.lax.erf(x * 2**-0.5))
 
 
 def masked_softmax(scores: Array, allowed: Bool[Array, "..."]) -> Array:
-    """Softmax in float32 over the last axis; all zeros where nothing is allowed."""
+    """Take a float32 softmax over the allowed entries of the last axis, and zero the others.
+
+    A row in which nothing is allowed comes out as all zeros.
+    """
     scores = jnp.where(allowed, scores.astype(jnp.float32), jnp.finfo(jnp.float32).min)
     return jnp.where(allowed, jax.nn.softmax(scores), 0)
 
 
 class Dense(nnx.Module):
-    """A linear layer that multiplies in `dtype` and gives float32, initialised as PyTorch's is."""
+    """A linear layer that multiplies in `dtype` and returns float32. It starts as PyTorch's does.
+
+    `parts` is the number of equally wide projections that the kernel holds side by side, such as 3
+    for queries, keys and values. LoRA gives each of them an adapter of its own.
+    """
 
     def __init__(
         self,
@@ -86,18 +99,22 @@ class Dense(nnx.Module):
         return y.reshape(*x.shape[:-1], y.shape[-1])
 
     def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
+        """Multiply by the kernel, without adding the bias. The result is in `dtype`."""
         if isinstance(kernel := self.kernel.get_value(), Transposed):
             return kernel.product(x)
         return matmul(x, kernel, self.dtype)
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> Array:
+    """Draw initial weights uniformly within 1/sqrt(fan_in) of zero, as PyTorch's `Linear` does."""
     return jax.random.uniform(rngs.params(), shape, jnp.float32, -1, 1) * fan_in**-0.5
 
 
 def table(rngs: nnx.Rngs, rows: int, size: int) -> Array:
+    """Draw an initial embedding matrix, with BERT's standard deviation of 0.02."""
     return 0.02 * jax.random.normal(rngs.params(), (rows, size), jnp.float32)
 
 
 def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs, bias: bool = True) -> Any:
+    """Make a LayerNorm that subtracts the mean before squaring, which loses less to rounding."""
     return nnx.LayerNorm(width, epsilon=epsilon, use_bias=bias, use_fast_variance=False, rngs=rngs)

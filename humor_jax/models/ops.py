@@ -1,4 +1,4 @@
-"""Products, lookups and sums by index, each in the form that suits the platform."""
+"""Matrix products, lookups and sums by index, each written in the form that suits the platform."""
 
 from functools import partial
 from typing import Any
@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-# Without this, a float32 product runs as TF32 on a GPU and as bfloat16 on a TPU.
+# At the default precision, a float32 product runs as TF32 on a GPU and as bfloat16 on a TPU.
 EXACT = jax.lax.Precision.HIGHEST
 
 
 def matmul(
     a: Float[Array, "*stack m k"], b: Float[Array, "*stack k n"], dtype: str
 ) -> Float[Array, "*stack m n"]:
-    """Operands, result and gradients are all `dtype`. The sums inside are float32."""
+    """Multiply matrices, with operands, result and gradients in `dtype`, and sums in float32."""
     return _matmul(a.astype(dtype), b.astype(dtype))
 
 
@@ -32,6 +32,7 @@ _matmul.defvjp(lambda a, b: (_matmul(a, b), (a, b)), _matmul_backward)
 
 
 def _product(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+    """Contract one axis of `a` with one of `b`. Any axes before the last two are batch axes."""
     if a.dtype == jnp.float32:
         return _dot(a, b, a_axis, b_axis, precision=EXACT)
     axes: dict[str, Any] = {"a_axis": a_axis, "b_axis": b_axis}
@@ -55,13 +56,17 @@ def _dot(a: Array, b: Array, a_axis: int, b_axis: int, **options: object) -> Arr
 
 
 def in_memory(x: Array, dtype: str) -> Array:
-    """`x` and its gradient are written out as `dtype`. XLA would often keep float32 instead."""
+    """Make XLA write `x` and its gradient to memory in `dtype`, where it might keep float32."""
     return x if dtype == "float32" else jax.lax.optimization_barrier(x.astype(dtype))
 
 
 @jax.custom_vjp
 def add_bias(x: Float[Array, "n size"], bias: Float[Array, "size"]) -> Float[Array, "n size"]:
-    """Add in float32. The gradient of `x` is written out first, and the bias's summed from it."""
+    """Add a bias in float32.
+
+    In the backward pass, the gradient of `x` is written out once in the precision of `x`, and the
+    bias's gradient is summed from that copy.
+    """
     return x + bias
 
 
@@ -76,10 +81,10 @@ add_bias.defvjp(lambda x, bias: (x + bias, x[:0]), _add_bias_backward)
 def segment_sum(
     values: Float[Array, "n size"], ids: Int[Array, "n"], count: int
 ) -> Float[Array, "count size"]:
-    """The sum of the rows with each id below `count`.
+    """Sum the rows of `values` by their id. Rows with an id of `count` or more are left out.
 
-    A GPU's scatter-add spins when indices collide, and a TPU's is serial, so they multiply by a
-    one-hot matrix instead.
+    A CPU uses a scatter-add. That is very slow on a GPU when ids collide, and serial on a TPU, so
+    they multiply by a one-hot matrix instead.
     """
     return jax.lax.platform_dependent(
         values,
@@ -100,14 +105,15 @@ def _one_hot_sum(values: Array, ids: Array, count: int) -> Array:
     chosen = jnp.arange(count)[:, None] == ids
     if not isinstance(count, int) or count <= ids.shape[0]:
         return product(chosen)
-    # For a whole vocabulary: sum among the rows that there are, and let each id fetch its sum.
+    # With more ids than rows, as for a whole vocabulary, that product would be large. So each row
+    # sums all the rows that share its id, and each id then reads the sum at its first row.
     first = jnp.where(chosen, jnp.arange(len(ids)), len(ids)).min(axis=1)
     return product(ids[:, None] == ids).at[first].get(mode="fill", fill_value=0)
 
 
 @jax.custom_vjp
 def take(table: Float[Array, "count ..."], ids: Int[Array, "n"]) -> Float[Array, "n ..."]:
-    """`table[ids]`, whose gradient is a `segment_sum`."""
+    """Return `table[ids]`. Its gradient is computed by `segment_sum`."""
     return table[ids]
 
 

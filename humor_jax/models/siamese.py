@@ -1,4 +1,4 @@
-"""The one model: a shared encoder reads every view, and a head grades the edit."""
+"""The model that every recipe builds: one encoder reads each view, and a head grades the edit."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -35,11 +35,15 @@ AdapterChoice = tuple[LoraConfig, int | None]
 
 @dataclass(frozen=True)
 class Siamese:
-    """Pure functions of flat parameters. Equal models hash alike and so share compiled code."""
+    """A description of a model, whose methods are pure functions of a flat parameter dictionary.
 
-    views: int
-    features: int
-    finetunes: bool
+    It holds no arrays. Equal models have equal hashes, so they can be static arguments of `jax.jit`
+    and share their compiled programs.
+    """
+
+    views: int  # How many views of each edit the encoder reads.
+    features: int  # How many columns of `data.features` the head reads.
+    finetunes: bool  # Whether the encoder is a pretrained transformer that is trained further.
     encoder_part: PartChoice
     head_part: PartChoice
     loss_part: PartChoice
@@ -67,7 +71,7 @@ class Siamese:
         )
 
     def with_stacks(self, stacks: tuple[range, ...]) -> Self:
-        """The same model, with each of these runs of layers held as a stack and scanned."""
+        """The same model, with the parameters of each range of layers stacked and scanned over."""
         return replace(self, execution=replace(self.execution, stacks=stacks)) if stacks else self
 
     def with_adapters(self, lora: LoraConfig, top_layers: int | None = None) -> Self:
@@ -79,7 +83,7 @@ class Siamese:
         return self if lora.rank is None else replace(self, adapters=(lora, top_layers))
 
     def as_far_as_read(self) -> Self:
-        """The same model, without the encoder's layers above the highest that the head reads."""
+        """The same model, without the encoder layers above the highest that the head reads."""
         top = self.head.abstract.highest_layer()
         if top is None or self.execution.stacks or max(top, 1) >= self.encoder.abstract.depth - 1:
             return self
@@ -103,6 +107,7 @@ class Siamese:
 
     @cached_property
     def masked_lm(self) -> ModuleDef[MaskedLM]:
+        """The masked-language-model head, which `adapt.epochs` trains and `suggest` uses."""
         architecture = self.architecture
         assert isinstance(architecture, TransformerArchitecture)
         return ModuleDef(lambda rngs: MaskedLM(architecture, self.execution.dtype, rngs), "mlm.")
@@ -113,6 +118,7 @@ class Siamese:
 
     @cached_property
     def variables(self) -> dict[str, nnx.Variable]:
+        """Every variable by name, with a shape in place of its array. `masked_lm` is left out."""
         scales = self._standardise.variables if self.features else {}
         return self.encoder.variables | self.head.variables | scales
 
@@ -121,24 +127,29 @@ class Siamese:
         return {name: tuple(variable.shape) for name, variable in self.variables.items()}
 
     def names(self, kind: Any) -> list[str]:
-        """The names of the variables of a type."""
+        """Return the names of the variables of a type, or of a union of types."""
         return [name for name, variable in self.variables.items() if isinstance(variable, kind)]
 
     @property
     def pretrained(self) -> list[str]:
-        """The names of the variables that come from `encoder.name`."""
+        """The names of the variables whose initial values come from `encoder.name`."""
         if self.encoder.abstract.starts_from != "checkpoint":
             return self.names(SeenWords | WordShifts)
         return [name for name, x in self.encoder.variables.items() if not isinstance(x, Adapter)]
 
     @cached_property
     def random(self) -> set[str]:
-        """The names of the variables that start at random."""
+        """The names of the variables that `initial` gives values to, since none are pretrained."""
         return (self.encoder.shapes | self.head.shapes).keys() - set(self.pretrained)
 
     def initial(self, seed: Array | int) -> Params:
-        """Values for the `random` variables."""
-        # Steps fold their own number into the same key, and never get this far.
+        """Draw initial values for the `random` variables.
+
+        Call it under `jax.jit` for a model with adapters. It builds the whole encoder, and only the
+        compiler discards the random values of the pretrained variables.
+        """
+        # Each training step folds its number into the same key, so this number must be one that no
+        # step reaches.
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31 - 1))
         params = self.head.initial(keys[0])
         if self.random & self.encoder.shapes.keys():
@@ -146,12 +157,12 @@ class Siamese:
         return {name: array for name, array in params.items() if name in self.random}
 
     def dtype_of(self, name: str) -> Any:
-        """The precision that the model reads a variable in."""
+        """Return the precision in which the model reads the named variable."""
         variable = self.variables[name]
         return jnp.dtype(self.execution.dtype if isinstance(variable, Weight) else variable.dtype)
 
     def as_read(self, params: Params) -> Params:
-        """`params` in the precision that the model reads them in."""
+        """Cast `params` to the precisions in which the model reads them."""
         weights = set(self.names(Weight))
         return {
             name: array.astype(self.dtype_of(name), copy=False) if name in weights else array
@@ -159,19 +170,22 @@ class Siamese:
         }
 
     def feature_scales(self, train: NDArray) -> Params:
-        """The variables that standardise features like the training rows'."""
+        """Return the variables that standardise features, given the training rows' features."""
         return _standardising(train).initial(jax.random.key(0)) if self.features else {}
 
     def read(self, params: Params, batch: Batch, key: Key = None) -> SpanVectors:
+        """Run the encoder, and return the vectors that the head reads for each span."""
         encoder = self.encoder.bind(params)
         with jax.named_scope("encoder"):
             return self.head.bind(params).read(encoder, batch, key if encoder.drops else None)
 
     def pool(self, params: Params, batch: Batch) -> LayerPools:
+        """Run the encoder, and return every layer's pooled vectors for the feature cache."""
         with jax.named_scope("encoder"):
             return self.encoder.bind(params).pool(batch)
 
     def embed(self, params: Params, vectors: EditVectors, features: Features | None) -> Embedded:
+        """Join each edit's vectors into the head's input, followed by any standardised features."""
         x = self.head.bind(params).embed(vectors)
         return jnp.hstack([x, self.standardised(params, features)]) if self.features else x
 
@@ -181,25 +195,27 @@ class Siamese:
     def outputs(
         self, params: Params, vectors: EditVectors, features: Features | None, key: Key = None
     ) -> Outputs:
+        """Run the head on vectors that the encoder has already computed."""
         with jax.named_scope("head"):
             outputs = self.head.bind(params)(self.embed(params, vectors, features), key)
         wanted = vectors.shape[0], self.loss.outputs
         if outputs.shape != wanted and (*outputs.shape, 1) != wanted:
             raise HumorJaxError(
                 f"The head {self.head_part[1].kind} gives the shape {outputs.shape}, and the loss "
-                f"needs {wanted}: a head's last layer takes its size from inputs.outputs."
+                f"needs {wanted}. Give the head's last layer inputs.outputs outputs."
             )
         return outputs.reshape(wanted)
 
     def grade(
         self, params: Params, vectors: EditVectors, features: Features | None
     ) -> Float[Array, "edits"]:
+        """Return each edit's grade, from vectors that the encoder has already computed."""
         return self.loss.grades(self.outputs(params, vectors, features))
 
     def __call__(
         self, params: Params, batch: Batch, features: Features | None = None, key: Key = None
     ) -> Outputs:
-        """The head's outputs, for a batch whose spans are each edit's views in turn."""
+        """Run the encoder and the head. The batch's spans must list each edit's views in turn."""
         encoder_key, head_key = split_key(key, 2)
         vectors = self.read(params, batch, encoder_key)
         vectors = vectors.reshape(-1, self.views, *vectors.shape[1:])
@@ -208,7 +224,7 @@ class Siamese:
     def logits(
         self, params: Params, batch: Batch, key: Key = None
     ) -> Float[Array, "span_tokens vocabulary"]:
-        """The masked language model's guesses at `batch.span_tokens`."""
+        """Return the masked language model's logits for the tokens in `batch.span_tokens`."""
         encoder = self.encoder.bind(params)
         assert isinstance(encoder, Transformer)
         hidden = encoder.hidden_states(batch, key, batch.span_tokens)[-1].astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""A second way to hold a layer's matrix, for multiplying few tokens on a CPU."""
+"""A transposed form of a linear layer's kernel, which scores a few tokens faster on a CPU."""
 
 from typing import NamedTuple
 
@@ -11,15 +11,17 @@ from humor_jax.models.ops import EXACT
 
 
 class Transposed(NamedTuple):
-    """It stands in for a float32 `Dense` kernel among a model's parameters.
+    """A float32 `Dense` kernel that is held as [outputs, inputs]. It takes the kernel's place.
 
-    XLA copies the right side of a product into blocks on every call, which for a few dozen tokens
-    takes as long as multiplying. It reads the left side where it lies, so the matrix goes there.
+    XLA copies the right operand of a product into blocks on every call, and for a few dozen tokens
+    that copy takes as long as the multiplication. It reads the left operand in place, so this form
+    computes `(matrix @ x.T).T`, which has the large matrix on the left.
     """
 
     matrix: Float[Tensor, "outputs inputs"]
 
     def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
-        # Behind barriers, the transposes are written out and not folded back into the product.
+        # Without the barriers, XLA would fold both transposes into the product and swap its
+        # operands back.
         columns = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
         return jax.lax.optimization_barrier(jnp.matmul(self.matrix, columns, precision=EXACT)).T

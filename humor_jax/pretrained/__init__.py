@@ -1,1 +1,1 @@
-"""Hugging Face checkpoints and word vectors, read into our parameters."""
+"""Reading Hugging Face checkpoints and word vectors into this package's parameters."""

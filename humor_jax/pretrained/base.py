@@ -1,4 +1,4 @@
-"""What a model starts from: a tokenizer, an architecture and pretrained arrays."""
+"""What a model starts from: a tokenizer, an architecture and pretrained weights."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +13,12 @@ from humor_jax.models.architecture import Architecture
 
 
 class Pretrained:
-    """The base class. The baseline, which starts from nothing, uses it as it is."""
+    """The base class of pretrained sources. The baseline needs none, and uses this class as is."""
 
-    name = "none"  # What finds it again: a hub id or an absolute path.
+    name = "none"  # A hub id or an absolute path, by which the source can be opened again.
     revision: str | None = None
     architecture = Architecture(size=1)
-    vectors: NDArray | None = None  # A table that stays on the host.
+    vectors: NDArray | None = None  # The table of word vectors, if any. It stays on the host.
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -26,38 +26,42 @@ class Pretrained:
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever the pretrained arrays do."""
+        """A digest that changes whenever the pretrained weights do."""
         return "none"
 
     def prepare(self) -> None:
-        """Refuse now what training would refuse, and cache what it would work out first."""
+        """Check the source and fill its caches, so that training can later start at once.
+
+        It raises the errors that training would raise for this source.
+        """
 
     def keep_weights(self, keep: bool) -> None:
-        """Whether `weights` holds on to its arrays, read-only, and gives the same ones again."""
+        """Choose whether `weights` keeps its arrays in memory, to return them again read-only."""
 
     def as_described_in(self, folder: PathLike) -> Self:
-        """These weights, with the `description_files` that a run keeps in `folder`, if it has any.
+        """Return these weights with the config and tokenizer that a run saved in `folder`, if any.
 
-        A run goes on reading the tokens that it began with, whatever becomes of their source.
+        A run thus keeps the tokenizer that it began with, even if the source's files change.
         """
         return self
 
     def weights(self, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
-        """Given `dtypes`, only the arrays that it names, each in its precision."""
+        """Read the weights by name. With `dtypes`, read only those, each in its precision."""
         return {}
 
     def description_files(self) -> dict[str, bytes]:
-        """The small files from which the tokenizer and the architecture are rebuilt."""
+        """Return the contents of the small files that define the tokenizer and the architecture."""
         return {}
 
     def save_inputs(self, folder: Path) -> None:
-        """Write all that is needed to turn text into batches."""
+        """Write the files that are needed to turn text into batches."""
         for name, content in self.description_files().items():
             (folder / name).write_bytes(content)
 
     def save_weights(self, folder: Path, params: Params) -> Params:
-        """Write what belongs in the encoder's own format, and return the rest of `params`.
+        """Write the encoder's weights in their native format, and return the other parameters.
 
-        What `params` lacks of the pretrained arrays counts as being among them.
+        A pretrained weight that is missing from `params` is taken from this source. The base class
+        has no native format, so it writes nothing and returns everything.
         """
         return self.weights() | params

@@ -1,4 +1,8 @@
-"""A folder's safetensors files, read by the names that a bare encoder gives its tensors."""
+"""Finding and reading an encoder's tensors in a folder of safetensors files.
+
+A tensor is looked up by the name that it has in an encoder without a task head, whatever prefix the
+checkpoint adds to that name.
+"""
 
 import json
 import re
@@ -18,9 +22,9 @@ from humor_jax.models.families.family import Shapes
 
 WHOLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _FLOATS = {"F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32, "F64": np.float64}
-# PyTorch puts these around any module that it compiles, shards or recomputes.
+# PyTorch adds these to the tensor names of a module that it compiles, shards or recomputes.
 _WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-# Buffers and task heads: in a checkpoint, but no part of its encoder.
+# Buffers and task heads, which a checkpoint may hold but which are not weights of the encoder.
 _NOT_ENCODER = re.compile(
     r"embeddings\.(position|token_type)_ids|(pooler|cls|lm_head|vocab_\w+|(pre_)?classifier|"
     r"qa_outputs|score|head|decoder)\..*|h\.\d+\.attn\.(masked_)?bias|.*rotary_emb\.inv_freq|"
@@ -31,14 +35,17 @@ _LAYER = re.compile(r"(?:(?:encoder|transformer)\.layer|layers|h)\.(\d+)\.")
 
 @dataclass(frozen=True, eq=False)
 class _Tensor:
-    name: str  # As it was saved.
+    name: str  # The name in the file.
     dtype: str
     shape: tuple[int, ...]
-    content: NDArray[np.uint8]  # Mapped, and not yet read.
+    content: NDArray[np.uint8]  # A memory map of the tensor's bytes, which are read on first use.
 
 
 def weight_files(folder: Path, listed: Collection[str], origin: str) -> list[str]:
-    """Which of the `listed` files hold the weights. Only the index need be in `folder`."""
+    """Choose the files that hold the weights, from the `listed` names.
+
+    The weights need not be downloaded yet. Only the index of the shards must be in `folder`.
+    """
     if WHOLE in listed:
         return [WHOLE]
     if INDEX not in listed:
@@ -57,6 +64,11 @@ def weight_files(folder: Path, listed: Collection[str], origin: str) -> list[str
 
 
 class WeightFiles:
+    """The tensors in a checkpoint's files. `origin` names the checkpoint in error messages.
+
+    `tied` maps a tensor's name to another name under which it may have been saved.
+    """
+
     def __init__(self, paths: Iterable[Path], tied: Mapping[str, str], origin: str) -> None:
         self._tied, self._origin = tied, origin
         self._tensors = {_modern(n): tensor for path in paths for n, tensor in _map(path).items()}
@@ -68,7 +80,7 @@ class WeightFiles:
                 self._by_ending[".".join(parts[start:])].add(tensor)
 
     def __getitem__(self, name: str) -> NDArray:
-        """A view of the file, in the file's own precision."""
+        """Return a tensor as a view of its file, in the file's own precision."""
         tensor = self._find(name)
         if tensor.dtype not in _FLOATS:
             raise HumorJaxError(
@@ -78,7 +90,7 @@ class WeightFiles:
         return tensor.content.view(_FLOATS[tensor.dtype]).reshape(tensor.shape)
 
     def require(self, shapes: Shapes) -> None:
-        """Each of these tensors must be here, unquantised, and as large as the config says."""
+        """Refuse the checkpoint unless it has each of these tensors, unquantised, in that shape."""
         if missing := [name for name in shapes if not self._candidates(name)]:
             raise HumorJaxError(f"{self._origin} has no weights for {', '.join(missing[:4])}.")
         for name, shape in shapes.items():
@@ -90,16 +102,18 @@ class WeightFiles:
                 )
 
     def unties(self) -> bool:
-        """Whether two tensors that should be one are both here, and differ."""
+        """Whether the checkpoint holds different values for two tensors that should be tied."""
         pairs = [pair for pair in self._tied.items() if all(self._by_ending[n] for n in pair)]
         return any(not np.array_equal(self[first], self[second]) for first, second in pairs)
 
     def refuse_others(self, encoder: Shapes, layers: int) -> None:
-        """An unknown tensor inside the encoder means that it computes something we do not.
+        """Refuse unknown tensors inside the encoder, which mean that it computes something else.
 
-        Layers above the config's number are left out, as transformers leaves them.
+        Layers beyond the config's number of `layers` are ignored, as transformers ignores them.
         """
-        *_, last = encoder  # It is shared with no head, so what precedes its name is the prefix.
+        # The last tensor is never tied to a task head, so its saved name shows the encoder's
+        # prefix.
+        *_, last = encoder
         prefix = _modern(self._find(last).name).removesuffix(last)
         used = {self._find(name) for name in encoder}
         unused = [name for name, tensor in self._tensors.items() if tensor not in used]
@@ -122,9 +136,9 @@ class WeightFiles:
 
 
 def _map(path: Path) -> dict[str, _Tensor]:
-    """A file's tensors, under each name that they have."""
-    # safetensors checks the header. It would also copy each tensor out, holding the GIL, which
-    # doubles the time and stalls whichever thread is tracing the step.
+    """Memory-map a file's tensors, and return them by name, aliases included."""
+    # safetensors is used only to validate the header. Reading with it would copy each tensor while
+    # holding the GIL, which takes twice as long and stalls the thread that traces the step.
     try:
         with safetensors.safe_open(path, "np"):
             content = np.asarray(np.memmap(path, np.uint8, "r"))
@@ -142,6 +156,6 @@ def _map(path: Path) -> dict[str, _Tensor]:
 
 
 def _modern(name: str) -> str:
-    """Without PyTorch's wrappers, or TensorFlow's names for a LayerNorm's parameters."""
+    """Strip PyTorch's wrappers from a name, and rename TensorFlow's `gamma` and `beta`."""
     name = _WRAPPERS.sub("", name)
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))

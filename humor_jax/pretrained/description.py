@@ -1,4 +1,8 @@
-"""A transformer's config and tokenizer, as transformers reads them or as we stored them."""
+"""Reading a transformer's description, which is its config and its tokenizer.
+
+A pretrained folder is read by the transformers library, once, and the result is cached. A run or an
+export holds its own copy of that result, which is read without transformers.
+"""
 
 import json
 import logging
@@ -20,7 +24,8 @@ TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 FILES = ("config.json", *VOCABULARIES, "merges.txt", "added_tokens.json", *TOKENIZER_SETTINGS)
 # The key of a stored config.json that holds the fields of `SpecialTokens`.
 SPECIAL_TOKENS = "humor_jax_special_tokens"
-# These tell how the weights were once saved or loaded, which is untrue of a copy that we write.
+# These keys record how the original weights were saved or loaded. They would be wrong in a copy
+# that we write, so they are dropped.
 _PROVENANCE = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version")
 
 log = logging.getLogger(__name__)
@@ -30,11 +35,16 @@ class Description(NamedTuple):
     config: dict[str, Any]
     tokenizer: str  # The text of a tokenizer.json.
     special_tokens: dict[str, Any] | None = None
-    tokenizer_settings: Mapping[str, Any] = {}  # What we add to the folder's tokenizer_config.json.
-    changed_keys: Sequence[str] = ()  # Those of transformers' config class that are not defaults.
+    # The settings that we add to the folder's tokenizer_config.json.
+    tokenizer_settings: Mapping[str, Any] = {}
+    # The config's keys whose values differ from transformers' defaults.
+    changed_keys: Sequence[str] = ()
 
     def files(self, folder: epath.Path) -> dict[str, bytes]:
-        """What `read_stored` and transformers both read as this description of `folder`."""
+        """Return the contents of the files that store this description of `folder`.
+
+        Both `read_stored` and transformers can read them.
+        """
         paths = [folder / name for name in TOKENIZER_SETTINGS]
         files = {path.name: path.read_bytes() for path in paths if path.exists()}
         if self.tokenizer_settings:
@@ -50,12 +60,12 @@ class Description(NamedTuple):
 
 
 def is_stored(folder: epath.Path) -> bool:
-    """Whether this is an export, or a folder in a run."""
+    """Whether the folder is an export or part of a run, and so was written by this package."""
     return (folder / MANIFEST).exists() or (folder.parent / MANIFEST).exists()
 
 
 def read_stored(folder: epath.Path) -> Description:
-    """A stored model's files are taken as they are, so its tokens are those it was trained on."""
+    """Read a stored model's description unchanged, so that it tokenizes as it did in training."""
     try:
         tokenizer = (folder / "tokenizer.json").read_bytes().decode()
     except (OSError, ValueError) as error:
@@ -65,7 +75,10 @@ def read_stored(folder: epath.Path) -> Description:
 
 
 def read_pretrained(folder: epath.Path, causal: bool, origin: str) -> Description:
-    """Importing transformers takes seconds, so it reads any one set of files only once."""
+    """Read a pretrained folder's description with transformers, or take it from the cache.
+
+    Importing transformers takes seconds, so it is done only once for any set of files.
+    """
     memo = memo_of(folder)
     if known := memo.read():
         return Description(*known)
@@ -75,6 +88,7 @@ def read_pretrained(folder: epath.Path, causal: bool, origin: str) -> Descriptio
 
 
 def memo_of(folder: epath.Path) -> Memo:
+    """Return the cache entry for a folder's description, keyed by the contents of its files."""
     present = [name for name in FILES if (folder / name).is_file()]
     try:
         contents = [(folder / name).read_bytes() for name in present]
@@ -84,7 +98,7 @@ def memo_of(folder: epath.Path) -> Memo:
 
 
 def require_vocabulary(listed: Collection[str], origin: str) -> None:
-    # Without one, transformers makes a tokenizer that knows nothing but its special tokens.
+    # Without a vocabulary, transformers silently makes a tokenizer that has only special tokens.
     if not any(name in listed for name in VOCABULARIES):
         raise HumorJaxError(f"{origin} has no tokenizer: none of {', '.join(VOCABULARIES)}.")
     if not any(name in listed for name in ("tokenizer.json", "vocab.txt", "merges.txt")):
@@ -101,12 +115,12 @@ def _ask_transformers(folder: epath.Path, causal: bool, origin: str) -> Descript
     answer = reading.read(**question) if "transformers" in sys.modules else _read_apart(question)
     if "unusable" in answer:
         raise HumorJaxError(f"The {answer['unusable']} of {origin} is unusable: {answer['fault']}")
-    # Through JSON, so that the first reading equals those from the cache.
+    # The round trip through JSON makes this first result equal to later ones from the cache.
     return Description(**answer | {"config": json.loads(json.dumps(_portable(answer["config"])))})
 
 
 def _read_apart(question: dict[str, Any]) -> dict[str, Any]:
-    """In a process of its own, where torch can be hidden from transformers without harm."""
+    """Run `reading.read` in a new process, which can hide torch to import transformers faster."""
     command = [sys.executable, "-P", reading.__file__]
     done = subprocess.run(command, input=json.dumps(question).encode(), capture_output=True)
     if done.returncode:

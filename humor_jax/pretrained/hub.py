@@ -1,4 +1,4 @@
-"""A Hugging Face repository on this machine, downloaded or brought up to date if need be."""
+"""Finding a Hugging Face repository in the local cache, and downloading or updating it."""
 
 import glob
 import logging
@@ -12,7 +12,8 @@ from typing import NamedTuple
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import write_text
 
-# The hub caches a short name and its full one separately.
+# The owners of well-known models. The hub's client caches a short name and its full name
+# separately, so short names are expanded to avoid a second download.
 _FULL_NAMES = {
     "roberta-base": "FacebookAI",
     "roberta-large": "FacebookAI",
@@ -30,23 +31,27 @@ _FULL_NAMES = {
     **{f"SmolLM2-{size}-Instruct": "HuggingFaceTB" for size in ("135M", "360M", "1.7B")},
     "all-MiniLM-L6-v2": "sentence-transformers",
 }
-# Seconds to wait for the hub to say where a branch is: with a copy to fall back on, and without.
+# How many seconds to wait for the hub to name a branch's commit. The short wait applies when there
+# is a cached copy to fall back on.
 SHORT_WAIT, LONG_WAIT = 2.0, 30.0
 
-# Seconds before a busy hub is asked again. They double each time.
+# How many seconds to pause before asking a busy hub again. The pause doubles with each attempt.
 FIRST_PAUSE = 1.0
 _BUSY = (408, 429, 500, 502, 503, 504)
 
-# Given the folder so far and the repository's file list: further files to download, or a refusal.
+# A function that chooses further files to download, or raises an error. It is given the folder with
+# the first files in it, and the names of all the repository's files.
 Choice = Callable[[Path, list[str]], Sequence[str]]
 
 log = logging.getLogger(__name__)
 
 
 class _Copy(NamedTuple):
+    """A repository's files in the local cache."""
+
     repository: str
-    folder: Path  # It is named after its commit.
-    checked: bool  # Whether the commit's list of files is cached too, and shows none missing.
+    folder: Path  # The folder's name is the commit's hash.
+    checked: bool  # Whether the commit's cached list of files confirms that none is missing.
 
 
 def full_name(name: str) -> str:
@@ -56,10 +61,11 @@ def full_name(name: str) -> str:
 def download(
     name: str, revision: str | None, first: Sequence[str], then: Choice = lambda *_: ()
 ) -> Path:
-    """The folder, named after its commit, with the files `first` and those that `then` chooses.
+    """Return a local folder with the files `first`, and those that `then` chooses.
 
-    A cached copy is used for a commit, and for a branch or a tag that has not moved or that the
-    hub cannot be asked about. The client's own fallback would wait for ever on a silent hub.
+    The folder's name is the commit's hash. A cached copy is used if `revision` is its commit, if
+    the branch or tag has not moved, or if the hub cannot be reached. The hub's client has a
+    fallback of its own, but that would wait for ever on a hub that never answers.
     """
     revision = revision or "main"
     copy = _cached(name, revision, first, then)
@@ -73,7 +79,8 @@ def download(
             return copy.folder
         folder = _snapshot(repository, commit, first, then, offline=False).folder
         if revision != commit:
-            # The client would move the branch first, and an interruption would lose the old copy.
+            # The cached branch is moved only now. The client would move it before downloading, and
+            # an interruption would then leave no usable copy.
             with suppress(HumorJaxError):  # A shared cache may be read-only.
                 write_text(folder.parents[1] / "refs" / revision, commit)
         return folder
@@ -83,7 +90,7 @@ def download(
     except HumorJaxError:
         raise
     except Exception as error:  # The client raises errors of its HTTP library as well as its own.
-        # The attempt may have shown that the copy lacks a file.
+        # Look again, since the failed attempt may have shown that the cached copy lacks a file.
         if not (copy := _cached(name, revision, first, then)):
             raise HumorJaxError(_explain(name, revision, error)) from error
         log.info("Using the cached copy of %s, which the hub could not refresh.", name)
@@ -91,6 +98,7 @@ def download(
 
 
 def _cached(name: str, revision: str, first: Sequence[str], then: Choice) -> _Copy | None:
+    """Find a usable copy under the repository's full or short name, without using the network."""
     full, short = full_name(name), name.rpartition("/")[2]
     for repository in [full, short] if full_name(short) == full else [full]:
         with suppress(Exception):
@@ -115,7 +123,8 @@ def _snapshot(
     try:
         tree = get_cached_repo_tree(repository, revision=folder.name)
         listed, checked = [file.path for file in tree], True
-    except errors.CachedRepoTreeNotFoundError:  # Other programs download files one by one.
+    # A program that downloads files one by one leaves no list of them in the cache.
+    except errors.CachedRepoTreeNotFoundError:
         listed, checked = os.listdir(folder), False
     if rest := then(folder, listed):
         get(rest)
@@ -125,16 +134,18 @@ def _snapshot(
 
 
 def _commit(repository: str, revision: str, seconds: float) -> str:
+    """Ask the hub which commit a revision is, and give up after `seconds`."""
     from huggingface_hub import HfApi
 
-    # The client's timeout starts again at each of the host's addresses, and leaves out DNS.
+    # A thread enforces the limit, because the client's own timeout starts again for each of the
+    # host's addresses, and does not cover DNS.
     with ThreadPool(1) as pool:
         options = {"revision": revision, "timeout": seconds}
         return str(pool.apply_async(HfApi().model_info, (repository,), options).get(seconds).sha)
 
 
 def _patiently(attempt: Callable[[], Path]) -> Path:
-    """The client asks a busy hub again for a file, but not for a commit or its list of files."""
+    """Retry while the hub is busy. The client retries files, but not its other requests."""
     import tenacity
 
     return tenacity.Retrying(
@@ -147,7 +158,7 @@ def _patiently(attempt: Callable[[], Path]) -> Path:
 
 
 def _cause(error: BaseException) -> BaseException:
-    """The client reports any failed request as a miss in its cache."""
+    """Unwrap the real error, since the client reports any failed request as a cache miss."""
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     return (error.__cause__ or error) if isinstance(error, LocalEntryNotFoundError) else error
@@ -161,6 +172,7 @@ def _status(error: BaseException) -> int | None:
 
 
 def _explain(name: str, revision: str, error: BaseException) -> str:
+    """Turn a failed download into a message that names its cause and a remedy."""
     from huggingface_hub import errors
 
     error, status = _cause(error), _status(error)

@@ -1,4 +1,4 @@
-"""Transformers in Hugging Face's folder format, in and out."""
+"""Reading and writing transformers in Hugging Face's folder format."""
 
 import hashlib
 import json
@@ -33,6 +33,12 @@ _SMALL_FILES = (*description.FILES, description.MANIFEST, SEEN_FILE, INDEX, _ADA
 
 
 class HuggingFaceFolder(Pretrained):
+    """A transformer's checkpoint in a local folder, which may be the hub's cached copy.
+
+    The config and the tokenizer are read from `described_in` if it is given, and otherwise from the
+    same folder as the weights. Nothing large is read until it is needed.
+    """
+
     def __init__(
         self,
         folder: PathLike,
@@ -47,25 +53,27 @@ class HuggingFaceFolder(Pretrained):
         self._saved_config = read_json(self._described_in / "config.json")
         self._family = family_of(self._saved_config, self.name)
         self._fingerprints: dict[TransformerArchitecture, str] = {}
-        self._converted: Params | None = None  # The arrays last read, while they are being kept.
+        # The weights that have been read so far, or None unless `keep_weights` is on.
+        self._converted: Params | None = None
 
     @classmethod
     def find(cls, name: str, revision: str | None = None) -> Self:
-        """Open a folder or, failing that, a hub id."""
+        """Open `name` as a local folder if there is one, and otherwise as a hub id."""
         if locate(name).is_dir():
             return cls(name)
         if name.startswith((".", "/", "~")):
             raise HumorJaxError(f"The encoder folder {name} does not exist.")
 
         def large_files(folder: Path, listed: list[str]) -> list[str]:
-            """Refuse what the small files, and the names of the others, show we cannot run."""
+            """Name the weight files, after refusing an unsupported model from its small files."""
             if "config.json" not in listed:
                 raise HumorJaxError(
                     f"{name} has no config.json, so it is not a transformers model."
                 )
             family_of(config := read_json(folder / "config.json"), name)
             description.require_vocabulary(listed, name)
-            # A run names its encoder by a commit, and reads it by the run's own description.
+            # A run asks for a commit, and reads the weights with its own saved config. It must keep
+            # opening, so the repository's config is not checked again.
             if not (re.fullmatch("[0-9a-f]{40}", revision or "") or description.MANIFEST in listed):
                 _refuse_adapter(folder, name)
                 _refuse_shared_keys(config, name)
@@ -78,14 +86,15 @@ class HuggingFaceFolder(Pretrained):
         if not all((locate(folder) / name).exists() for name in ("config.json", "tokenizer.json")):
             return self
         other = type(self)(self.folder, self.name, self.revision, folder)
-        opened = "_description" in vars(self)  # Then its tokenizer and weights may be at hand.
+        # Prefer this object if it is already open, since it may hold its tokenizer and weights.
+        opened = "_description" in vars(self)
         return self if opened and self.description_files() == other.description_files() else other
 
     def prepare(self) -> None:
-        self._weight_files()  # This refusal need not wait for transformers to be imported.
+        self._weight_files()  # Refuse missing weights before the slow import of transformers.
         with ThreadPoolExecutor(1) as pool:
-            # transformers seldom changes the saved sizes, so the weights are hashed while it
-            # reads them. If that fails, the second call says why.
+            # Hash the weights with the saved sizes while transformers reads the config, since it
+            # seldom changes them. Any error in the thread is raised again by the call below.
             architecture = self._family.architecture
             pool.submit(lambda: self._fingerprint(architecture(self._saved_config, self.name)))
             self.tokenizer  # noqa: B018
@@ -100,22 +109,25 @@ class HuggingFaceFolder(Pretrained):
 
     @cached_property
     def tokenizer(self) -> SubwordTokenizer:
-        shape, (_, definition, special, *_) = self.architecture, self._description
+        architecture, special = self.architecture, self._description.special_tokens
         try:
             return SubwordTokenizer(
-                definition,
+                self._description.tokenizer,
                 SpecialTokens(**special) if special else None,
-                embeddings=shape.vocabulary,
-                max_length=shape.positions - shape.first_position,
-                has_types=shape.types > 1,
-                causal=shape.causal,
+                embeddings=architecture.vocabulary,
+                max_length=architecture.positions - architecture.first_position,
+                has_types=architecture.types > 1,
+                causal=architecture.causal,
             )
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise HumorJaxError(f"The tokenizer of {self.name} is unusable: {error}") from error
 
     @property
     def fingerprint(self) -> str:
-        """Of the encoder's values and not its files, so that an export of it has the same."""
+        """A SHA-256 of the encoder's sizes and float32 values, however its files hold them.
+
+        An export of an unchanged encoder therefore has the same fingerprint as its source.
+        """
         return self._fingerprint(self.architecture)
 
     def weights(self, dtypes: Mapping[str, DTypeLike] | None = None) -> Params:
@@ -132,6 +144,7 @@ class HuggingFaceFolder(Pretrained):
         return {name: found[name] for name in shapes}
 
     def masked_lm_weights(self) -> Params:
+        """Read the weights of the masked-language-model head, or say why it cannot be used."""
         if self.architecture.causal:
             raise HumorJaxError(f"{self.name} is a causal model, and cannot guess a masked word.")
         if not self.architecture.tied:
@@ -149,7 +162,7 @@ class HuggingFaceFolder(Pretrained):
         family, tensors = self._family, Params()
         head = masked_lm_shapes(self.architecture) if "mlm.bias" in params else {}
         shapes = self._shapes | head
-        # What was not trained is copied from file to file, in the precision that it has there.
+        # Weights that are missing from `params` are copied from the source, in their own precision.
         untrained = {name: shape for name, shape in shapes.items() if name not in params}
         parts = self._parts(untrained, self.architecture) if untrained else {}
         for ours, shape in shapes.items():
@@ -171,8 +184,9 @@ class HuggingFaceFolder(Pretrained):
         _refuse_shared_keys(self._saved_config, self.name)
         read = description.read_pretrained(self._described_in, self._family.causal, self.name)
         self._family.check_known(read.changed_keys, self.name)
-        # Whatever the config says, transformers does not tie two tensors that were saved unequal.
-        with suppress(HumorJaxError):  # Not every encoder needs the weights.
+        # transformers does not tie two tensors that were saved with different values, whatever the
+        # config says.
+        with suppress(HumorJaxError):  # The weights may be absent, if only the tokenizer is wanted.
             tied = self._family.tied if read.config.get("tie_word_embeddings", True) else {}
             if WeightFiles(self._weight_files(), tied, self.name).unties():
                 return read._replace(config=read.config | {"tie_word_embeddings": False})
@@ -187,29 +201,25 @@ class HuggingFaceFolder(Pretrained):
         present = [path.name for path in folder.iterdir() if path.exists()]
         return [folder / name for name in weight_files(folder, present, self.name)]
 
-    def _fingerprint(self, shape: TransformerArchitecture) -> str:
-        if shape in self._fingerprints:
-            return self._fingerprints[shape]
+    def _fingerprint(self, architecture: TransformerArchitecture) -> str:
+        if architecture in self._fingerprints:
+            return self._fingerprints[architecture]
         files = [path.stat() for path in self._weight_files()]
-        # Stored runs and the feature cache hold digests that begin with exactly this text.
-        sizes = (
-            f"({shape.size}, {shape.layers}, {shape.heads}, {shape.inner}, {shape.vocabulary}, "
-            f"{shape.positions}, {shape.first_position}, {shape.types}, {shape.epsilon}, 0, 0)"
-            f"{shape.variant}"
-        ).encode()
-        # Any write moves a file's ctime, which no program can set back.
+        sizes = _sizes_as_text(architecture).encode()
+        # The digest is cached by the files' metadata. Any write changes a file's ctime, and no
+        # program can set that back.
         stamps = [(f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for f in files]
         memo = Memo("fingerprints", [sizes, json.dumps([str(self.folder), stamps]).encode()])
         if not (fingerprint := memo.read()):
             settled = all(map(is_settled, files))
             digest = hashlib.sha256(sizes)
-            for parts in self._parts(self._family.shapes(shape), shape).values():
+            for parts in self._parts(self._family.shapes(architecture), architecture).values():
                 for part in parts:
                     digest.update(part.astype("<f4", copy=False).data)
             fingerprint = digest.hexdigest()
             if settled:
                 memo.write(fingerprint)
-        return self._fingerprints.setdefault(shape, fingerprint)
+        return self._fingerprints.setdefault(architecture, fingerprint)
 
     def _read(self, shapes: Shapes, dtypes: Mapping[str, DTypeLike]) -> Params:
         parts = self._parts(shapes, self.architecture)
@@ -220,13 +230,18 @@ class HuggingFaceFolder(Pretrained):
         with ThreadPoolExecutor(8) as pool:  # NumPy copies without the GIL.
             return dict(zip(parts, pool.map(join, parts), strict=True))
 
-    def _parts(self, shapes: Shapes, whole: TransformerArchitecture) -> dict[str, list[NDArray]]:
-        """For each of these parameters, views of the tensors that make it."""
-        tied = self._family.tied if whole.tied else {}
+    def _parts(
+        self, shapes: Shapes, architecture: TransformerArchitecture
+    ) -> dict[str, list[NDArray]]:
+        """For each parameter in `shapes`, return views of the checkpoint's tensors that make it.
+
+        The whole encoder is checked against `architecture`, even if only a part of it is wanted.
+        """
+        tied = self._family.tied if architecture.tied else {}
         checkpoint = WeightFiles(self._weight_files(), tied, self.name)
-        encoder = self._tensors(self._family.shapes(whole))
+        encoder = self._tensors(self._family.shapes(architecture))
         checkpoint.require(encoder | self._tensors(shapes))
-        checkpoint.refuse_others(encoder, whole.layers)
+        checkpoint.refuse_others(encoder, architecture.layers)
         return {
             ours: [checkpoint[name] for name in self._family.tensors(ours, shape)]
             for ours, shape in shapes.items()
@@ -234,6 +249,15 @@ class HuggingFaceFolder(Pretrained):
 
     def _tensors(self, shapes: Shapes) -> Shapes:
         return {n: s for item in shapes.items() for n, s in self._family.tensors(*item).items()}
+
+
+def _sizes_as_text(arch: TransformerArchitecture) -> str:
+    """The text that a fingerprint hashes first. It must never change: runs store fingerprints."""
+    return (
+        f"({arch.size}, {arch.layers}, {arch.heads}, {arch.inner}, {arch.vocabulary}, "
+        f"{arch.positions}, {arch.first_position}, {arch.types}, {arch.epsilon}, 0, 0)"
+        f"{arch.variant}"
+    )
 
 
 def _refuse_adapter(folder: PathLike, origin: str) -> None:
@@ -245,7 +269,10 @@ def _refuse_adapter(folder: PathLike, origin: str) -> None:
 
 
 def _refuse_shared_keys(config: dict[str, Any], origin: str) -> None:
-    """transformers obeys these keys for every family, though no config class declares them."""
+    """Refuse unsupported values of the keys that transformers obeys in every family.
+
+    No config class declares these keys, so `Family.check_known` does not see them.
+    """
     settings: dict[str, list[Any]] = {
         "is_causal": [True] if family_of(config, origin).causal else [False, None],
         "quantization_config": [None],
@@ -259,17 +286,17 @@ def _refuse_shared_keys(config: dict[str, Any], origin: str) -> None:
 
 
 def _joined(parts: list[NDArray], transposed: bool, dtype: DTypeLike) -> NDArray:
-    """A copy, which later changes to the file cannot reach."""
+    """Join tensors into one parameter. It is a copy, which changes to the file cannot alter."""
     length, rest = sum(map(len, parts)), parts[0].shape[1:]
     if not transposed:
         return np.concatenate(parts, out=_aligned((length, *rest), dtype), casting="unsafe")
-    # NumPy transposes a few rows at a time faster than a matrix that overflows the cache.
+    # Strips of a few rows fit the CPU's cache, so NumPy transposes them faster than a whole matrix.
     strips = [part[row : row + 8].T for part in parts for row in range(0, len(part), 8)]
     return np.concatenate(strips, axis=1, out=_aligned((*rest, length), dtype), casting="unsafe")
 
 
 def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """An empty array on a 64-byte boundary, which JAX uses on a CPU without copying it."""
+    """Allocate an array on a 64-byte boundary, so that JAX can use it on a CPU without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

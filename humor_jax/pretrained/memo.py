@@ -1,4 +1,4 @@
-"""Small results that are slow to work out, kept in the cache under what they were made from."""
+"""A disk cache for small JSON values that are slow to compute."""
 
 import gzip
 import hashlib
@@ -15,12 +15,14 @@ FORMAT = 1
 
 
 class Memo:
+    """One entry of the cache, keyed by a hash of the `inputs` that its value is computed from."""
+
     def __init__(self, kind: str, inputs: Iterable[bytes]) -> None:
         key = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in inputs))
         self._path = cache_folder(kind, f"v{FORMAT}-{key.hexdigest()[:32]}.json.gz")
 
     def read(self) -> Any:
-        """None if nothing was kept, or if gzip's checksum finds it damaged."""
+        """Return the value, or None if there is none or gzip's checksum finds it damaged."""
         try:
             return json.loads(gzip.decompress(self._path.read_bytes()))
         except (OSError, EOFError, zlib.error, ValueError):

@@ -1,4 +1,4 @@
-"""Opening what a config's encoder starts from."""
+"""Opening the checkpoint, tokenizer or word vectors that `encoder.name` refers to."""
 
 import hashlib
 import os
@@ -16,8 +16,9 @@ from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.word_vectors import WordVectors
 
-_MOST_REUSED = 4  # Encoders whose tokenizers are held. Only the last one's weights are.
-# Inside `reusing_encoders`: what has been opened, with the newest last.
+# How many opened encoders `reusing_encoders` keeps. Only the latest one keeps its weights.
+_MOST_REUSED = 4
+# The encoders opened inside `reusing_encoders`, with the latest last. It is None outside.
 _reused: dict[tuple, Pretrained] | None = None
 
 
@@ -44,12 +45,14 @@ class TokenizerOnly(Pretrained):
 
 
 def open_pretrained(config: EncoderConfig) -> Pretrained:
+    """Open what the encoder starts from, or reuse it inside `reusing_encoders`."""
     starts_from, name = ENCODERS[config.kind].starts_from, config.name
     if (reused := _reused) is None or starts_from == "nothing":
         return _open(starts_from, name, config.revision)
     source = starts_from, name, _stamps(Path(os.path.expanduser(name)))
     wanted = config.revision or "main"
-    # A run names its encoder by the commit that its branch was found at.
+    # A run refers to its encoder by commit, so an encoder that was opened by branch also matches
+    # the commit that the branch was at.
     same = (k for k, p in reused.items() if k[0] == source and wanted in (k[1], p.revision))
     key = next(same, (source, wanted))
     pretrained = reused.pop(key, None) or _open(starts_from, name, config.revision)
@@ -64,9 +67,10 @@ def open_pretrained(config: EncoderConfig) -> Pretrained:
 
 @contextmanager
 def reusing_encoders() -> Iterator[None]:
-    """For a process that trains many models: open each encoder once, while its files stay the same.
+    """Open each encoder only once inside this block, unless its files change.
 
-    The hub is not asked again, and the last encoder's `weights` stay in memory, read-only.
+    This is for a process that trains many models. The hub is not asked again, and the latest
+    encoder's weights stay in memory, read-only.
     """
     global _reused
     outer, _reused = _reused, {}
@@ -79,6 +83,7 @@ def reusing_encoders() -> Iterator[None]:
 
 
 def require_fit(config: Config, pretrained: Pretrained) -> None:
+    """Refuse a recipe that needs something which this pretrained encoder lacks."""
     for reason in _misfits(config, pretrained):
         raise HumorJaxError(f"{pretrained.name} does not suit this recipe: {reason}.")
 
@@ -90,7 +95,7 @@ def _misfits(config: Config, pretrained: Pretrained) -> Iterator[str]:
         if "context" in config.views.names and not pretrained.tokenizer.has_mask:
             yield "it has no mask token for views.feature=context. Use edit or original"
         if config.views.joint and not pretrained.tokenizer.joins_pairs:
-            yield "its tokenizer frames a pair of texts in a way that views.joint cannot"
+            yield "views.joint does not support the way that its tokenizer joins a pair of texts"
 
 
 def _open(starts_from: str, name: str, revision: str | None) -> Pretrained:
@@ -105,7 +110,7 @@ def _open(starts_from: str, name: str, revision: str | None) -> Pretrained:
 
 
 def _stamps(path: Path) -> frozenset[tuple]:
-    """Changes whenever a local file does, or any file in a local folder. Empty for a hub id."""
+    """Return a value that changes when a local file or folder does. It is empty for a hub id."""
     paths = path.iterdir() if path.is_dir() else [path]
     stats = [(each.name, each.stat()) for each in paths if each.is_file()]
     return frozenset((name, s.st_ino, s.st_size, s.st_ctime_ns) for name, s in stats)

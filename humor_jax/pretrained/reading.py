@@ -1,6 +1,6 @@
-"""What transformers makes of a folder's config and tokenizer.
+"""Reading a folder's config and tokenizer with the transformers library.
 
-`description.py` also runs this file as a program, so it imports nothing of ours.
+`description.py` also runs this file as a script, so it must not import from `humor_jax`.
 """
 
 import dataclasses
@@ -10,13 +10,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_FIRST, _SECOND = "a 1", "the end 2"  # Any two texts that have tokens.
-# An uncased vocabulary may have a few capitalised words, put into its unused places.
+# Sample texts, to see where the tokenizer adds special tokens.
+_FIRST, _SECOND = "a 1", "the end 2"
+# A vocabulary counts as cased if more than this share of its words have capitals. An uncased one
+# may have a few, which someone has put into its unused slots.
 _CASED_SHARE = 0.001
 
 
 def read(folder: str, saved: dict[str, Any], causal: bool) -> dict[str, Any]:
-    """The fields of a `Description`, or a `fault` and the part that is `unusable`."""
+    """Return the fields of a `Description`, given the folder and its `saved` config.json.
+
+    On failure, return the part that is `unusable`, and the `fault` that was found in it.
+    """
     from transformers import AutoConfig
 
     # A bad file can end in any kind of exception, and the tokenizers library raises plain ones.
@@ -40,7 +45,7 @@ def read(folder: str, saved: dict[str, Any], causal: bool) -> dict[str, Any]:
 
 
 def _changed_keys(config: Any) -> list[str]:
-    """The keys that the family's own config class declares, and that are not at their defaults."""
+    """List the keys of the family's own config class whose values differ from its defaults."""
     from transformers import PreTrainedConfig
 
     common = {field.name for field in dataclasses.fields(PreTrainedConfig)}
@@ -50,7 +55,7 @@ def _changed_keys(config: Any) -> list[str]:
 
 
 def _open_tokenizer(folder: Path, config: Any) -> tuple[Any, dict[str, Any]]:
-    """The tokenizer, and any settings that we had to add to the folder's."""
+    """Return the tokenizer, and any settings that had to be added to the folder's own."""
     from transformers import AutoTokenizer
 
     options = {"config": config, "trust_remote_code": False, "local_files_only": True}
@@ -64,7 +69,7 @@ def _open_tokenizer(folder: Path, config: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _loses_case_by_default(backend: Any, folder: Path) -> bool:
-    """Whether a cased vocabulary gets lower-cased text, though none of its files asks for that."""
+    """Whether transformers lower-cases text for a cased vocabulary, though no file asks it to."""
     from tokenizers import Tokenizer
 
     def lowers(backend: Any) -> bool:
@@ -83,13 +88,13 @@ def _loses_case_by_default(backend: Any, folder: Path) -> bool:
 
 
 def _special_tokens(tokenizer: Any, causal: bool, has_types: bool) -> dict[str, Any]:
-    """The fields of `SpecialTokens`, from what the tokenizer adds to a text and a pair."""
+    """Work out the fields of `SpecialTokens`, by tokenizing a sample text and a sample pair."""
     first, second = tokenizer([_FIRST, _SECOND], add_special_tokens=False).input_ids
     alone, pair = tokenizer(_FIRST, return_special_tokens_mask=True), tokenizer(_FIRST, _SECOND)
     start = alone.special_tokens_mask.index(0)
     opening, closing = alone.input_ids[:start], alone.input_ids[start + len(first) :]
     if not all(alone.special_tokens_mask[start + len(first) :]):
-        raise ValueError("it repeats its text")
+        raise ValueError("its template adds ordinary tokens after the text, or repeats the text")
     if has_types and any(alone.get("token_type_ids", [])):
         raise ValueError("it gives a single text a token type other than 0")
 
@@ -103,8 +108,10 @@ def _special_tokens(tokenizer: Any, causal: bool, has_types: bool) -> dict[str, 
         token.content: i for i, token in tokenizer.added_tokens_decoder.items() if token.special
     }
     if causal:
-        # Its first token soaks up attention and has no probability, so that must not be a word.
-        # Documents begin after <|endoftext|>, also where a chat model has another `bos_token`.
+        # A causal model's first token draws much of the attention and has no probability of its
+        # own, so a special token must come before the first word. <|endoftext|> is preferred
+        # because it preceded each document in pretraining, even where a chat model has another
+        # `bos_token`.
         starts = named.get("<|endoftext|>"), tokenizer.bos_token_id, tokenizer.eos_token_id
         if not (opening := opening or [i for i in starts if i is not None][:1]):
             raise ValueError("it has no bos_token or eos_token to begin a sequence with")
@@ -127,13 +134,13 @@ def _first(*ids: int | None) -> int | None:
 
 
 def _placed(special: dict[str, Any]) -> set[int]:
-    """The special tokens that we put into sequences ourselves."""
+    """Return the ids of the special tokens that this package itself puts into sequences."""
     ids = [*special["opening"], *special["closing"], *(special["between"] or [])]
     return {i for i in [*ids, special["unknown"], special.get("mask")] if i is not None}
 
 
 def _literal_backend(tokenizer: Any, special: dict[str, Any]) -> Any:
-    """The tokenizer's backend, changed so that no typed text can become a special token."""
+    """Return the tokenizer's backend, changed so that typed text never becomes a special token."""
     from tokenizers import Regex, models, pre_tokenizers
 
     backend, named = tokenizer.backend_tokenizer, _placed(special) | set(tokenizer.all_special_ids)
@@ -147,7 +154,7 @@ def _literal_backend(tokenizer: Any, special: dict[str, Any]) -> Any:
     reserved = named | {i for i, token in added.items() if token.special}
 
     # Some vocabularies, such as XLM-RoBERTa's, also hold the special tokens as ordinary pieces.
-    # Their text is cut after its first character, so that no piece can match it.
+    # Such text is split after its first character, so that no piece can match the whole of it.
     cuts = []
     for i in sorted(reserved):
         text = backend.id_to_token(i) or ""
@@ -161,7 +168,7 @@ def _literal_backend(tokenizer: Any, special: dict[str, Any]) -> Any:
 
 
 def _check_ids(backend: Any, special: dict[str, Any], config: Any) -> None:
-    """Every id that a sequence can hold must mean to the encoder what it does to the tokenizer."""
+    """Refuse a tokenizer that can produce an id which the encoder lacks, or treats as padding."""
     reserved = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
     used = set(backend.get_vocab().values()) - reserved | _placed(special)
     if max(used) >= config.vocab_size:
@@ -169,12 +176,13 @@ def _check_ids(backend: Any, special: dict[str, Any], config: Any) -> None:
             f"it has {max(used) + 1} tokens, but the encoder has {config.vocab_size} embeddings"
         )
     if config.model_type.endswith("roberta") and config.pad_token_id in used:
-        raise ValueError(  # RoBERTa gives such a token no position.
+        raise ValueError(  # RoBERTa gives no position to a token with the padding's id.
             f"its token {backend.id_to_token(config.pad_token_id)} is the pad_token_id of "
             "config.json"
         )
 
 
 if __name__ == "__main__":
-    sys.modules["torch"] = None  # type: ignore[assignment]  # It would double the import's time.
+    # Hiding torch halves the time that transformers takes to import.
+    sys.modules["torch"] = None  # type: ignore[assignment]
     print(json.dumps(read(**json.load(sys.stdin))))

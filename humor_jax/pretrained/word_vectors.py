@@ -1,4 +1,7 @@
-"""GloVe and word2vec text files, converted once into a table that maps into memory."""
+"""Word vectors from GloVe and word2vec text files.
+
+A text file is converted once, into a binary table in the cache that later runs memory-map.
+"""
 
 import gzip
 import hashlib
@@ -28,7 +31,7 @@ from humor_jax.pretrained.base import Pretrained
 FORMAT = 1
 GLOVE = "glove.840B.300d"
 GLOVE_SHA256 = "f47355dd5b267bd10f08671e513790690233c76a9ffd73aa915d78f894a8912e"
-_RESERVED = 2  # Zero rows, for an unknown word and for the mask.
+_RESERVED = 2  # The table begins with two rows of zeros, for unknown words and for the mask.
 _FILES = ("vectors.json", "vectors.f32", "words.txt")
 
 log = logging.getLogger(__name__)
@@ -41,6 +44,8 @@ class _Facts(BaseModel):
 
 
 class WordVectors(Pretrained):
+    """A converted folder, which holds the table, its words, and its size and digest."""
+
     def __init__(self, folder: Path, name: str = "") -> None:
         self.folder, self.name = folder, name or str(folder)
         try:
@@ -55,7 +60,7 @@ class WordVectors(Pretrained):
 
     @classmethod
     def find(cls, name: str) -> Self:
-        """Open GloVe 840B, a text file or zip of vectors, or a folder already converted."""
+        """Open GloVe 840B by name, a text file or zip of vectors, or a converted folder."""
         path = Path(name).expanduser().resolve()
         if name == GLOVE:
             identity = GLOVE_SHA256
@@ -87,7 +92,7 @@ class WordVectors(Pretrained):
         try:
             with (self.folder / "words.txt").open(encoding="utf-8", newline="\n") as file:
                 for row, line in zip(range(_RESERVED, self._facts.rows), file, strict=True):
-                    rows.setdefault(line[:-1], row)  # Of a repeated word, the first counts.
+                    rows.setdefault(line[:-1], row)  # If a word is repeated, its first row is used.
         except (OSError, ValueError) as error:
             raise self._damaged("words.txt does not hold a word for each row") from error
         return WordTokenizer(rows.get)
@@ -121,6 +126,7 @@ def _download_glove() -> Path:
 
 @contextmanager
 def _lines(path: Path) -> Iterator[Iterable[bytes]]:
+    """Open a plain, gzipped or zipped text file for reading by line."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -141,6 +147,7 @@ def _lines(path: Path) -> Iterator[Iterable[bytes]]:
 
 
 def _entries(path: Path, lines: Iterable[bytes]) -> Iterator[tuple[str, NDArray]]:
+    """Yield each word with its vector. The header or the first line sets the vectors' size."""
     size = 0
     for number, raw in enumerate(lines, 1):
         line = raw.removeprefix(b"\xef\xbb\xbf").rstrip() if number == 1 else raw.rstrip()
@@ -149,10 +156,11 @@ def _entries(path: Path, lines: Iterable[bytes]) -> Iterator[tuple[str, NDArray]
         if not size:
             fields = line.split(b" ")
             if len(fields) == 2 and all(field.isdigit() for field in fields):
-                size = int(fields[1])  # word2vec's header: the count and the size.
+                size = int(fields[1])  # word2vec's header holds the number of words and their size.
                 continue
             size = len(fields) - 1
-        word, *numbers = line.rsplit(b" ", size)  # From the right: a GloVe word can hold spaces.
+        # The numbers are split off from the right, because a GloVe word can contain spaces.
+        word, *numbers = line.rsplit(b" ", size)
         try:
             vector = np.array(numbers, "<f4")
         except ValueError:

@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture(scope="session", autouse=True)
 def transformers_imported():
-    """Otherwise each of the many folders here would be read by a process of its own."""
+    """Import transformers here, so that reading each test's folder does not start a process."""
     importlib.import_module("transformers")
 
 

@@ -99,27 +99,27 @@ def batch_of(pretrained):
     return batch, batch.segments[0] == 0
 
 
-def top_layer(shape, params, batch, seeds=None):
-    modules = ModuleDef(partial(EncoderModules, shape), "encoder.").bind(params)
+def top_layer(architecture, params, batch, seeds=None):
+    modules = ModuleDef(partial(EncoderModules, architecture), "encoder.").bind(params)
     x = modules.embeddings(batch, None if seeds is None else seeds[0])
     for block in modules.layers:
-        x = block(x, Context.of(batch, shape.causal), seeds, None)
+        x = block(x, Context.of(batch, architecture.causal), seeds, None)
     return x if modules.norm is None else modules.norm(x)
 
 
 def ours(folder, known):
-    """Run eagerly, and once for each different architecture, tokens and weights."""
+    """Compute our top layer eagerly, once for each architecture, batch and set of weights."""
     pretrained = HuggingFaceFolder(folder)
     batch, real = batch_of(pretrained)
-    shape = dataclasses.replace(pretrained.architecture.with_dropout(0), tied=True)
-    if (key := (shape, batch.tokens.tobytes(), pretrained.fingerprint)) not in known:
-        known[key] = np.asarray(top_layer(shape, pretrained.weights(), batch))[real]
+    architecture = dataclasses.replace(pretrained.architecture.with_dropout(0), tied=True)
+    if (key := (architecture, batch.tokens.tobytes(), pretrained.fingerprint)) not in known:
+        known[key] = np.asarray(top_layer(architecture, pretrained.weights(), batch))[real]
     return known[key]
 
 
 @torch.no_grad()
 def theirs(folder, tokens):
-    """None if transformers cannot run it, or would fill in weights at random."""
+    """Return None if transformers cannot run the model, or would fill in weights at random."""
     try:
         model, report = transformers.AutoModel.from_pretrained(folder, output_loading_info=True)
         state = model(tokens).last_hidden_state[0].numpy()

@@ -32,7 +32,7 @@ class Hub(ThreadingHTTPServer):
         self.awake.set()
 
     def handle_error(self, *_):
-        """A client that has stopped waiting is no fault."""
+        """Print nothing when a client times out and closes its connection."""
 
     def answer(self, path):
         self.asked.append(path)

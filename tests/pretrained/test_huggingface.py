@@ -1,4 +1,4 @@
-"""Each family's weights on their way out, and their fingerprints."""
+"""Saving each family's weights in Hugging Face's format, and their fingerprints."""
 
 import pytest
 from safetensors.numpy import load_file

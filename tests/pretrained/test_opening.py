@@ -1,4 +1,4 @@
-"""Encoders that a process opens again and again."""
+"""Reusing an encoder in a process that opens it many times."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""The encoders, which `encoder.kind` names."""
+"""The encoders that `encoder.kind` can name."""
 
 from humor_jax.models.encoders import bilstm, surprise, transformer, words
 

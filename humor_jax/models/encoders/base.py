@@ -1,4 +1,4 @@
-"""What every encoder offers a head."""
+"""The base class of encoders, which is all that a head knows of them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,49 +21,62 @@ T = TypeVar("T", bound=type)
 
 @dataclass(frozen=True)
 class Execution:
-    """How an encoder is computed. None of it changes what is computed, beyond rounding."""
+    """Settings for how an encoder is run. They change its results only by rounding."""
 
     dtype: str = "float32"
-    remat: bool = False
-    stacks: tuple[range, ...] = ()  # Runs of layers that are each held as a stack, and scanned.
-    layers: int | None = None  # How many layers to hold and run, if not all of them.
+    remat: bool = False  # Whether the backward pass recomputes each layer, to save memory.
+    # Ranges of layers whose parameters are stacked, so that one scan runs each range.
+    stacks: tuple[range, ...] = ()
+    layers: int | None = None  # How many of the lowest layers to load and run. None means all.
 
 
 class Encoder(nnx.Module, Part):
-    """Gives a vector for each token of a packed batch.
+    """An encoder computes a vector for each token of a packed batch.
 
-    It is built as `Encoder(config, architecture, execution, rngs)`, and must set `size`. Of
-    `architecture`, `vocabulary` is the number of token ids; `execution.dtype` is the precision.
+    It is built as `Encoder(config, architecture, execution, rngs)`, and its `__init__` must set
+    `self.size`, the length of a token's vector. `architecture.vocabulary` is the number of token
+    ids, and `execution.dtype` is the precision to compute in.
     """
 
     Config: ClassVar[Any] = EncoderConfig
     starts_from: ClassVar[Literal["checkpoint", "tokenizer", "vectors", "nothing"]] = "tokenizer"
-    """What it takes from `encoder.name`. With a tokenizer alone, its own weights start random."""
-    gives_tokens: ClassVar[bool] = True  # Otherwise it offers only `pool`.
+    """What the encoder loads from `encoder.name`. With "tokenizer", its weights start at random."""
+    # If False, only `pool` works, and there are no token vectors.
+    gives_tokens: ClassVar[bool] = True
 
     size: int  # The length of a token's vector.
     depth: int = 1  # How many hidden states `__call__` returns.
-    pools: int = 2  # How many of `pooling.POOLS` are taken from each.
-    stackable_layers: int = 0  # How many layers it has, if `Execution.stacks` can apply to them.
-    drops: bool = True  # Without dropout, equal sequences of a batch are encoded once.
+    pools: int = 2  # How many of `pooling.POOLS` the method `pool` applies to each hidden state.
+    stackable_layers: int = 0  # The number of layers if they can be stacked and scanned, or else 0.
+    # Whether the encoder uses dropout. If not, training encodes equal sequences in a batch only
+    # once.
+    drops: bool = True
 
     def __call__(self, batch: Batch, key: Key = None) -> list[Hidden]:
-        """Every hidden state, from the lowest up, as float32 [rows, width, size].
+        """Return every hidden state, from the lowest up, each as float32 [rows, width, size].
 
-        A row of `batch.tokens` holds several headlines, so a token may see only those with its
-        own `batch.segments`. There is a `key` exactly when dropout is on.
+        A row of `batch.tokens` holds several headlines, so a token must read only the tokens that
+        have the same number in `batch.segments`. `key` is for dropout, and is None outside
+        training.
         """
         raise NotImplementedError
 
     def at_spans(self, batch: Batch, key: Key = None) -> Float[Array, "span_tokens size"]:
+        """Return the top layer's vectors for `batch.span_tokens` alone.
+
+        An encoder can override this to avoid computing the other tokens' vectors.
+        """
         return span_tokens(self(batch, key)[-1], batch)
 
     def pool(self, batch: Batch) -> LayerPools:
-        """What the feature cache holds."""
+        """Return each span's pooled vectors in every layer, which the feature cache stores."""
         return pool_layers(self(batch), batch, self.pools)
 
     def stages(self) -> Sequence[nnx.Module]:
-        """Its modules from the lowest up, for `train.top_layers` and `train.layer_decay`."""
+        """Return the submodules from the lowest up.
+
+        `train.top_layers` and `train.layer_decay` count each of them as a layer.
+        """
         return [self]
 
     @classmethod

@@ -21,7 +21,7 @@ from humor_jax.models.pooling import Hidden
 
 
 class Direction(nnx.Module):
-    """One LSTM along packed rows, whose state is cleared wherever a new segment starts."""
+    """An LSTM that runs one way along packed rows, and clears its state at each new headline."""
 
     def __init__(self, inputs: int, size: int, reverse: bool, dtype: str, rngs: nnx.Rngs) -> None:
         self.reverse, self.dtype = reverse, dtype

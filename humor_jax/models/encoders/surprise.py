@@ -1,4 +1,4 @@
-"""How surprised a causal language model is by a span, and by the words that follow it."""
+"""An encoder that measures how surprised a causal language model is by a span and its sequel."""
 
 from collections.abc import Iterable
 
@@ -19,10 +19,11 @@ from humor_jax.models.pooling import LayerPools
 
 @register_encoder("surprise")
 class Surprise(Transformer):
-    """Its vectors have two components, both log-probabilities, and it has one layer of them.
+    """In place of hidden states, this encoder gives two log-probabilities for each pool.
 
-    A span's are that of its tokens together, and the mean of those after it. A headline's are
-    that of all its tokens together, and their mean.
+    The `span` pool holds the total log-probability of the span's tokens, and the mean of the tokens
+    after it. The `headline` pool holds the total and the mean over the whole sequence. To a head,
+    they look like a single layer of vectors of length 2.
     """
 
     gives_tokens = False
@@ -63,9 +64,13 @@ class Surprise(Transformer):
         return jnp.stack([span, headline], axis=1)[:, :, None]
 
     def _log_probabilities(self, batch: Batch) -> Float[Array, "rows width"]:
-        """Each token's, given those before it. Ignore the value at a sequence's first token."""
+        """Return each token's log-probability, given the tokens before it.
+
+        The value at the first token of a sequence means nothing, and callers must skip it.
+        """
         top, words = self.hidden_states(batch)[-1], self.embeddings.words[...]
-        # GPT-2's logits are near -100, where bfloat16 keeps only halves. Softmax ignores the shift.
+        # GPT-2's logits are near -100, where bfloat16 rounds to the nearest 0.5. Centring the
+        # embeddings moves all of a token's logits towards 0 by one amount, which softmax ignores.
         words = words - words.mean(axis=0, dtype=jnp.float32)
         logits = matmul(top, words.T, self.execution.dtype).astype(jnp.float32)
         following = jnp.roll(batch.tokens, -1, axis=1).reshape(-1, 1)

@@ -1,4 +1,4 @@
-"""A pretrained transformer of any family, on packed rows."""
+"""The encoder that runs a pretrained transformer of any family on packed rows."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -27,17 +27,24 @@ from humor_jax.models.stacks import stack_name
 
 
 def _layer(block: Any, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
+    """Run one block. Any seeds beyond the block's own are for its adapters' dropout."""
     if seeds is not None and len(seeds) > BLOCK_SEEDS:
         block, seeds = lora.with_dropout(block, seeds[BLOCK_SEEDS:]), seeds[:BLOCK_SEEDS]
     return block(x, context, seeds, keep)
 
 
-# Jitted so that a layer is traced and differentiated once, not once per layer.
+# The inner jit lets JAX trace and differentiate one layer, and reuse that for all the others.
 _apply, _apply_with_remat = jax.jit(_layer), jax.jit(jax.checkpoint(_layer))
 
 
 @register_encoder("transformer")
 class Transformer(Encoder):
+    """Embeddings, blocks and an optional final norm, which the architecture's family builds.
+
+    `layers` has an entry for each range of layers in `runs`. A range of one layer holds a block,
+    and a longer range holds a block whose arrays have a leading axis over its layers.
+    """
+
     class Config(EncoderConfig):
         dropout: Rate | None = None
 
@@ -53,16 +60,14 @@ class Transformer(Encoder):
     ) -> None:
         if config.dropout is not None:
             architecture = architecture.with_dropout(config.dropout)
-        self.size, self.depth, self.pools = (
-            architecture.size,
-            architecture.layers + 1,
-            2 + architecture.causal,
-        )
+        self.size, self.depth = architecture.size, architecture.layers + 1
+        self.pools = 3 if architecture.causal else 2  # A causal model also pools its last token.
         self.causal, self.execution = architecture.causal, execution
         self.drops = architecture.drops and not config.frozen
         self.embeddings = architecture.embeddings(execution.dtype, rngs)
         blocks = architecture.blocks(execution.dtype, rngs)[: execution.layers]
-        self.stackable_layers = len(blocks) * (len(set(map(jax.tree.structure, blocks))) == 1)
+        are_alike = len(set(map(jax.tree.structure, blocks))) == 1
+        self.stackable_layers = len(blocks) if are_alike else 0
         self.runs = execution.stacks or tuple(range(i, i + 1) for i in range(len(blocks)))
         self.layers = nnx.Dict({stack_name(run): _stack(blocks, run) for run in self.runs})
         norm = architecture.final_norm(rngs)
@@ -93,7 +98,10 @@ class Transformer(Encoder):
         return self._rescaled(self.hidden_states(batch, key, batch.span_tokens)[-1])
 
     def hidden_states(self, batch: Batch, key: Key = None, keep: KeptTokens = None) -> list[Tokens]:
-        """The states that transformers gives. With `keep`, the last has only those tokens."""
+        """Return the same hidden states as the transformers library, with the rows flattened.
+
+        If `keep` lists some tokens, the top state has only those.
+        """
         first_seed, seeds = self._seeds(key)
         context = Context.of(batch, self.causal)
         apply = _apply_with_remat if self.execution.remat else _apply
@@ -116,15 +124,16 @@ class Transformer(Encoder):
         return states if self.norm is None else [*states[:-1], self.norm(states[-1])]
 
     def _rescaled(self, x: Tokens) -> Tokens:
-        """Scale each token's vector to unit size, in families whose blocks do not end with a norm.
+        """Divide each vector by its root mean square, if the family's blocks end without a norm.
 
-        Otherwise the first token and the upper layers, which grow large, would swamp any mean.
+        In those families the states of the first token and of the upper layers grow very large, and
+        would swamp any mean over tokens or layers.
         """
         x = x.astype(jnp.float32)
         return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-12) if self.rescales else x
 
     def _seeds(self, key: Key) -> tuple[Seed, Seed]:
-        """A dropout seed for the embeddings, and three for each layer drawn in one kernel."""
+        """Draw the embeddings' dropout seed, and the seeds of all the layers in one kernel."""
         if key is None:
             return None, None
         keys = jax.random.split(key, self.runs[-1].stop + 1)

@@ -1,4 +1,7 @@
-"""Encoders over word vectors: Duluth's CBOW, and the embedding that LMML's BiLSTM shares."""
+"""Encoders without layers: Duluth's bag of word vectors (CBOW), and the baseline's blank one.
+
+LMML's BiLSTM also uses the `WordEmbedding` defined here.
+"""
 
 from collections.abc import Iterable
 
@@ -19,22 +22,22 @@ MASK = 1  # The row of a word-vector table that stands for the masked span.
 
 
 class SeenWords(nnx.Variable):
-    """The sorted ids of the words that training saw."""
+    """The sorted ids of the words that occur in the training rows."""
 
 
 class WordShifts(nnx.Param):
-    """A row for each of the `SeenWords`."""
+    """The learned change to the pretrained vector of each of the `SeenWords`."""
 
 
 class WordEmbedding(nnx.Module):
-    """Pretrained vectors, plus a learned shift for each word that was seen in training.
+    """Pretrained word vectors, plus a learned shift for each word that was seen in training.
 
-    The pretrained table (2.6 GB for GloVe 840B) stays on the host and batches bring their own
-    rows of it, so a word that training never saw still has its vector.
+    The pretrained table (2.6 GB for GloVe 840B) stays on the host, and each batch brings the
+    vectors of its own words. A word that training never saw keeps its pretrained vector.
     """
 
     def __init__(self, size: int) -> None:
-        # Both get their length from the training data.
+        # Both start empty. Training gives them a row for each word in its data.
         self.seen = SeenWords(jnp.zeros(0, jnp.int32))
         self.shifts = WordShifts(jnp.zeros((0, size), jnp.float32))
 
@@ -50,7 +53,7 @@ class WordEmbedding(nnx.Module):
 
 @register_encoder("cbow")
 class BagOfWords(Encoder):
-    """A word is its own vector, and the mask is the maximum over the other words."""
+    """A word keeps its own vector, and the mask gets the maximum of the other words' vectors."""
 
     starts_from = "vectors"
 
@@ -73,14 +76,15 @@ class BagOfWords(Encoder):
         is_mask, count = batch.tokens == MASK, batch.spans.shape[0]
         others = jnp.where(is_mask, count, batch.segments).ravel()
         maxima = jax.ops.segment_max(vectors.reshape(-1, self.size), others, count)
-        maxima = jnp.where(jnp.isfinite(maxima), maxima, 0)  # A headline that is all span.
+        # If the mask is the only token of a headline, there is no maximum.
+        maxima = jnp.where(jnp.isfinite(maxima), maxima, 0)
         own = take(maxima, batch.segments.ravel()).reshape(vectors.shape)
         return [jnp.where(is_mask[..., None], own, vectors)]
 
 
 @register_encoder("none")
 class Blank(Encoder):
-    """The baseline's encoder: every token is zero."""
+    """The encoder of the constant baseline. Every token's vector is zero."""
 
     starts_from = "nothing"
 

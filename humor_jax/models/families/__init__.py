@@ -1,1 +1,1 @@
-"""One file for each family of transformers: its layers, its config and its tensor names."""
+"""Each family of transformers has a file here, with its layers, config keys and tensor names."""

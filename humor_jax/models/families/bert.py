@@ -1,7 +1,8 @@
-"""BERT: learned positions, and a norm after each residual sum. RoBERTa and DistilBERT reuse it.
+"""BERT, which has learned positions and a norm after each residual sum.
 
-Whatever is written to memory between two products is in the encoder's precision. Sums, norms
-and the softmax are float32 inside the fusions that compute them.
+RoBERTa and DistilBERT use the same layers. The arrays that are written to memory between two
+products are in the encoder's precision. Sums, norms and the softmax are computed in float32, inside
+fused kernels.
 """
 
 from dataclasses import dataclass
@@ -50,7 +51,8 @@ from humor_jax.models.ops import add_bias, in_memory
 
 @dataclass(frozen=True)
 class Bert(TransformerArchitecture):
-    drops_attention_output: bool = True  # DistilBERT has no dropout there.
+    # Whether dropout follows the attention's output projection. In DistilBERT it does not.
+    drops_attention_output: bool = True
 
     def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
         return Embeddings(self, dtype, rngs)
@@ -60,61 +62,54 @@ class Bert(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, architecture: Bert, dtype: str, rngs: nnx.Rngs) -> None:
-        self.architecture, self.dtype = architecture, dtype
-        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
-        self.positions = Weight(table(rngs, architecture.positions, architecture.size))
-        self.types = (
-            Weight(table(rngs, architecture.types, architecture.size))
-            if architecture.types
-            else None
-        )
-        self.norm = layer_norm(architecture.size, architecture.epsilon, rngs)
+    def __init__(self, arch: Bert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = arch, dtype
+        self.words = TokenTable(table(rngs, arch.vocabulary, arch.size))
+        self.positions = Weight(table(rngs, arch.positions, arch.size))
+        self.types = Weight(table(rngs, arch.types, arch.size)) if arch.types else None
+        self.norm = layer_norm(arch.size, arch.epsilon, rngs)
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = look_up(self.words, batch.tokens, self.dtype)
         x += look_up(self.positions, batch.positions + self.architecture.first_position, self.dtype)
         if self.types is not None:
             x += look_up(self.types, batch.types, self.dtype)
-        return seeded_dropout(self.norm(x), self.architecture.hidden_dropout, seed).astype(
-            self.dtype
-        )
+        x = seeded_dropout(self.norm(x), self.architecture.hidden_dropout, seed)
+        return x.astype(self.dtype)
 
 
 class Block(nnx.Module):
-    def __init__(self, architecture: Bert, dtype: str, rngs: nnx.Rngs) -> None:
-        self.architecture, self.dtype = architecture, dtype
-        self.qkv = Dense(architecture.size, 3 * architecture.size, rngs, dtype, parts=3)
-        self.output = Dense(architecture.size, architecture.size, rngs, dtype)
-        self.attention_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
-        self.expand = Dense(architecture.size, architecture.inner, rngs, dtype)
-        self.contract = Dense(architecture.inner, architecture.size, rngs, dtype)
-        self.final_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
+    def __init__(self, arch: Bert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = arch, dtype
+        self.qkv = Dense(arch.size, 3 * arch.size, rngs, dtype, parts=3)
+        self.output = Dense(arch.size, arch.size, rngs, dtype)
+        self.attention_norm = layer_norm(arch.size, arch.epsilon, rngs)
+        self.expand = Dense(arch.size, arch.inner, rngs, dtype)
+        self.contract = Dense(arch.inner, arch.size, rngs, dtype)
+        self.final_norm = layer_norm(arch.size, arch.epsilon, rngs)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
-        architecture = self.architecture
+        arch = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             parts = jnp.split(self.qkv(x).astype(self.dtype), 3, axis=-1)
-            q, k, v = (context.heads(part, architecture.heads) for part in parts)
-            mixed = context.attend(
-                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
-            )
+            q, k, v = (context.heads(part, arch.heads) for part in parts)
+            mixed = context.attend(q, k, v, self.dtype, arch.attention_dropout, weights_seed)
             x, mixed = select_tokens(keep, x, mixed)
-            output_seed = output_seed if architecture.drops_attention_output else None
+            output_seed = output_seed if arch.drops_attention_output else None
             x = self._add(x, self.output(mixed), self.attention_norm, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(x), self.expand.bias[...])
             return self._add(x, self.contract(inner), self.final_norm, feed_forward_seed)
 
     def _add(self, x: Tokens, change: Tokens, norm: nnx.LayerNorm, seed: Seed) -> Tokens:
-        x = in_memory(
-            x + seeded_dropout(change, self.architecture.hidden_dropout, seed), self.dtype
-        )
-        return _normalise(norm, x)
+        """Add `change` to the residual stream, after dropout, and normalise the sum."""
+        change = seeded_dropout(change, self.architecture.hidden_dropout, seed)
+        return _normalise(norm, in_memory(x + change, self.dtype))
 
 
-# The backward pass recomputes these from their inputs, which is cheaper than reading float32.
+# The backward pass recomputes these two functions from their inputs. That is cheaper than saving
+# and reading their float32 intermediate results.
 @jax.checkpoint
 def _activate(x: Tokens, bias: Array) -> Tokens:
     return gelu(add_bias(x, bias)).astype(x.dtype)
@@ -154,7 +149,7 @@ class BertConfig(FamilyConfig):
 
 
 def shapes(architecture: Architecture) -> Shapes:
-    """Our parameters, in the order in which stored fingerprints hash them."""
+    """Return the parameters' shapes by name, in the order that stored fingerprints hash them."""
     size = architecture.size
     found = {
         "encoder.embeddings.words": (architecture.vocabulary, size),

@@ -1,4 +1,4 @@
-"""DistilBERT: BERT's layers under other names, with no token types and one dropout fewer."""
+"""DistilBERT, which has BERT's layers under other names, no token types and one dropout fewer."""
 
 from humor_jax.models.families import bert
 from humor_jax.models.families.bert import Bert

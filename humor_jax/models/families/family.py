@@ -1,4 +1,4 @@
-"""What a family states: how to read its config, and which tensors make our parameters."""
+"""How a family's config.json is read, and which of a checkpoint's tensors make each parameter."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -21,8 +21,8 @@ LayerCount = Annotated[int, Field(gt=0, le=1000)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 ExactGelu = Literal["gelu", "gelu_python"]
 
-# Keys of transformers' config classes that leave a loaded encoder's states as they are. They are
-# for initialising, for generating, for task heads, or choose between equal computations.
+# These keys of transformers' config classes do not affect a loaded encoder's hidden states. They
+# control initialisation, generation or task heads, or choose between equivalent computations.
 _HARMLESS = re.compile(
     r"initializer_\w+|sinusoidal_pos_embds|use_cache|\w+_token_id|(classifier|summary|sparse)_\w+|"
     r"qa_dropout|seq_classif_dropout|decoder_bias|add_cross_attention|pretraining_tp|"
@@ -31,10 +31,10 @@ _HARMLESS = re.compile(
 
 
 class FamilyConfig(BaseModel):
-    """The keys of a config.json that we read. A `Literal` is the one variant that we compute.
+    """The keys that we read from a config.json. A `Literal` lists the values that we support.
 
-    transformers fills in what a folder leaves out. The defaults here equal its own, and serve the
-    stored models whose config it never read.
+    For a pretrained folder, transformers fills in missing keys before this class sees them. The
+    defaults here are the same as its own, and serve stored models whose config it never read.
     """
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
@@ -47,7 +47,7 @@ class FamilyConfig(BaseModel):
 
 
 class RotaryKind(BaseModel):
-    """Only plain rotary positions are computed, and none of the scaled kinds."""
+    """The kind of rotary positions. Only the plain kind is supported, and no scaled one."""
 
     model_config = FamilyConfig.model_config
 
@@ -59,7 +59,7 @@ class Rotary(RotaryKind):
 
 
 class EncoderModules(nnx.Module):
-    """An encoder's modules, under the names that stored parameters have."""
+    """An encoder's modules, arranged so that their paths are the names of stored parameters."""
 
     def __init__(self, architecture: TransformerArchitecture, rngs: nnx.Rngs) -> None:
         self.embeddings = architecture.embeddings("float32", rngs)
@@ -69,7 +69,7 @@ class EncoderModules(nnx.Module):
 
 @lru_cache(maxsize=32)
 def encoder_shapes(architecture: TransformerArchitecture) -> Shapes:
-    """Our parameters, by name. Stored fingerprints hash them in this order."""
+    """Return the parameters' shapes by name, in the order that stored fingerprints hash them."""
     return dict(sorted(ModuleDef(partial(EncoderModules, architecture), "encoder.").shapes.items()))
 
 
@@ -78,6 +78,7 @@ def masked_lm_shapes(architecture: TransformerArchitecture) -> Shapes:
 
 
 def unsupported(origin: str, key: str, value: Any, detail: str = "") -> HumorJaxError:
+    """Make the error for a key of config.json whose value is not supported."""
     return HumorJaxError(
         f"The encoder {origin} is not supported: its {key} is {value!r:.60} in config.json.{detail}"
     )
@@ -85,23 +86,28 @@ def unsupported(origin: str, key: str, value: Any, detail: str = "") -> HumorJax
 
 @dataclass(frozen=True)
 class Family:
-    """How the checkpoints of one `model_type` are read."""
+    """A family describes how to read the checkpoints of one `model_type`."""
 
     name: str
-    prefix: str  # What the encoder's tensors begin with, in a model that has a task head.
+    prefix: str  # The prefix of the encoder's tensor names in a checkpoint that has a task head.
     config: type[FamilyConfig]
-    # For each of our modules or parameters, those of a checkpoint that make it. `{}` is the layer.
+    # Maps each of our modules or parameters to those in a checkpoint that it is made of. `{}`
+    # stands for the number of the layer.
     table: Mapping[str, list[str]]
-    # Tensors that a language model shares, of which a checkpoint may keep either name.
+    # Pairs of names for one shared tensor. A checkpoint may have saved it under either name.
     tied: Mapping[str, str]
     shapes: Callable[[TransformerArchitecture], Shapes] = encoder_shapes
-    outputs_first: bool = True  # Whether a matrix is stored as PyTorch's `Linear` holds it.
+    # Whether matrices are saved as [outputs, inputs], as PyTorch's `Linear` holds them.
+    outputs_first: bool = True
     causal: bool = False
-    # Keys that only its masked-word head reads, each with the one value that we compute.
+    # Keys that only the masked-language-model head reads, each with the one value that we support.
     masked_lm_keys: Mapping[str, Any] = field(default_factory=dict)
 
     def check(self, config: Mapping[str, Any], origin: str, complete: bool = False) -> None:
-        """Unless the config is `complete`, a key may be absent or null, for its default."""
+        """Refuse a config that has an unsupported value.
+
+        Unless `complete` is set, a key may be missing or null, since transformers will fill it in.
+        """
         try:
             self.config.model_validate(config)
         except ValidationError as error:
@@ -113,7 +119,10 @@ class Family:
                     raise unsupported(origin, key, fault["input"], f" {fault['msg']}.") from None
 
     def check_known(self, changed_keys: Iterable[str], origin: str) -> None:
-        """Refuse a setting that a later transformers has added, since it may change the result."""
+        """Refuse a key that a newer transformers has added, since it might change the outputs.
+
+        `changed_keys` are the keys whose values differ from transformers' defaults.
+        """
         for key in changed_keys:
             if key not in self.config.model_fields and not _HARMLESS.fullmatch(key):
                 raise HumorJaxError(
@@ -127,6 +136,7 @@ class Family:
                 raise unsupported(origin, key, config[key], " It cannot guess masked words here.")
 
     def architecture(self, config: Mapping[str, Any], origin: str) -> TransformerArchitecture:
+        """Read the architecture from a config in which every needed key is filled in."""
         self.check(config, origin, complete=True)
         read = self.config.model_validate(config)
         try:
@@ -135,18 +145,20 @@ class Family:
             raise HumorJaxError(f"The config.json of {origin} is unusable: {error}.") from None
         if architecture.size % architecture.heads:
             raise HumorJaxError(
-                f"The config.json of {origin} has {architecture.heads} attention heads, which do not "
-                f"divide its hidden size of {architecture.size}."
+                f"The config.json of {origin} has {architecture.heads} attention heads, which do "
+                f"not divide its hidden size of {architecture.size}."
             )
         return architecture
 
     def transposes(self, parameter: str) -> bool:
+        """Whether checkpoints hold the transpose of this parameter."""
         return self.outputs_first and parameter.endswith("kernel")
 
     def tensors(self, parameter: str, shape: tuple[int, ...]) -> Shapes:
-        """The tensors that make one of our parameters, with their shapes.
+        """Return the names and shapes of the checkpoint's tensors that make one of our parameters.
 
-        Several are joined along their first axis.
+        Where there are several, such as queries, keys and values, the parameter joins them along
+        their first axis.
         """
         key, layer = re.sub(r"\d+", "{}", parameter), re.findall(r"\d+", parameter)
         module, _, leaf = key.rpartition(".")

@@ -1,4 +1,4 @@
-"""GPT-2: causal, with learned positions and a norm before each part."""
+"""GPT-2, a causal model with learned positions and a norm before each half of a block."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -52,10 +52,10 @@ class Gpt2(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, architecture: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
-        self.architecture, self.dtype = architecture, dtype
-        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
-        self.positions = Weight(table(rngs, architecture.positions, architecture.size))
+    def __init__(self, arch: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = arch, dtype
+        self.words = TokenTable(table(rngs, arch.vocabulary, arch.size))
+        self.positions = Weight(table(rngs, arch.positions, arch.size))
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = look_up(self.words, batch.tokens, self.dtype)
@@ -64,31 +64,27 @@ class Embeddings(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(self, architecture: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
-        self.architecture, self.dtype = architecture, dtype
-        self.attention_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
-        self.qkv = Dense(architecture.size, 3 * architecture.size, rngs, dtype, parts=3)
-        self.output = Dense(architecture.size, architecture.size, rngs, dtype)
-        self.feed_forward_norm = layer_norm(architecture.size, architecture.epsilon, rngs)
-        self.expand = Dense(architecture.size, architecture.inner, rngs, dtype)
-        self.contract = Dense(architecture.inner, architecture.size, rngs, dtype)
+    def __init__(self, arch: Gpt2, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = arch, dtype
+        self.attention_norm = layer_norm(arch.size, arch.epsilon, rngs)
+        self.qkv = Dense(arch.size, 3 * arch.size, rngs, dtype, parts=3)
+        self.output = Dense(arch.size, arch.size, rngs, dtype)
+        self.feed_forward_norm = layer_norm(arch.size, arch.epsilon, rngs)
+        self.expand = Dense(arch.size, arch.inner, rngs, dtype)
+        self.contract = Dense(arch.inner, arch.size, rngs, dtype)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
-        architecture = self.architecture
+        arch = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             parts = jnp.split(self.qkv(self.attention_norm(x)).astype(self.dtype), 3, axis=-1)
-            q, k, v = (context.heads(part, architecture.heads) for part in parts)
-            mixed = context.attend(
-                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
-            )
+            q, k, v = (context.heads(part, arch.heads) for part in parts)
+            mixed = context.attend(q, k, v, self.dtype, arch.attention_dropout, weights_seed)
             x, mixed = select_tokens(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), architecture.hidden_dropout, output_seed)
+            x += seeded_dropout(self.output(mixed), arch.hidden_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(self.feed_forward_norm(x)), self.expand.bias[...])
-            return x + seeded_dropout(
-                self.contract(inner), architecture.hidden_dropout, feed_forward_seed
-            )
+            return x + seeded_dropout(self.contract(inner), arch.hidden_dropout, feed_forward_seed)
 
 
 @jax.checkpoint
@@ -102,7 +98,7 @@ class Gpt2Config(FamilyConfig):
     n_layer: LayerCount
     n_head: Size
     n_inner: Size | None = None
-    # All of these are the same approximation of GELU.
+    # All of these names mean the same tanh approximation of GELU.
     activation_function: Literal[
         "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"
     ] = "gelu_new"

@@ -1,4 +1,4 @@
-"""The transformers that we run, by the `model_type` of their config.json."""
+"""The supported families of transformers, by the `model_type` in their config.json."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ FAMILIES = {family.name: family for family in (*_MASKED, gpt2.FAMILY, llama.FAMI
 
 
 def family_of(config: Any, origin: str) -> Family:
-    """The family of a config.json as it was saved, which may leave keys to their defaults."""
+    """Find and check the family of a saved config.json, in which keys may be missing.
+
+    `origin` names the encoder in error messages.
+    """
     if not isinstance(config, dict):
         raise HumorJaxError(f"The config.json of {origin} must hold a JSON object.")
     name = config.get("model_type")

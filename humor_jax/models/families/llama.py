@@ -1,6 +1,7 @@
-"""Llama and SmolLM2: causal, with rotary positions, grouped keys and SwiGLU.
+"""Llama and SmolLM2: causal models with rotary positions, grouped-query attention and SwiGLU.
 
-The sum that runs through the layers is float32, since a few of its components grow a thousandfold.
+The residual stream stays in float32 at any precision, because a few of its components grow a
+thousandfold on the way up the layers.
 """
 
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ from humor_jax.models.layers import (
 class Llama(TransformerArchitecture):
     causal: ClassVar[bool] = True
 
-    key_heads: int  # Each serves an equal group of the `heads`.
+    key_heads: int  # The number of key and value heads. Each serves an equal group of query heads.
     head_size: int
     rotary_base: float
 
@@ -69,57 +70,46 @@ class Llama(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, architecture: Llama, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, arch: Llama, dtype: str, rngs: nnx.Rngs) -> None:
         self.dtype = dtype
-        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
+        self.words = TokenTable(table(rngs, arch.vocabulary, arch.size))
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         return look_up(self.words, batch.tokens, self.dtype)
 
 
 class Block(nnx.Module):
-    def __init__(self, architecture: Llama, dtype: str, rngs: nnx.Rngs) -> None:
+    def __init__(self, arch: Llama, dtype: str, rngs: nnx.Rngs) -> None:
         def dense(inputs: int, outputs: int) -> Dense:
             return Dense(inputs, outputs, rngs, dtype, bias=False)
 
-        self.architecture, self.dtype = architecture, dtype
-        self.attention_norm = _norm(architecture, rngs)
-        self.query = dense(architecture.size, architecture.heads * architecture.head_size)
-        self.key = dense(architecture.size, architecture.key_heads * architecture.head_size)
-        self.value = dense(architecture.size, architecture.key_heads * architecture.head_size)
-        self.output = dense(architecture.heads * architecture.head_size, architecture.size)
-        self.feed_forward_norm = _norm(architecture, rngs)
-        self.gate = dense(architecture.size, architecture.inner)
-        self.expand = dense(architecture.size, architecture.inner)
-        self.contract = dense(architecture.inner, architecture.size)
+        self.architecture, self.dtype = arch, dtype
+        self.attention_norm = _norm(arch, rngs)
+        self.query = dense(arch.size, arch.heads * arch.head_size)
+        self.key = dense(arch.size, arch.key_heads * arch.head_size)
+        self.value = dense(arch.size, arch.key_heads * arch.head_size)
+        self.output = dense(arch.heads * arch.head_size, arch.size)
+        self.feed_forward_norm = _norm(arch, rngs)
+        self.gate = dense(arch.size, arch.inner)
+        self.expand = dense(arch.size, arch.inner)
+        self.contract = dense(arch.inner, arch.size)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
-        architecture = self.architecture
+        arch = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
             y = self.attention_norm(x)
-            q = context.rotate(
-                context.heads(self.query(y), architecture.heads), architecture.rotary_base
-            )
-            k = context.rotate(
-                context.heads(self.key(y), architecture.key_heads), architecture.rotary_base
-            )
-            v = context.heads(self.value(y), architecture.key_heads)
-            k, v = (
-                jnp.repeat(part, architecture.heads // architecture.key_heads, axis=1)
-                for part in (k, v)
-            )
-            mixed = context.attend(
-                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
-            )
+            q = context.rotate(context.heads(self.query(y), arch.heads), arch.rotary_base)
+            k = context.rotate(context.heads(self.key(y), arch.key_heads), arch.rotary_base)
+            v = context.heads(self.value(y), arch.key_heads)
+            k, v = (jnp.repeat(part, arch.heads // arch.key_heads, axis=1) for part in (k, v))
+            mixed = context.attend(q, k, v, self.dtype, arch.attention_dropout, weights_seed)
             x, mixed = select_tokens(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), architecture.hidden_dropout, output_seed)
+            x += seeded_dropout(self.output(mixed), arch.hidden_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             y = self.feed_forward_norm(x)
             inner = _activate(self.gate.product(y), self.expand.product(y))
-            return x + seeded_dropout(
-                self.contract(inner), architecture.hidden_dropout, feed_forward_seed
-            )
+            return x + seeded_dropout(self.contract(inner), arch.hidden_dropout, feed_forward_seed)
 
 
 @jax.checkpoint
@@ -127,8 +117,8 @@ def _activate(gate: Tokens, x: Tokens) -> Tokens:
     return (jax.nn.silu(gate.astype(jnp.float32)) * x).astype(x.dtype)
 
 
-def _norm(architecture: Llama, rngs: nnx.Rngs) -> nnx.RMSNorm:
-    return nnx.RMSNorm(architecture.size, epsilon=architecture.epsilon, rngs=rngs)
+def _norm(arch: Llama, rngs: nnx.Rngs) -> nnx.RMSNorm:
+    return nnx.RMSNorm(arch.size, epsilon=arch.epsilon, rngs=rngs)
 
 
 class LlamaConfig(FamilyConfig):

@@ -1,4 +1,4 @@
-"""ModernBERT: rotary positions, a gated GELU, and attention that is mostly local."""
+"""ModernBERT, which has rotary positions, a gated GELU and local attention in most layers."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -43,9 +43,9 @@ from humor_jax.models.layers import (
 class ModernBert(TransformerArchitecture):
     masked_lm_biases: ClassVar[bool] = False
 
-    local: tuple[bool, ...]  # For each layer, whether it sees only `reach` tokens either way.
-    reach: int
-    rotary_bases: tuple[float, float]  # Of the global layers and of the local ones.
+    local: tuple[bool, ...]  # For each layer, whether its attention is local.
+    reach: int  # How many tokens a local layer sees on either side.
+    rotary_bases: tuple[float, float]  # The base of the global layers, then of the local ones.
 
     def embeddings(self, dtype: str, rngs: nnx.Rngs) -> Any:
         return Embeddings(self, dtype, rngs)
@@ -67,10 +67,10 @@ class ModernBert(TransformerArchitecture):
 
 
 class Embeddings(nnx.Module):
-    def __init__(self, architecture: ModernBert, dtype: str, rngs: nnx.Rngs) -> None:
-        self.architecture, self.dtype = architecture, dtype
-        self.words = TokenTable(table(rngs, architecture.vocabulary, architecture.size))
-        self.norm = _norm(architecture, rngs)
+    def __init__(self, arch: ModernBert, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype = arch, dtype
+        self.words = TokenTable(table(rngs, arch.vocabulary, arch.size))
+        self.norm = _norm(arch, rngs)
 
     def __call__(self, batch: Batch, seed: Seed) -> Tokens:
         x = self.norm(look_up(self.words, batch.tokens, self.dtype))
@@ -78,37 +78,30 @@ class Embeddings(nnx.Module):
 
 
 class Block(nnx.Module):
-    def __init__(self, architecture: ModernBert, layer: int, dtype: str, rngs: nnx.Rngs) -> None:
-        self.architecture, self.dtype, self.local = architecture, dtype, architecture.local[layer]
-        self.attention_norm = (
-            _norm(architecture, rngs) if layer else None
-        )  # The embeddings end with one.
-        self.qkv = Dense(architecture.size, 3 * architecture.size, rngs, dtype, bias=False, parts=3)
-        self.output = Dense(architecture.size, architecture.size, rngs, dtype, bias=False)
-        self.feed_forward_norm = _norm(architecture, rngs)
-        self.expand = Dense(architecture.size, 2 * architecture.inner, rngs, dtype, bias=False)
-        self.contract = Dense(architecture.inner, architecture.size, rngs, dtype, bias=False)
+    def __init__(self, arch: ModernBert, layer: int, dtype: str, rngs: nnx.Rngs) -> None:
+        self.architecture, self.dtype, self.local = arch, dtype, arch.local[layer]
+        # The first block needs no norm here, because the embeddings end with one.
+        self.attention_norm = _norm(arch, rngs) if layer else None
+        self.qkv = Dense(arch.size, 3 * arch.size, rngs, dtype, bias=False, parts=3)
+        self.output = Dense(arch.size, arch.size, rngs, dtype, bias=False)
+        self.feed_forward_norm = _norm(arch, rngs)
+        self.expand = Dense(arch.size, 2 * arch.inner, rngs, dtype, bias=False)
+        self.contract = Dense(arch.inner, arch.size, rngs, dtype, bias=False)
 
     def __call__(self, x: Tokens, context: Context, seeds: Seed, keep: KeptTokens) -> Tokens:
-        architecture = self.architecture
+        arch = self.architecture
         weights_seed, output_seed, feed_forward_seed = dropout_seeds(seeds)
         with jax.named_scope("attention"):
-            context = context.within(architecture.reach) if self.local else context
+            context = context.within(arch.reach) if self.local else context
             y = x if self.attention_norm is None else self.attention_norm(x)
-            q, k, v = (
-                context.heads(part, architecture.heads) for part in jnp.split(self.qkv(y), 3, -1)
-            )
-            q, k = (context.rotate(part, architecture.rotary_bases[self.local]) for part in (q, k))
-            mixed = context.attend(
-                q, k, v, self.dtype, architecture.attention_dropout, weights_seed
-            )
+            q, k, v = (context.heads(part, arch.heads) for part in jnp.split(self.qkv(y), 3, -1))
+            q, k = (context.rotate(part, arch.rotary_bases[self.local]) for part in (q, k))
+            mixed = context.attend(q, k, v, self.dtype, arch.attention_dropout, weights_seed)
             x, mixed = select_tokens(keep, x, mixed)
-            x += seeded_dropout(self.output(mixed), architecture.attention_dropout, output_seed)
+            x += seeded_dropout(self.output(mixed), arch.attention_dropout, output_seed)
         with jax.named_scope("feed_forward"):
             inner = _activate(self.expand.product(self.feed_forward_norm(x)))
-            return x + self.contract(
-                seeded_dropout(inner, architecture.hidden_dropout, feed_forward_seed)
-            )
+            return x + self.contract(seeded_dropout(inner, arch.hidden_dropout, feed_forward_seed))
 
 
 @jax.checkpoint
@@ -117,8 +110,8 @@ def _activate(both: Tokens) -> Tokens:
     return (gelu(x) * gate).astype(both.dtype)
 
 
-def _norm(architecture: ModernBert, rngs: nnx.Rngs) -> Any:
-    return layer_norm(architecture.size, architecture.epsilon, rngs, bias=False)
+def _norm(arch: ModernBert, rngs: nnx.Rngs) -> Any:
+    return layer_norm(arch.size, arch.epsilon, rngs, bias=False)
 
 
 class Rotaries(BaseModel):
@@ -149,7 +142,9 @@ class ModernBertConfig(FamilyConfig):
 
     def architecture(self) -> ModernBert:
         if len(self.layer_types) != self.num_hidden_layers:
-            raise ValueError(f"its layer_types are not {self.num_hidden_layers}, as its layers are")
+            raise ValueError(
+                f"it has {self.num_hidden_layers} layers, but {len(self.layer_types)} layer_types"
+            )
         rotaries = self.rope_parameters
         return ModernBert(
             size=self.hidden_size,

@@ -1,4 +1,4 @@
-"""RoBERTa and XLM-RoBERTa: BERT's encoder, with positions that start after the padding's id."""
+"""RoBERTa and XLM-RoBERTa, which are BERT with position ids that start after the padding id."""
 
 from dataclasses import replace
 

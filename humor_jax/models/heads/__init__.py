@@ -1,4 +1,4 @@
-"""The heads, which `head.kind` names."""
+"""The heads that `head.kind` can name."""
 
 from humor_jax.models.heads import average, contrast, focus, kernel, mean
 

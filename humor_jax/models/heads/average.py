@@ -1,4 +1,4 @@
-"""The head of LMML's first baseline (section 3.5): the mean token, then a tanh perceptron."""
+"""The head of LMML's first baseline (section 3.5): a tanh perceptron on the mean token vector."""
 
 import jax.numpy as jnp
 from flax import nnx

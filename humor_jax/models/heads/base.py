@@ -1,4 +1,4 @@
-"""What every head does: read vectors from each view, join them, and map the result to outputs."""
+"""The base class of heads, which read vectors from each view and map them to outputs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from humor_jax.models.pooling import mean_by_span
 
 T = TypeVar("T", bound=type)
 
-# Each span gives a few vectors: one per layer, one per band, or LMML's S, E and C.
+# A head reads a few vectors for each span, such as one for each layer or each band of layers.
 SpanVectors = Float[Array, "spans vectors size"]
 EditVectors = Float[Array, "edits views vectors size"]
 Embedded = Float[Array, "edits width"]
@@ -28,18 +28,18 @@ Outputs = Float[Array, "edits outputs"]
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a head is built for."""
+    """The sizes that a head is built for."""
 
-    views: int
+    views: int  # The number of views of each edit.
     size: int  # The length of a token's vector.
-    depth: int  # The encoder's hidden states.
+    depth: int  # The number of hidden states that the encoder returns.
     finetuned: bool  # Whether the encoder is a pretrained transformer that is trained further.
-    features: int = 0  # The columns of `data.features`.
-    outputs: int = 1  # What the loss wants for each edit.
+    features: int = 0  # The number of columns in `data.features`.
+    outputs: int = 1  # The number of outputs that the loss needs for each edit.
 
     @property
     def width(self) -> int:
-        """The size of the vector that a head is called with, given the default read and embed."""
+        """The length of the head's input vector, with the default `read` and `embed`."""
         return self.views * self.size + self.features
 
 
@@ -49,44 +49,58 @@ class PerceptronConfig(HeadConfig):
 
 
 class Head(nnx.Module, Part):
-    """Grades an edit from the vectors of its views.
+    """A head computes an edit's outputs from the encoder's vectors for its views.
 
-    It is built as `Head(config, inputs, rngs)`. `inputs` has `width` and `outputs`, the sizes of
-    what `__call__` takes and gives; and `views`, `size`, `depth` and `features`, for a head with
-    its own `read` or `embed`.
+    It works in three steps: `read` takes a few vectors from each view, `embed` joins them into one
+    vector for the edit, and `__call__` maps that to the outputs. Most heads define only the last.
+
+    It is built as `Head(config, inputs, rngs)`. `inputs.width` and `inputs.outputs` are the sizes
+    that `__call__` takes and returns. A head with its own `read` or `embed` can also use
+    `inputs.views`, `inputs.size`, `inputs.depth` and `inputs.features`.
     """
 
     Config: ClassVar[Any] = HeadConfig
     reads_pooled: ClassVar[bool] = False
-    """Whether `select` gives what `read` does, so that a frozen encoder's output is cached."""
-    reads_tokens: ClassVar[bool] = True
-    solved: ClassVar[bool] = False  # Fitted by solvers/, and not by gradient.
+    """Whether `select` can stand in for `read`. If so, a frozen encoder's vectors are cached."""
+    reads_tokens: ClassVar[bool] = True  # Whether the head needs an encoder at all.
+    solved: ClassVar[bool] = False  # Whether `solvers/` fits the head, without gradient steps.
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
-        """A few vectors for each span. By default one: the span's mean in the top layer."""
+        """Run the encoder, and return [spans, vectors, size].
+
+        The default is one vector for each span: the mean of its tokens in the top layer.
+        """
         return mean_by_span(encoder.at_spans(batch, key), batch)[:, None]
 
     def select(self, pooled: Float[Tensor, "spans pools layers size"]) -> SpanVectors:
-        """What `read` gives, but from the cache of every layer's span mean and headline mean."""
+        """Return the same vectors as `read`, but take them from the feature cache.
+
+        `pooled` is [spans, pools, layers, size]. Pool 0 is the mean over the span, and pool 1 is
+        the mean over the whole headline.
+        """
         return pooled[:, 0, -1:]
 
     def highest_layer(self) -> int | None:
-        """The highest layer that the head reads, counting the embeddings as 0. None means the top.
+        """Return the highest layer that the head reads, or None for the top one.
 
-        A frozen encoder's layers above it are neither loaded nor run.
+        The embeddings count as layer 0. A frozen encoder's layers above this one are neither loaded
+        nor run.
         """
         return None
 
     def embed(self, vectors: EditVectors) -> Embedded:
-        """One vector for each edit, which `Model.embed` gives. By default, all side by side."""
+        """Join [edits, views, vectors, size] into one vector for each edit.
+
+        The default concatenates them. `Model.embed` returns these vectors.
+        """
         return vectors.reshape(vectors.shape[0], -1)
 
     def __call__(self, x: Embedded, key: Key = None) -> Outputs:
-        """[edits, outputs], from `embed`'s vectors followed by the standardised features."""
+        """Return [edits, outputs]. `x` holds `embed`'s vectors, then any standardised features."""
         raise NotImplementedError
 
     def layer_weights(self) -> Float[Array, "depth"] | None:
-        """How much each layer counts, if the head learns that. A report plots it."""
+        """Return the weight of each encoder layer, if the head learns a mix. Reports plot it."""
         return None
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Duluth's head (section 4): the contrast between two spans."""
+"""Duluth's head (section 4), which compares the edit's span with the span in a second view."""
 
 from collections.abc import Iterable
 
@@ -26,7 +26,11 @@ from humor_jax.models.pooling import span_mean
 
 @register_head("contrast")
 class Contrast(Head):
-    """A fine-tuned transformer gets a linear layer; anything else an MLP, over a layer mix."""
+    """From the two spans' vectors x and y, this head reads `[x, y, |x - y|, x * y]`.
+
+    On a fine-tuned transformer it is one linear layer over the top hidden state. On any other
+    encoder it is a perceptron, and reads a learned mix of all the hidden states.
+    """
 
     Config = PerceptronConfig
     reads_pooled = True
@@ -65,7 +69,8 @@ class Contrast(Head):
         if spans.shape[1] == 1:
             return spans[:, 0]
         x, y = spans[:, 0], spans[:, 1]
-        # Not jnp.abs, whose slope at 0 is 1: an edit can equal the word it replaces.
+        # An edit can equal the word that it replaces. At 0, the gradient of `sign(d) * d` is 0, as
+        # in PyTorch, while that of `jnp.abs` is 1.
         return jnp.concatenate([x, y, jnp.sign(x - y) * (x - y), x * y], axis=-1)
 
     def __call__(self, x: Embedded, key: Key = None) -> Outputs:

@@ -1,4 +1,4 @@
-"""LMML's head (section 3.4): attention from the focus word over the rest of its view."""
+"""LMML's head (section 3.4), in which the edited word attends over the rest of its view."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -23,7 +23,7 @@ from humor_jax.models.layers import Dense, Key, dropout, masked_softmax, split_k
 from humor_jax.models.ops import EXACT, take
 from humor_jax.models.pooling import first_token, outside_span, span_mean
 
-_LAYERS = 2
+_LAYERS = 2  # The head reads this many of the top hidden states, concatenated.
 
 Vector = Literal["S_edit", "E_edit", "C_edit", "S_org", "E_org", "C_org"]
 Vectors = Annotated[tuple[Vector, ...], Field(min_length=1, max_length=100)]
@@ -52,7 +52,7 @@ class Focus(Head):
             yield "head.vectors reads the original, so views.feature must be original"
 
     def read(self, encoder: Encoder, batch: Batch, key: Key) -> SpanVectors:
-        """The paper's S (first token), E (span mean) and C (attended context), in that order."""
+        """Return the paper's vectors S (first token), E (span mean) and C (attended context)."""
         hidden = jnp.concatenate(encoder(batch, key)[::-1][:_LAYERS], axis=-1)
         focus = span_mean(hidden, batch)
         rows = take(hidden, batch.spans[:, ROW])

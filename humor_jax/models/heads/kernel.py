@@ -1,4 +1,7 @@
-"""Kernel ridge regression on bands of a frozen encoder's layers."""
+"""The kernel head: kernel ridge regression on pooled vectors from a frozen encoder.
+
+This file holds the prediction. `solvers/` computes the parameters.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -22,7 +25,11 @@ Depth = Annotated[float, Field(ge=0, le=1)]
 
 
 class Band(Section):
-    """The mean over some layers of a pooled vector. Depth runs from 0 (embeddings) to 1."""
+    """A pooled vector, averaged over a range of layers.
+
+    `depth` gives the range as fractions, from 0 for the embeddings to 1 for the top layer. `weight`
+    is how much the band counts in the distance between two edits.
+    """
 
     pool: Literal["span", "headline", "last"]
     depth: tuple[Depth, Depth]
@@ -37,13 +44,15 @@ class Band(Section):
 
 def squared_distances(a: Float[Array, "m d"], b: Float[Array, "n d"]) -> Float[Array, "m n"]:
     if isinstance(a.shape[0], int) and a.shape[0] == 1:
-        # For one edit, reading `b` is the whole cost, and this form reads it only once.
+        # For a single edit, reading `b` from memory is the whole cost. This form reads it once, and
+        # the one below reads it twice.
         return jnp.square(a[:, None] - b).sum(-1)
     products = jnp.einsum("md,nd->mn", a, b, precision=EXACT)
     return jnp.maximum((a * a).sum(1)[:, None] + (b * b).sum(1) - 2 * products, 0)
 
 
 def similarity(distances: Array, width: float | Array) -> Array:
+    """The Gaussian (RBF) kernel, as a function of squared distances."""
     return jnp.exp(distances * (-0.5 / width))
 
 
@@ -67,7 +76,8 @@ class Kernel(Head):
             for band in config.bands
         )
         size = inputs.views * len(self.bands) * inputs.size + inputs.features
-        # The weight in a distance of each stretch of the input's columns, and its length.
+        # A (weight, length) pair for each run of input columns: every band of every view, and then
+        # the features. The solver turns these weights into `scale`.
         self.shares = tuple((band.weight, inputs.size) for band in config.bands) * inputs.views
         if inputs.features:
             each = config.features_weight * inputs.views * inputs.size / inputs.features
@@ -76,7 +86,7 @@ class Kernel(Head):
         self.scale = nnx.Param(jnp.ones(size))
         self.width = nnx.Param(jnp.ones(1))
         self.bias = nnx.Param(jnp.zeros(1))
-        # These two get their length from the training data.
+        # These two start empty. The solver gives them a row for each training edit that it keeps.
         self.support = nnx.Param(jnp.zeros((0, size)))
         self.coefficients = nnx.Param(jnp.zeros(0))
 
@@ -104,7 +114,8 @@ class Kernel(Head):
 
     def select(self, pooled: Float[Tensor, "spans pools layers size"]) -> SpanVectors:
         means = [pooled[:, pool, low : high + 1].mean(axis=1) for pool, low, high in self.bands]
-        return pooled.__array_namespace__().stack(means, axis=1)  # NumPy's compiles nothing.
+        # Cached vectors are NumPy arrays, and stacking them with NumPy avoids a compilation.
+        return pooled.__array_namespace__().stack(means, axis=1)
 
     def __call__(self, x: Embedded, key: Key = None) -> Outputs:
         x = (x - self.centre[...]) * self.scale[...]

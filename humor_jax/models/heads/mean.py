@@ -1,4 +1,4 @@
-"""The baseline: one grade for everything."""
+"""The head of the baseline, which predicts the same grade for every edit."""
 
 from collections.abc import Iterable
 
