@@ -5,6 +5,7 @@ import pytest
 import humor_jax
 from humor_jax.batching.batch import Labels
 from humor_jax.config.recipes import load_recipe
+from humor_jax.config.registry import LOSSES
 from humor_jax.data.sources import SAMPLE
 from tests.support import NO_DROPOUT, assert_close, history, loss_and_gradients, small
 
@@ -32,6 +33,24 @@ def test_judges_worked_by_hand():
     value = loss("judges")(outputs, Labels(None, None, judges)).item()
     assert value == pytest.approx(-0.6 * np.log(0.1) - 0.4 * np.log(0.3))
     assert loss("judges").grades(outputs).item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("name", ["mse", "huber", "pairwise"])
+def test_a_rating_loss_is_the_same_on_every_scale(name):
+    outputs, gold = np.random.default_rng(0).normal(size=(2, 5, 2))
+    outputs, labels, percent = outputs[..., None], Labels(gold, None), Labels(60 + 20 * gold, None)
+    plain, scaled = loss(name), loss(name, centre=60, spread=20)
+    assert_close(scaled(outputs, percent), plain(outputs, labels))
+    assert_close(scaled.grades(outputs), 60 + 20 * outputs[..., 0])
+    assert_close(scaled.grades(scaled.constant(percent)), percent.grades.mean())
+
+
+def test_a_registered_function_gets_grades_on_the_scale_of_the_data(monkeypatch):
+    monkeypatch.setattr(LOSSES, "_parts", dict(LOSSES.parts()))
+    humor_jax.register_loss("gap")(lambda predicted, gold: predicted - gold)
+    gap = loss("gap", centre=60, spread=20)
+    values = gap(np.array([[[0.0]], [[1.5]]]), Labels(np.array([[55.0], [100.0]]), None))
+    assert values.tolist() == [[5], [-10]]
 
 
 def with_judges(split):
