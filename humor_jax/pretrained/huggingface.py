@@ -206,8 +206,8 @@ class HuggingFaceFolder(Pretrained):
             return self._fingerprints[architecture]
         files = [path.stat() for path in self._weight_files()]
         sizes = _sizes_as_text(architecture).encode()
-        # The digest is cached by the files' metadata. Any write changes a file's ctime, and no
-        # program can set that back.
+        # The digest is cached by the files' metadata. A program can set a file's mtime back, but on
+        # POSIX systems every write also changes its ctime, which cannot be set.
         stamps = [(f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for f in files]
         memo = Memo("fingerprints", [sizes, json.dumps([str(self.folder), stamps]).encode()])
         if not (fingerprint := memo.read()):

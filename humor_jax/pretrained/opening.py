@@ -113,4 +113,4 @@ def _stamps(path: Path) -> frozenset[tuple]:
     """Return a value that changes when a local file or folder does. It is empty for a hub id."""
     paths = path.iterdir() if path.is_dir() else [path]
     stats = [(each.name, each.stat()) for each in paths if each.is_file()]
-    return frozenset((name, s.st_ino, s.st_size, s.st_ctime_ns) for name, s in stats)
+    return frozenset((name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats)

@@ -10,7 +10,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -78,11 +78,12 @@ class WordVectors(Pretrained):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if folder.exists():
-                try:
+                # Windows cannot delete a mapped file, so the error, whose traceback holds the
+                # memory map, must be gone before the folder is removed.
+                with suppress(HumorJaxError):
                     return cls(folder, name)
-                except HumorJaxError:
-                    log.warning("The cached vectors in %s are damaged; converting again.", folder)
-                    shutil.rmtree(folder)
+                log.warning("The cached vectors in %s are damaged; converting again.", folder)
+                shutil.rmtree(folder)
             _convert(_download_glove() if name == GLOVE else path, folder)
         return cls(folder, name)
 
