@@ -16,7 +16,7 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.data.rows import read_rows
 from humor_jax.data.sources import SAMPLE, open_source
 from humor_jax.data.splits import load_splits
-from humor_jax.models.stacks import ByLayer
+from humor_jax.models.stacks import by_layer
 from humor_jax.pretrained.opening import open_pretrained
 from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training.monitor import Monitor
@@ -59,22 +59,22 @@ def make_task(recipe, overrides, data=None):
     return set_up(config, splits, open_pretrained(config.encoder), devices)
 
 
-def take(task, state, loaded, call, taken=None):
+def take(task, state, constants, call, taken=None):
     devices = task.step.devices
     control = Control.of(taken or range(len(call)), False, devices)
-    return task.step.mapped(state, loaded.constants, *devices.shard((task.feed(call), control)))
+    return task.step.mapped(state, constants, *devices.shard((task.feed(call), control)))
 
 
 def by_name(task, shards):
     """Each layer's whole array, from the shards of a task's groups."""
     whole = [np.concatenate(np.asarray(array)) for array in shards]
-    return dict(ByLayer(task.step.groups.unpack(whole)))
+    return by_layer(task.step.groups.unpack(whole))
 
 
 def loss_and_gradients(recipe, overrides, step=0, data=None):
     """One step's loss and gradients, by the product's own path."""
     task = make_task(recipe, overrides, data)
-    (state, loaded), devices = task.load(), task.step.devices
+    (state, constants), devices = task.load(), task.step.devices
 
     def on_device(state, constants, batches):
         loss, shards = task.step.gradients(state, constants, jax.tree.map(lambda x: x[0], batches))
@@ -82,8 +82,8 @@ def loss_and_gradients(recipe, overrides, step=0, data=None):
         return jax.lax.psum(loss, AXIS), task.step.groups.unpack(whole)
 
     batches = devices.shard(task.feed(range(step, step + 1)))
-    loss, grads = devices.map(on_device, (True, False, True))(state, loaded.constants, batches)
-    return np.asarray(loss), dict(ByLayer(grads))
+    loss, grads = devices.map(on_device, (True, False, True))(state, constants, batches)
+    return np.asarray(loss), by_layer(grads)
 
 
 def assert_close(actual, expected, tolerance=1e-5):

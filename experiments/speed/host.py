@@ -31,14 +31,14 @@ def step_cost(encoder, data, steps):
     devices, splits = Devices.choose(1), load_splits(open_source(data), config.data)
     task = set_up(config, splits, open_pretrained(config.encoder), devices)
     take = task.lower(range(steps)).compile()
-    state, loaded = task.load()
+    state, constants = task.load()
     times = []
     for step in range(0, 25 * steps, steps):
         marks = [time.thread_time()]
         call, control = range(step, step + steps), Control.of(range(steps), False, devices)
         inputs = devices.shard((task.feed(call), control))
         marks.append(time.thread_time())
-        state, _ = take(state, loaded.constants, *inputs)
+        state, _ = take(state, constants, *inputs)
         times.append(np.diff([*marks, time.thread_time()]))
         jax.block_until_ready(state)  # So that the step does not compete for the host's core.
     packing, dispatch = 1e3 * np.median(times[5:], axis=0) / steps

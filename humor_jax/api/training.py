@@ -8,7 +8,8 @@ from humor_jax.config.recipes import RecipeLike, descriptions, load_recipe, pars
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, require_vacant
 
-# The rest is imported late, so that a mistake in a recipe is reported without waiting for JAX.
+# The other imports are inside the functions, so that a mistake in a recipe is reported at once,
+# without waiting for JAX to be imported.
 if TYPE_CHECKING:
     from humor_jax.api.model import Model
     from humor_jax.data.sources import Data
@@ -25,11 +26,12 @@ def train(
     """Train a packaged recipe, a YAML file or a dictionary into `out`, and return the model.
 
     `data` is a path, one frame, or a dictionary of frames such as `{"train": a, "dev": b}`.
-    `overrides` sets dotted keys. Each callback gets each new line of `metrics.jsonl` as a
-    dictionary; for an ensemble, with the name of the `member`; and for a fold, or the run before
-    a refit, with that `stage`.
+    `overrides` changes config keys, as in `{"train.seed": 2}`. `out` defaults to `runs/RECIPE`.
+    Repeating the call resumes an unfinished run.
 
-    The same call again resumes an unfinished run. `out` defaults to `runs/RECIPE`.
+    Each callback is given every new line of `metrics.jsonl` as a dictionary. A line from a member
+    of an ensemble also has the key `member`. A line from a fold, or from the run before a refit,
+    also has the key `stage`.
     """
     from humor_jax.api.model import load
     from humor_jax.runtime import host
@@ -53,9 +55,10 @@ def train_as_command(
     out: str | None,
     cluster: tuple[str | None, int | None, int | None] | None,
 ) -> tuple[str, dict[str, Any]] | None:
-    """`train` without loading the model. The first process gets the run's folder and summary.
+    """Train as the command does, without loading the model afterwards.
 
-    `cluster` is the coordinator, the number of processes and this one's, as far as they are given.
+    `cluster` holds the coordinator's address, the number of processes and this process's index.
+    The first process returns the run's folder and its summary, and any other returns None.
     """
     config = load_recipe(recipe, parse_overrides(assignments))
 
@@ -93,7 +96,7 @@ def ensemble(
 
 
 def describe_recipes(name: str | None) -> str:
-    """One recipe as YAML, or a line for each packaged one."""
+    """Return the named recipe as YAML or, without a name, a line for each packaged recipe."""
     if name:
         return to_yaml(load_recipe(name))
     return "".join(f"{recipe:<25}{text}\n" for recipe, text in descriptions().items())

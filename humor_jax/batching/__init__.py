@@ -1,1 +1,1 @@
-"""Edits to packed batches: views, tokens, packing, order and feeds. NumPy, no JAX."""
+"""Turning edits into packed batches of token ids. This package uses NumPy, and never JAX."""

@@ -1,17 +1,18 @@
-"""What crosses from the host to a device."""
+"""The arrays that the host sends to a device: a packed batch and its labels."""
 
 from typing import Any, NamedTuple
 
 from jaxtyping import Float, Int
 
-# NumPy on the host and JAX on a device; naming either would make this package import JAX.
+# A tensor is a NumPy array on the host, and a JAX array on a device. Naming JAX's type here would
+# make this package import JAX.
 Tensor = Any
 
 # A model's parameters by dotted name, as they are trained, checkpointed and exported.
 Params = dict[str, Tensor]
 
-# The columns of a table of spans. ROW is the row of a batch that the span lies in; before packing,
-# the same column holds the number of its SEQUENCE.
+# These are the columns of a table of spans. Before packing, the first column holds the number of
+# the span's SEQUENCE. After packing, it holds the ROW of the batch that the sequence was put in.
 ROW = SEQUENCE = 0
 VIEW_BEGIN, VIEW_END, SPAN_START, SPAN_STOP = 1, 2, 3, 4
 
@@ -19,30 +20,35 @@ VIEW_BEGIN, VIEW_END, SPAN_START, SPAN_STOP = 1, 2, 3, 4
 class Batch(NamedTuple):
     """Token sequences laid end to end in fixed rows, and the spans that a head reads.
 
-    Each view of each edit has one span, which lies within the view's own stretch of a row. Unused
-    spans are all zeros. Padding has the segment and the span id `len(spans)`.
+    Each view of each edit has one entry in `spans`, which gives its row, the columns of the whole
+    view, and the columns of the replaced words. Unused entries are all zeros. Padding tokens have
+    the value `len(spans)` in both `segments` and `span_ids`.
     """
 
     tokens: Int[Tensor, "rows width"]
-    positions: Int[Tensor, "rows width"]  # Restart at 0 in every sequence.
+    positions: Int[Tensor, "rows width"]  # They restart at 0 in every sequence.
     types: Int[Tensor, "rows width"]
-    segments: Int[Tensor, "rows width"]  # Tokens attend within their own segment.
+    segments: Int[Tensor, "rows width"]  # A token attends only within its own segment.
     spans: Int[Tensor, "spans 5"]
-    span_tokens: Int[Tensor, "span_tokens"]  # As indices into the flattened rows.
-    span_ids: Int[Tensor, "span_tokens"]  # The span that each of those belongs to.
-    vectors: Float[Tensor, "rows width size"] | None = None  # Word vectors, where they are used.
+    span_tokens: Int[Tensor, "span_tokens"]  # The spans' tokens, as flat indices.
+    span_ids: Int[Tensor, "span_tokens"]  # The span that each of those tokens belongs to.
+    vectors: Float[Tensor, "rows width size"] | None = None  # Only word-vector models use it.
 
 
 class Labels(NamedTuple):
-    """What a loss knows of a batch. A row is one edit, or the two of a pair."""
+    """The labels that a loss is given. Each row holds one edit, or the two edits of a pair."""
 
     grades: Float[Tensor, "rows edits"]
-    sources: Float[Tensor, "rows edits"]  # 1 for FunLines.
-    judges: Float[Tensor, "rows edits 4"] | None = None  # The share that gave each grade.
+    sources: Float[Tensor, "rows edits"]  # It is 1 for an edit from FunLines, and 0 otherwise.
+    judges: Float[Tensor, "rows edits 4"] | None = None  # The share of judges for each grade.
 
 
 class TrainBatch(NamedTuple):
-    """Inputs with their labels. The weights of one update, over all its shards, sum to 1."""
+    """Inputs with their labels and weights.
+
+    A row's weight is 1 over the size of the whole batch, across all devices and microbatches.
+    Padding rows have the weight 0.
+    """
 
     inputs: Any  # A Batch, or indices into cached vectors.
     labels: Any  # Labels, or the token ids that were masked.

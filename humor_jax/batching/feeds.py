@@ -1,4 +1,4 @@
-"""Training steps' inputs, split over devices and microbatches."""
+"""Building the inputs of training steps, split over devices and microbatches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import SEQUENCE, Labels, TrainBatch
-from humor_jax.batching.buckets import Buckets
+from humor_jax.batching.buckets import Buckets, packed_rows, read_tokens
 from humor_jax.batching.order import EditIndices, Order
 from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, fill, lay_out, row_width
 from humor_jax.batching.views import Views
@@ -37,15 +37,23 @@ class LabelledViews:
     views: Views
     labels: Labels
     features: NDArray | None = None
+    # If the loss treats each edit by itself, a pair is given to it as two rows of one edit. A run
+    # on pairs can then share its compiled step with a run on twice as many single edits.
+    splits_pairs: bool = False
 
     def batch(self, inputs: Any, rows: EditIndices, weights: NDArray) -> TrainBatch:
+        """Attach the labels of `rows`. Inputs of None stand for the rows' cached vectors."""
+        if self.splits_pairs:
+            weights = np.repeat(weights, rows.shape[-1], axis=-1)
+            rows = rows.reshape(*rows.shape[:-2], -1, 1)
+        inputs = self.views.examples[rows] if inputs is None else inputs
         labels = Labels(*(None if array is None else array[rows] for array in self.labels))
         features = None if self.features is None else self.features[rows]
         return TrainBatch(inputs, labels, weights, features)
 
 
 class Feed(ABC):
-    """Gives a call's arrays, with the leading axes [own devices, steps_per_call, microbatches].
+    """Builds the arrays of a call, whose leading axes are [own devices, steps, microbatches].
 
     A call of fewer steps is padded to `steps_per_call`, so that it needs no program of its own.
     """
@@ -61,12 +69,12 @@ class Feed(ABC):
     def __call__(self, steps: range) -> TrainBatch: ...
 
     def shape(self, steps: range) -> Hashable:
-        """A value that is equal for any two calls whose arrays have the same shapes."""
+        """Return a value that is equal for any two calls whose arrays have the same shapes."""
         return None
 
 
 class CachedFeed(Feed):
-    """Indices into cached vectors, which stay on the device."""
+    """Feeds indices into a frozen encoder's cached vectors, which stay on the device."""
 
     def __call__(self, steps: range) -> TrainBatch:
         size = self.steps_per_call, self.shards.total * self.shard_rows
@@ -74,8 +82,7 @@ class CachedFeed(Feed):
         weights = np.zeros(size, np.float32)
         for i, batch in enumerate(map(self.order.batch, steps)):
             rows[i, : len(batch)], weights[i, : len(batch)] = batch, 1 / len(batch)
-        rows = self._own(rows)
-        return self.examples.batch(self.examples.views.examples[rows], rows, self._own(weights))
+        return self.examples.batch(None, self._own(rows), self._own(weights))
 
     def _own(self, by_step: NDArray) -> NDArray:
         devices, own, microbatches = self.shards
@@ -83,13 +90,15 @@ class CachedFeed(Feed):
         return by_device.swapaxes(0, 1)[list(own)]
 
 
-class Shard(NamedTuple):
+class BatchPart(NamedTuple):
+    """The rows of a batch that go to one microbatch on one device, and how they are packed."""
+
     rows: EditIndices
     layout: Layout
 
 
 class TokenFeed(Feed):
-    """Token batches: packed into one of `shapes` sizes or, if that is None, one sequence a row.
+    """Feeds tokens, packed into one of `shapes` sizes. With no `shapes`, each sequence has a row.
 
     Every process plans the whole batch from lengths alone, and so picks the same shape, but
     writes tokens only for its own devices.
@@ -106,8 +115,12 @@ class TokenFeed(Feed):
         vectors: NDArray | None = None,
         row_length: int = MIN_WIDTH,
         steps: int | None = None,
+        rounds_sizes: bool = False,
     ) -> None:
-        """Given the run's `steps`, a single shape is fitted closely to the run's own batches."""
+        """Given the run's number of `steps`, a single shape is fitted to its largest batch.
+
+        With `rounds_sizes`, the shapes are rounded up so that similar runs have the same ones.
+        """
         super().__init__(examples, order, shards, steps_per_call)
         views = self.views = examples.views
         self._share_sequences, self._vectors = share_sequences, vectors
@@ -118,6 +131,9 @@ class TokenFeed(Feed):
         read = [max(self._tokens_read(shard.layout) for shard in plan) for plan in typical]
         most = self._most_rows(steps) if steps and shapes == 1 else None
         self._rows, self._read = Buckets(rows, shapes or 1, steps_per_call, most), Buckets(read, 1)
+        if rounds_sizes and self._width:
+            self._rows.sizes = sorted({packed_rows(n, self._width) for n in self._rows.sizes})
+            self._read.sizes = [read_tokens(self._read.sizes[0], self._rows.sizes[0] * self._width)]
 
     def __call__(self, steps: range) -> TrainBatch:
         plans = [self.plan(step) for step in steps]
@@ -132,11 +148,11 @@ class TokenFeed(Feed):
     def shape(self, steps: range) -> Shape:
         return self._fit([self.plan(step) for step in steps])
 
-    def plan(self, step: int) -> list[Shard]:
+    def plan(self, step: int) -> list[BatchPart]:
         return self._split(self.order.batch(step))
 
     def real_share(self, calls: Sequence[range]) -> float:
-        """The share of the tokens that these calls compute which are not padding."""
+        """Return the share of the tokens in these calls that are not padding."""
         real = computed = 0
         for call in calls:
             plans = [self.plan(step) for step in call]
@@ -146,15 +162,15 @@ class TokenFeed(Feed):
         return float(real / computed)
 
     def _most_rows(self, steps: int) -> int:
-        """The most rows that a shard fills. Only the heaviest batches are packed to find out."""
+        """Return the most rows that any microbatch fills, by packing the run's heaviest batches."""
         batches = map(self.order.batch, range(min(steps, _STEPS_WEIGHED)))
         heaviest = nlargest(_HEAVIEST_BATCHES, batches, key=lambda rows: self._tokens[rows].sum())
         return max(shard.layout.rows for rows in heaviest for shard in self._split(rows))
 
-    def _split(self, rows: EditIndices) -> list[Shard]:
+    def _split(self, rows: EditIndices) -> list[BatchPart]:
         parts, count = [rows], self.shards.total
         if count > 1:
-            # Longest first, dealt back and forth, gives every shard about as many tokens.
+            # Dealing the rows back and forth, longest first, evens out the tokens in each part.
             rows = rows[np.argsort(-self._tokens[rows].sum(axis=1), kind="stable")]
             lap, seat = np.divmod(np.arange(len(rows)), count)
             seat = np.where(lap % 2, count - 1 - seat, seat)
@@ -163,10 +179,10 @@ class TokenFeed(Feed):
         for part in parts:
             spans = self.views.examples[part.ravel()]
             groups = None if self._share_sequences else np.repeat(part.ravel(), spans.shape[1])
-            plan.append(Shard(part, lay_out(self.views, spans.ravel(), self._width, groups)))
+            plan.append(BatchPart(part, lay_out(self.views, spans.ravel(), self._width, groups)))
         return plan
 
-    def _fit(self, plans: Sequence[list[Shard]]) -> Shape:
+    def _fit(self, plans: Sequence[list[BatchPart]]) -> Shape:
         layouts = [shard.layout for plan in plans for shard in plan]
         longest = max(int(self.views.lengths[part.sequences].max(initial=1)) for part in layouts)
         return Shape(
@@ -179,11 +195,11 @@ class TokenFeed(Feed):
     def _tokens_read(self, layout: Layout) -> int:
         return layout.span_tokens
 
-    def _weight(self, plan: list[Shard]) -> float:
+    def _weight(self, plan: list[BatchPart]) -> float:
         return 1 / sum(len(shard.rows) for shard in plan)
 
     def _batch(
-        self, shard: Shard, shape: Shape, weight: float, place: tuple[int, int]
+        self, shard: BatchPart, shape: Shape, weight: float, place: tuple[int, int]
     ) -> TrainBatch:
         rows = np.zeros((self.shard_rows, shard.rows.shape[1]), np.int32)
         weights = np.zeros(self.shard_rows, np.float32)
@@ -193,7 +209,7 @@ class TokenFeed(Feed):
 
 
 def stack(parts: Sequence[Any], leading: tuple[int, ...]) -> Any:
-    """Named tuples of arrays, stacked field by field."""
+    """Stack named tuples of arrays field by field, and reshape the new axis to `leading`."""
     first = parts[0]
     if isinstance(first, tuple):
         return type(first)(*(stack(field, leading) for field in zip(*parts, strict=True)))

@@ -6,23 +6,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Labels, TrainBatch
-from humor_jax.batching.feeds import LabelledViews, Shard, Shards, TokenFeed
+from humor_jax.batching.feeds import BatchPart, LabelledViews, Shards, TokenFeed
 from humor_jax.batching.order import Order
 from humor_jax.batching.packing import Layout, Shape, fill
 from humor_jax.batching.tokenization import SubwordTokenizer
 from humor_jax.batching.views import Views, make_views
 from humor_jax.config.schema import AdaptConfig, ViewsConfig
-from humor_jax.data.headlines import Edit
+from humor_jax.preprocessing import Edit
 
 
-def original_headlines(edits: Sequence[Edit], tokenizer: SubwordTokenizer) -> Views:
-    """Each headline once, unedited."""
+def original_headlines(
+    edits: Sequence[Edit], tokenizer: SubwordTokenizer, max_tokens: int | None = None
+) -> Views:
+    """Tokenize each distinct headline once, without its edit."""
     originals = {edit.headline: edit._replace(replacement=edit.word) for edit in edits}
-    return make_views(list(originals.values()), ViewsConfig(feature="edit"), tokenizer)
+    return make_views(list(originals.values()), ViewsConfig(feature="edit"), tokenizer, max_tokens)
 
 
 class MaskingFeed(TokenFeed):
-    """Chooses a share of each headline's tokens: 80% are masked, 10% replaced and 10% kept."""
+    """Chooses `adapt.mask_rate` of each headline's tokens for the model to guess.
+
+    As in BERT, 80% of the chosen tokens are masked, 10% are replaced at random and 10% are kept.
+    """
 
     def __init__(
         self,
@@ -35,30 +40,30 @@ class MaskingFeed(TokenFeed):
         steps_per_call: int = 1,
     ) -> None:
         self._tokenizer, self._rate = tokenizer, config.mask_rate
-        self._added = len(tokenizer.opening) + len(tokenizer.closing)  # Special tokens.
+        self._special = len(tokenizer.opening) + len(tokenizer.closing)
         order = Order(np.arange(len(views.examples))[:, None], config.batch_size, seed)
         super().__init__(
             LabelledViews(views, Labels(None, None)), order, shards, shapes, steps_per_call
         )
 
     def _masked_in(self, layout: Layout) -> NDArray:
-        words = self.views.lengths[layout.sequences] - self._added
+        words = self.views.lengths[layout.sequences] - self._special
         return np.maximum(1, np.round(self._rate * words)).astype(int)
 
     def _tokens_read(self, layout: Layout) -> int:
-        # `fill` needs room for the spans, before they give way to the masked tokens.
+        # `fill` first writes the spans' tokens here, and the masked tokens then replace them.
         return max(layout.span_tokens, int(self._masked_in(layout).sum()))
 
-    def _weight(self, plan: list[Shard]) -> float:
+    def _weight(self, plan: list[BatchPart]) -> float:
         return 1 / sum(int(self._masked_in(shard.layout).sum()) for shard in plan)
 
     def _batch(
-        self, shard: Shard, shape: Shape, weight: float, place: tuple[int, int]
+        self, shard: BatchPart, shape: Shape, weight: float, place: tuple[int, int]
     ) -> TrainBatch:
         layout, random = shard.layout, np.random.RandomState([self.order.seed, *place])
         batch = fill(self.views, layout, shape)
         firsts = layout.row * shape.width + layout.column + len(self._tokenizer.opening)
-        words = self.views.lengths[layout.sequences] - self._added
+        words = self.views.lengths[layout.sequences] - self._special
         chosen = [
             first + offset
             for first, length, count in zip(firsts, words, self._masked_in(layout), strict=True)

@@ -1,4 +1,7 @@
-"""Which rows make up each training step. Any step can be asked for, so resuming is exact."""
+"""Choosing the rows of each training step.
+
+A step's rows follow from the seed and the step's number alone, so resuming is exact.
+"""
 
 from functools import lru_cache
 
@@ -6,7 +9,8 @@ import numpy as np
 from jaxtyping import Int
 from numpy.typing import NDArray
 
-EditIndices = Int[NDArray, "rows edits"]  # Each row's edits, as indices: one, or the two of a pair.
+# Each row holds the index of one edit, or the indices of the two edits of a pair.
+EditIndices = Int[NDArray, "rows edits"]
 
 
 class Order:
@@ -16,6 +20,7 @@ class Order:
         self.steps_per_epoch = -(-len(rows) // self.batch_size)
 
     def rows_before(self, step: int) -> int:
+        """Count the rows that the steps before `step` train on."""
         epoch, within = divmod(step, self.steps_per_epoch)
         return epoch * len(self.rows) + within * self.batch_size
 
@@ -25,13 +30,16 @@ class Order:
         return self.rows[shuffled[within * self.batch_size :][: self.batch_size]]
 
     def typical(self, count: int) -> list[EditIndices]:
-        """Batches like the run's, but the same for every seed."""
+        """Draw a sample of batches to choose shapes by. It is the same for every seed."""
         random, size = np.random.default_rng(0), len(self.rows)
         return [self.rows[random.choice(size, self.batch_size, False)] for _ in range(count)]
 
 
 def headline_pairs(headlines: NDArray) -> EditIndices:
-    """Each edit beside the next one of its headline, in a ring. A lone edit is beside itself."""
+    """Pair each edit with the next edit of its headline, and the last one with the first.
+
+    The only edit of a headline is paired with itself.
+    """
     order = np.argsort(headlines, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(headlines[order])) + 1)
     return np.concatenate([np.stack([group, np.roll(group, -1)], axis=1) for group in groups])
@@ -39,5 +47,5 @@ def headline_pairs(headlines: NDArray) -> EditIndices:
 
 @lru_cache(maxsize=4)
 def _permutation(seed: int, epoch: int, size: int) -> NDArray:
-    # RandomState, because its stream is the same in every version of NumPy.
+    # RandomState is used because its stream is the same in every version of NumPy.
     return np.random.RandomState([seed, epoch]).permutation(size)

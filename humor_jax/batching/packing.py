@@ -1,4 +1,7 @@
-"""Laying sequences into fixed rows. A layout needs lengths alone; tokens come last."""
+"""Packing token sequences end to end into rows of a fixed width.
+
+`lay_out` decides where each sequence goes from the lengths alone, and `fill` writes the tokens.
+"""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -10,7 +13,8 @@ from humor_jax.batching.batch import ROW, SEQUENCE, SPAN_START, SPAN_STOP, VIEW_
 from humor_jax.batching.views import Views
 
 MIN_WIDTH = 64
-_MOST_SEARCHED = 128  # Sequences. In a larger batch, one row more hardly matters.
+# The slower search is tried for up to this many sequences. Beyond that, one row hardly matters.
+_MOST_SEARCHED = 128
 
 
 class Shape(NamedTuple):
@@ -23,7 +27,7 @@ class Shape(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where some sequences of a `Views` go, and what is read from them."""
+    """The row and first column of each of some sequences, and the spans to read from them."""
 
     sequences: NDArray
     row: NDArray
@@ -40,7 +44,7 @@ class Layout(NamedTuple):
 
 
 def doubled(size: int, needed: int) -> int:
-    """`size`, doubled until it holds `needed`, so that few different sizes are compiled."""
+    """Double `size` until it reaches `needed`, so that few different sizes are ever compiled."""
     while size < needed:
         size *= 2
     return size
@@ -51,7 +55,7 @@ def row_width(views: Views, least: int = MIN_WIDTH) -> int:
 
 
 def pack(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:
-    """A row and a first column for each length, in close to the fewest rows."""
+    """Return a row and a first column for each sequence, using close to the fewest rows."""
     rows, columns = _pack_quickly(lengths, width)
     fewest = -(-lengths.sum() // width)
     if len(lengths) <= _MOST_SEARCHED and rows.max(initial=-1) >= fewest:
@@ -62,7 +66,7 @@ def pack(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:
 
 
 def _pack_quickly(lengths: NDArray, width: int) -> tuple[NDArray, NDArray]:
-    """A row starts with the longest sequence left, and is closed by one or two that fill it.
+    """Start each row with the longest sequence left, and end it with one or two that fill it.
 
     First-fit packing would leave gaps too small for any headline.
     """
@@ -124,9 +128,9 @@ def _pack_by_search(lengths: list[int], width: int) -> tuple[NDArray, NDArray]:
 def lay_out(
     views: Views, spans: NDArray, width: int | None, groups: NDArray | None = None
 ) -> Layout:
-    """Place the sequences that `spans` need, each once; a width of None gives each a row.
+    """Place each sequence that `spans` lie in, once. With no `width`, each gets its own row.
 
-    Spans in different `groups` never share a sequence, so that each gets its own dropout.
+    Spans in different `groups` get separate copies of a sequence, and so separate dropout masks.
     """
     table = views.spans[spans]
     count = len(views.lengths)
@@ -145,7 +149,7 @@ def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = N
     segment, position = _ranges(lengths)
     source = views.offsets[layout.sequences][segment] + position
     grid = np.zeros((4, shape.rows * shape.width), np.int32)
-    grid[-1] = shape.spans  # The segment of padding.
+    grid[-1] = shape.spans  # Padding tokens get a segment of their own.
     grid[:, origin[segment] + position] = (
         views.tokens[source],
         position,
@@ -172,6 +176,6 @@ def fill(views: Views, layout: Layout, shape: Shape, vectors: NDArray | None = N
 
 
 def _ranges(lengths: NDArray) -> tuple[NDArray, NDArray]:
-    """For ranges laid end to end: which range each element is in, and its place within it."""
+    """For ranges laid end to end, return the range of each element and its place in that range."""
     which = np.repeat(np.arange(len(lengths)), lengths)
     return which, np.arange(len(which)) - (np.cumsum(lengths) - lengths)[which]

@@ -1,4 +1,7 @@
-"""Timing one case. It runs in a process of its own, for a cold compiler and a true peak memory."""
+"""Timing one case of the benchmark.
+
+Each case runs in a new process, so it starts with nothing compiled and has its own peak memory.
+"""
 
 import json
 import sys
@@ -19,31 +22,32 @@ from humor_jax.batching.batch import SPAN_START, SPAN_STOP
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.benchmark.arithmetic import forward_flops, peak_memory
 from humor_jax.benchmark.cases import Case
-from humor_jax.data.splits import Splits, load_splits
+from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.architecture import Architecture
 from humor_jax.models.siamese import Siamese
 from humor_jax.runtime import host
 from humor_jax.runtime.devices import Devices
+from humor_jax.stages.job import Job
 from humor_jax.stages.recipe import source_of
-from humor_jax.stages.start import Start, open_start
-from humor_jax.stages.targets import for_rows
-from humor_jax.training.setup import given_params, set_up
+from humor_jax.stages.start import Start
+from humor_jax.training.setup import set_up
 from humor_jax.training.step import Control
 
-# An accelerator's calls are timed in runs, so that dispatch overlaps them as it does in training.
+# On an accelerator this many steps are timed together, so that dispatching overlaps with them as
+# it does in training.
 _ACCELERATOR_RUN = 32
 
-# Given when other processes compile beside this one. It returns once they have all finished.
+# When several cases compile at once, this function returns once it is this one's turn to be timed.
 AwaitTurn = Callable[[], None] | None
 
 
 def open_case(case: Case) -> tuple[Start, Splits, Devices]:
-    start = open_start(case.config())
-    splits = load_splits(source_of(start.config, case.data), start.config.data)
-    start = start._replace(config=for_rows(start.config, splits.train))
-    return start, splits, Devices.choose(start.config.train.devices, start.config.train.parallel)
+    config = case.config()
+    devices = Devices.choose(config.train.devices, config.train.parallel)
+    job = Job.of(config, source_of(config, case.data), devices)
+    return job.start, job.fit.splits, devices
 
 
 def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
@@ -68,14 +72,14 @@ def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
         with ThreadPoolExecutor() as pool:
             compiled = pool.map(lambda call: task.lower(call).compile(), examples.values())
             programs = dict(zip(examples, compiled, strict=True))
-    state, loaded = task.load()
+    state, constants = task.load()
     if await_turn:
         await_turn()
     state = state if case.compiled else jax.tree.map(lambda array: array[0], state)
 
     def take(state: Any, shape: Any, call: range) -> Any:
         inputs = devices.shard((feed(call), Control.of(range(len(call)), False, devices)))
-        return programs[shape](state, loaded.constants, *inputs)[0]
+        return programs[shape](state, constants, *inputs)[0]
 
     for shape, call in examples.items():
         state = jax.block_until_ready(take(state, shape, call))
@@ -94,23 +98,24 @@ def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     layouts = [shard.layout for number in range(timed[-1].stop) for shard in feed.plan(number)]
     lengths = np.concatenate([feed.views.lengths[layout.sequences] for layout in layouts])
     read = sum(layout.span_tokens for layout in layouts)
-    # Only a whole fine-tune is known to take the forward pass's arithmetic twice more.
-    passes = 3 * (config.finetunes and not config.train.top_layers)
+    # The backward pass costs twice the forward pass, or once if only LoRA's adapters are trained.
+    # No figure is given for other runs, whose share of the arithmetic is not counted.
+    passes = (2 if config.lora.rank else 3) * (config.finetunes and not config.train.top_layers)
     rates = _rates(pretrained.architecture, lengths, read, spent, passes)
     return result | rates | {"packing_efficiency": feed.real_share(whole)}
 
 
 def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
-    """From edits to grades, tokenizing included. A step is one pass over the rows."""
+    """Time the way from edits to grades, tokenizing included. A step is one pass over the rows."""
     (config, pretrained, *_), splits, devices = open_case(case)
     edits = splits.dev.edits[: case.rows]
     features = splits.dev.features(config.features)[: case.rows]
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
     params = jax.device_get(model.initial(config.train.seed))
-    params |= given_params(config, model, pretrained, features)
+    params |= model.feature_scales(features) | ({} if config.cacheable else pretrained.weights())
     scorer = JaxScorer(config, pretrained, model, devices, params)
     whole = pretrained.architecture
-    shape = replace(whole, layers=scorer.model.execution.layers or whole.layers)
+    architecture = replace(whole, layers=scorer.model.execution.layers or whole.layers)
     views = scorer.tokenize(edits)
     calls = scorer.encoder_calls(views, features, devices)
     result: dict[str, Any] = {"shapes": 1}
@@ -121,7 +126,7 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     with jax.disable_jit(not case.compiled):
         if case.compiled:
             scorer.grades(edits, features=features)
-        else:  # Two calls of the encoder warm up, where a whole pass would be slow.
+        else:  # A whole eager pass is slow, so only two calls of the encoder are used to warm up.
             params = (scorer.frozen if config.cacheable else {}) | scorer.params
             jax.block_until_ready(list(islice(calls.launch(params), 2)))
         if await_turn:
@@ -138,24 +143,24 @@ def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     passes = int(config.encoder_type.starts_from == "checkpoint")
     return result | {
         **_spread(seconds),
-        **_rates(shape, views.lengths, tokens, each, passes),
+        **_rates(architecture, views.lengths, tokens, each, passes),
         "rows_per_second": len(edits) / each,
         "packing_efficiency": float(views.lengths.sum() / calls.tokens),
     }
 
 
 def _rates(
-    shape: Architecture, lengths: NDArray, span_tokens: int, seconds: float, passes: int
+    architecture: Architecture, lengths: NDArray, span_tokens: int, seconds: float, passes: int
 ) -> dict[str, float]:
     flops = {
-        "flops_per_second": passes * forward_flops(shape, lengths, span_tokens) / seconds,
-        "model_flops_per_second": passes * forward_flops(shape, lengths) / seconds,
+        "flops_per_second": passes * forward_flops(architecture, lengths, span_tokens) / seconds,
+        "model_flops_per_second": passes * forward_flops(architecture, lengths) / seconds,
     }
     return {"tokens_per_second": float(lengths.sum()) / seconds, **(flops if passes else {})}
 
 
 def _compile_times(build: Callable[[], Any]) -> dict[str, float]:
-    """For one shape, tracing included: with the persistent cache empty, and then from it."""
+    """Time tracing and compiling one shape, first with an empty persistent cache and then warm."""
     times = {}
     for name in "cold", "cached":
         jax.clear_caches()

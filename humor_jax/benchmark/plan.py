@@ -1,4 +1,4 @@
-"""Whether a recipe fits, how long it takes and what limits it, from its compiled programs."""
+"""Estimating a recipe's memory and time, and what limits it, from its compiled programs."""
 
 import logging
 import time
@@ -22,17 +22,16 @@ from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.siamese import Siamese
 from humor_jax.runs.folder import ADAPT
 from humor_jax.solvers.heads import solving_cost
-from humor_jax.stages.job import Job, with_precision
+from humor_jax.stages.job import Job
 from humor_jax.training.adaptation import set_up_adaptation
-from humor_jax.training.setup import set_up
-from humor_jax.training.task import Task
+from humor_jax.training.setup import Task, set_up
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Cost:
-    """One program that is run `steps` times. Counts are for one step on one device."""
+    """The cost of a program that is run `steps` times. Counts are for one step on one device."""
 
     name: str
     steps: int
@@ -41,15 +40,15 @@ class Cost:
     bytes_moved: int
     bytes_exchanged: int
     memory_bytes: float
-    estimated_seconds: float  # For all the steps.
+    estimated_seconds: float  # This is the total over all the steps.
     limit: str
     shapes: int = 1
     real_tokens: float | None = None
-    compile_seconds: float = 0.0  # For one shape.
+    compile_seconds: float = 0.0  # This is the time to compile one shape.
     hlo: str = ""
 
     def again(self, name: str, times: float) -> Self:
-        """The same program, already compiled, for `times` as many steps."""
+        """Return the cost of running the compiled program again, for `times` as many steps."""
         steps, seconds = round(self.steps * times), self.estimated_seconds * times
         return replace(
             self, name=name, steps=steps, estimated_seconds=seconds, compile_seconds=0, hlo=""
@@ -57,7 +56,7 @@ class Cost:
 
 
 def plan_recipe(recipe: Recipe, source: Source, target: Hardware) -> tuple[dict[str, Any], str]:
-    """The figures, and the HLO of the training step, or of the encoder where there is no step."""
+    """Return the plan's figures, and the HLO of the step (or of the encoder if there is none)."""
     jobs = jobs_of(recipe, source, target)
     stages = [
         replace(cost, name=f"{member}: {cost.name}" if member else cost.name)
@@ -88,23 +87,21 @@ def plan_recipe(recipe: Recipe, source: Source, target: Hardware) -> tuple[dict[
 
 
 def jobs_of(recipe: Recipe, source: Source, target: Hardware) -> dict[str, Job]:
-    """Each model's, by its name in an ensemble. Whatever `train` would refuse is refused here."""
+    """Return each model's job, by its name in an ensemble. It refuses whatever `train` would."""
     models = {"": recipe} if isinstance(recipe, Config) else recipe.members
     return {name: Job.of(config, source, target.devices) for name, config in models.items()}
 
 
 def _costs(job: Job, target: Hardware) -> Iterator[Cost]:
-    """Those of the job's stages. Folds and a refit run the fit's programs again, on other rows."""
-    (fit,) = (stage for stage in job.stages if stage.kind == "fit")
-    config, splits = with_precision(fit.config, job.precision), fit.splits
+    """Yield the cost of each program. Folds and a refit reuse the fit's programs on other rows."""
+    fit = job.fit
+    config, splits = job.config_of(fit), fit.splits
     pretrained, devices, precision = job.start.pretrained, job.devices, job.precision
     model = Siamese.of(config, pretrained.architecture, precision)
     scorer = JaxScorer(config, pretrained, model, devices)
     repeated = []
     if adapt := next((stage for stage in job.stages if stage.folder == (*fit.folder, ADAPT)), None):
-        task = set_up_adaptation(
-            with_precision(adapt.config, precision), splits, pretrained, devices
-        )
+        task = set_up_adaptation(job.config_of(adapt), splits, pretrained, devices)
         repeated.append(_training("adapting", task, target, precision))
         yield repeated[0]
     if config.cacheable:
@@ -118,12 +115,13 @@ def _costs(job: Job, target: Hardware) -> Iterator[Cost]:
     else:
         task = set_up(config, splits, pretrained, devices, job.start.params)
         costs = [_training("training", task, target, "float32" if config.cacheable else precision)]
-        if task.lower_validation:
-            calls = task.validation_calls * task.calendar.validations
+        validations, weights = task.calendar.validations, task.weights
+        if calls := task.validator.encoder_calls * validations:
             costs.append(_compiled("validation", calls, task.lower_validation(), target, precision))
-        for name, lower in task.state_programs.items():
-            calls = 1 if name == "start" else task.calendar.validations
-            costs.append(_compiled(name, calls, lower(), target, "float32"))
+        costs.append(_compiled("start", 1, weights.lower_start(), target, "float32"))
+        costs.append(
+            _compiled("snapshot", validations, weights.lower_snapshot(), target, "float32")
+        )
         repeated += costs
         yield from costs
 
@@ -141,7 +139,8 @@ def _training(name: str, task: Task, target: Hardware, precision: str) -> Cost:
     lowered = task.lower(calls[shapes.index(usual)])
     cost = _compiled(name, calendar.total, lowered, target, precision, calendar.steps_per_call)
 
-    # The other shapes are taken to cost in proportion, and a short call as much as a whole one.
+    # The cost of another shape is taken to be in proportion to its tokens. A call that is cut short
+    # costs as much as a whole one.
     sizes, real = np.ones(len(calls)), None
     if isinstance(feed, TokenFeed):
         sizes = np.array([shape.rows * shape.width for shape in shapes]) / (
@@ -149,8 +148,11 @@ def _training(name: str, task: Task, target: Hardware, precision: str) -> Cost:
         )
         real = feed.real_share(calls)
     work = sizes.sum() * calendar.steps_per_call / calls[-1].stop
-    # While a step runs, a checkpoint's three copies and a validation's one may still be held.
+    # While a step runs, the devices may still hold four float32 copies of the trained parameters:
+    # three for a checkpoint that is being written, and one for a validation.
     copies = 4 * 4 * sum(np.prod(group.shape) for group in task.step.groups)
+    # The step does not read the whole embedding tables, but they and a snapshot of them are held.
+    copies += 2 * 4 * sum(table.size for table in task.weights.parameters.tables.values())
     return replace(
         cost,
         shapes=len(set(shapes)),

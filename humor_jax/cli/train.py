@@ -21,13 +21,21 @@ def train(
     out: Annotated[str | None, typer.Option(metavar="RUN", help="[default: runs/RECIPE]")] = None,
     overrides: Overrides = None,
     distributed: Annotated[
-        bool, typer.Option("--distributed", help="Join the SLURM job or TPU pod that this is in.")
+        bool,
+        typer.Option("--distributed", help="Train with the other tasks of a SLURM job or TPU pod."),
     ] = False,
     coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Join the processes that meet here.")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Train with the processes that meet at this address."
+        ),
     ] = None,
-    processes: Annotated[int | None, typer.Option(min=1, help="With --coordinator.")] = None,
-    process_id: Annotated[int | None, typer.Option(min=0, help="With --coordinator.")] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="The number of processes that meet at --coordinator.")
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(min=0, help="The index of this process, counting from 0.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe, or resume its run, and print the dev metrics."""

@@ -1,19 +1,19 @@
-"""Layers whose parameters are held as one array each, so that a scan reads them with no copy.
+"""Stacking the parameters of several layers into one array, so that a scan can read them in place.
 
-A stack's name says which layers it holds: `encoder.layers.0-11.qkv.kernel` has twelve along its
-first axis. Stacks exist only in memory. Checkpoints and exports name each layer by itself.
+A stack's name says which layers it holds. For example, `encoder.layers.0-11.qkv.kernel` has twelve
+layers along its first axis. Stacks exist only in memory: checkpoints and exports store each layer
+under its own name, so they do not depend on whether the run scanned its layers.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Params, Tensor
 
-_LAYERS = re.compile(r"(?<=\.layers\.)(\d+)-(\d+)(?=\.)")
+_LAYER_RANGE = re.compile(r"(?<=\.layers\.)(\d+)-(\d+)(?=\.)")
 
 
 def stack_name(layers: range) -> str:
@@ -21,53 +21,36 @@ def stack_name(layers: range) -> str:
 
 
 def layer_names(name: str) -> list[str]:
-    """The names that a stack's layers have by themselves. Any other name stands for itself."""
-    if not (found := _LAYERS.search(name)):
+    """Return the name of each layer in a stack. A name that is not a stack's gives only itself."""
+    if not (found := _LAYER_RANGE.search(name)):
         return [name]
-    return [_LAYERS.sub(str(layer), name) for layer in range(int(found[1]), int(found[2]) + 1)]
+    layers = range(int(found[1]), int(found[2]) + 1)
+    return [_LAYER_RANGE.sub(str(layer), name) for layer in layers]
 
 
-class Layers(NamedTuple):
-    """The layers of a stack, not yet joined. Joining them on the device saves the host a copy."""
-
-    each: list[Tensor]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.each), *self.each[0].shape
-
-
-def grouped(params: Params, names: Iterable[str]) -> Params:
-    """`params`, with the layers of each stack among `names` gathered under the stack's name."""
-    params = dict(params)
-    for name in names:
-        layers = layer_names(name)
-        if len(layers) > 1 and layers[0] in params:
-            params[name] = Layers([params.pop(layer) for layer in layers])
-    return params
+def layer_shapes(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """Return the shapes that these parameters have when every layer is stored by itself."""
+    return {
+        layer: shape if layer == name else shape[1:]
+        for name, shape in shapes.items()
+        for layer in layer_names(name)
+    }
 
 
-def joined(params: Params, stack: Callable[[list[Tensor]], Tensor] = np.stack) -> Params:
-    """`params`, with each of its `Layers` made one array."""
-    return {name: stack(x.each) if isinstance(x, Layers) else x for name, x in params.items()}
+def stacked(
+    params: Params, names: Iterable[str], stack: Callable[[list[Tensor]], Tensor] = np.stack
+) -> Params:
+    """Return the array for each of `names`, from `params` that hold every layer by itself."""
+    return {
+        name: params[name] if name in params else stack([params[n] for n in layer_names(name)])
+        for name in names
+    }
 
 
-class ByLayer(Mapping[str, NDArray]):
-    """Stacked parameters under each layer's name. Nothing leaves the device until it is read."""
-
-    def __init__(self, params: Params) -> None:
-        self._sources = {
-            layer: (array, place if layer != name else ...)
-            for name, array in params.items()
-            for place, layer in enumerate(layer_names(name))
-        }
-
-    def __getitem__(self, name: str) -> NDArray:
-        array, place = self._sources[name]
-        return np.asarray(array)[place]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._sources)
-
-    def __len__(self) -> int:
-        return len(self._sources)
+def by_layer(params: Mapping[str, Tensor]) -> dict[str, NDArray]:
+    """Copy `params` to the host, and split each stack into its layers. This undoes `stacked`."""
+    layers: dict[str, NDArray] = {}
+    for name, array in params.items():
+        names, on_host = layer_names(name), np.asarray(array)
+        layers.update(zip(names, on_host if len(names) > 1 else [on_host], strict=True))
+    return layers

@@ -1,4 +1,4 @@
-"""A run's folder: claiming it, refusing to mix two runs in it, and what it records."""
+"""The folder of a run: locking it, keeping two different runs apart, and recording its files."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -29,22 +29,26 @@ from humor_jax.runs import checksums, manifest, migrations
 from humor_jax.runs.checkpoints import Checkpoints
 from humor_jax.runs.records import MAX_RECORD_BYTES, Summary, checked
 
-# These change how a run is computed or logged but not what it is, so they may differ on resuming.
+# These keys may change when a run is resumed. They affect how it is computed, but not the result.
 _FREE_KEYS = (
     "description",
     *(f"train.{key}" for key in ("devices", "parallel", "accumulation", "packing", "shapes")),
     *(f"train.{key}" for key in ("remat", "scan_layers", "steps_per_call", "row_length")),
     *("train.autotune", "train.checkpoint_every", "train.log_every"),
 )
-# The adaptation stage trains the encoder alone, so these do not concern it.
-_NOT_ADAPTATION = ("views.", "head.", "kernel.", "loss.", "train.loss", "data.features")
+# The adaptation stage trains only the encoder, so it can be reused when these keys change.
+_NOT_ADAPTATION = ("views.", "head.", "kernel.", "loss.", "lora.", "train.loss", "data.features")
 _LOCK, _CONFIG, _SUMMARY = ".lock", "config.yaml", "summary.json"
 _DISCARDED = "weights-discarded.txt"
 _REMEDY = "Choose another --out."
 
-# Where a run keeps the runs of its earlier stages, and what they made.
+# These subfolders hold the runs of earlier stages, and their outputs.
 ADAPT, ADAPTED_ENCODER, FOLDS = "adapt", "adapted-encoder", "folds"
 MEMBERS, SELECTION = "members", "selection"
+
+
+class OtherDataError(HumorJaxError):
+    """The folder holds a run that was trained on other rows than those given now."""
 
 
 class RunFolder:
@@ -53,11 +57,11 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def inner(self, *names: str) -> "RunFolder":
-        """The run of an earlier stage, or of a member."""
+        """Return the folder of an earlier stage, or of an ensemble's member, inside this one."""
         return RunFolder(self.path.joinpath(*names), is_inner=True)
 
     def with_inner_runs(self) -> Iterator["RunFolder"]:
-        """This run and all those inside it that have been claimed."""
+        """Yield this run and every run inside it, skipping folders that were never claimed."""
         if (self.path / manifest.NAME).exists():
             yield self
         elif not self._is_inner:
@@ -70,7 +74,10 @@ class RunFolder:
             yield from self.inner(name).with_inner_runs()
 
     def begun(self) -> "RunFolder | None":
-        """The first of them that has progress. It shows what the run began with."""
+        """Return this run or the first inner run that has progress, or None if none has.
+
+        Its manifest records the format, precision and encoder that the whole job began with.
+        """
         return next((run for run in self.with_inner_runs() if run.has_progress), None)
 
     @property
@@ -84,7 +91,7 @@ class RunFolder:
 
     @property
     def summary(self) -> dict[str, Any] | None:
-        """None until the run has finished."""
+        """The content of summary.json, or None until the run has finished."""
         path = self.path / _SUMMARY
         return checked(read_json(path, MAX_RECORD_BYTES), Summary, path) if path.exists() else None
 
@@ -94,7 +101,7 @@ class RunFolder:
 
     @property
     def has_progress(self) -> bool:
-        """Whether training has left anything to lose. Step 0 is where it starts."""
+        """Whether the run has finished, or has saved a checkpoint later than step 0."""
         steps = self.checkpoints.steps
         return self.is_finished or any(steps("latest") + steps("best"))
 
@@ -108,7 +115,7 @@ class RunFolder:
             raise HumorJaxError(f"{self.path} has no weights. {reason}")
 
     def discard_weights(self, reason: str) -> None:
-        """Free a finished run's disk. Its config and results stay."""
+        """Delete a finished run's checkpoints to free the disk, and keep its config and results."""
         runs = list(self.with_inner_runs())
         for run in runs:
             write_bytes(run.path / _DISCARDED, reason.encode())
@@ -118,16 +125,18 @@ class RunFolder:
 
     @contextmanager
     def claim(self, config: Recipe, kind: str, facts: Mapping[str, Any]) -> Iterator[None]:
-        """Hold the folder for one run: a new one, or the same one again.
+        """Lock the folder for a new run, or for resuming the run that it holds.
 
-        The fingerprints of `facts["data"]` and `facts["encoder"]` must be those recorded before.
-        A run with no progress gives way. The runs inside it decide for themselves.
+        To resume, the config and the fingerprints in `facts["data"]` and `facts["encoder"]` must
+        match those recorded. A run with no progress is replaced, whatever it was. Runs in
+        subfolders are left alone here, and are checked when they are claimed in turn.
         """
         self._refuse_foreign_files()
         with self._locked():
             if self.has_progress:
                 self._refuse_other_run(config, kind, facts)
-                if self.summary is None:  # Its config is the command's, even if it was edited.
+                if self.summary is None:
+                    # The file may have been edited, but it has just been found to match `config`.
                     self._record({_CONFIG: checksums.of_file(self.path / _CONFIG)})
                 self.verify()
             else:
@@ -135,12 +144,15 @@ class RunFolder:
             yield
 
     def record_seen(self, digests: bytes) -> None:
-        """Before the first step, so that even a stopped run knows its training rows."""
+        """Store the digests of the training rows.
+
+        This is done before the first step, so that even a stopped run knows what it trained on.
+        """
         if not (self.path / SEEN_FILE).exists():
             self._store({SEEN_FILE: digests})
 
     def describe_encoder(self, pretrained: Pretrained) -> None:
-        """Keep its config and tokenizer. A resumed run keeps those that it began with."""
+        """Store the encoder's config and tokenizer. A resumed run keeps those it began with."""
         if self.has_progress and self._files("encoder"):
             self.record_checksums("encoder")
             return
@@ -148,13 +160,13 @@ class RunFolder:
         self._store({f"encoder/{name}": content for name, content in files.items()})
 
     def record_checksums(self, subfolder: str) -> None:
-        """For each of the subfolder's files that has none yet."""
+        """Record a checksum for each file in the subfolder that does not have one yet."""
         known = self.facts.get("checksums", {})
         paths = {f"{subfolder}/{path.name}": path for path in self._files(subfolder)}
         self._record({n: checksums.of_file(path) for n, path in paths.items() if n not in known})
 
     def finish(self, summary: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
-        """Record the result, and drop the optimiser's state, which nothing will resume from."""
+        """Write the summary and `files`, and delete every checkpoint except the best step's."""
         self.record_checksums(ADAPTED_ENCODER)
         self._store({**(files or {}), _SUMMARY: json_bytes({"format": 1, **summary})})
         self.checkpoints.keep_only_best(summary.get("best_step"))
@@ -172,7 +184,7 @@ class RunFolder:
         checksums.verify(self.path, recorded)
 
     def _store(self, files: Mapping[str, bytes]) -> None:
-        # The checksums go first, so that a kill leaves no finished run without them.
+        # The checksums are written first, so that a kill cannot leave a finished run without them.
         self._record({name: checksums.of_bytes(content) for name, content in files.items()})
         for name, content in files.items():
             write_bytes(self.path / name, content)
@@ -192,7 +204,7 @@ class RunFolder:
         self._store({_CONFIG: content})
 
     def _clear(self, new_config: str) -> None:
-        """Remove what an earlier attempt wrote, and nothing else."""
+        """Remove the files that an earlier attempt wrote, and keep any that the user added."""
         ours = self.facts.get("checksums", {})
         if (path := self.path / _CONFIG).exists():
             found = checksums.of_file(path)
@@ -230,8 +242,8 @@ class RunFolder:
 
     @cached_property
     def _lock(self) -> FileLock:
-        """Its holder may take it again, and the thread that concludes a run releases it."""
-        return FileLock(self.path / _LOCK, thread_local=False)
+        """The lock is reentrant: a job holds it while its last stage claims the folder again."""
+        return FileLock(self.path / _LOCK)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -266,7 +278,7 @@ class RunFolder:
         for name in "data", "encoder":
             before = recorded.get(name) or {}
             if name in facts and before.get("fingerprint") != facts[name]["fingerprint"]:
-                raise HumorJaxError(
-                    f"{self.path} holds a run with different {name}: it began with "
-                    f"{before.get('name')} as that was then. {_REMEDY}"
+                raise (OtherDataError if name == "data" else HumorJaxError)(
+                    f"{self.path} holds a run with different {name}. It began with "
+                    f"{before.get('name')}, whose content was not what is given now. {_REMEDY}"
                 )

@@ -1,11 +1,11 @@
-"""Opening a run, an export or an ensemble."""
+"""Opening a stored run, export or ensemble as a `StoredModel` or a `StoredEnsemble`."""
 
 import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self, TypeVar
 
 from etils import epath
@@ -20,6 +20,7 @@ from humor_jax.data.seen import SEEN_FILE
 from humor_jax.data.sources import DEFAULT, FRAMES
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, cache_folder, is_remote, locate, staged
+from humor_jax.models.lora import merged
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained import hub
 from humor_jax.pretrained.base import Pretrained
@@ -40,15 +41,15 @@ R = TypeVar("R", bound=BaseModel)
 class StoredModel:
     config: Config
     pretrained: Pretrained
-    params: Params  # What is not among them is `pretrained`'s.
+    params: Params  # These leave out any weights that are still to be read from `pretrained`.
     summary: dict[str, Any]
-    program: bytes | None = None  # A StableHLO export's scoring function.
-    history: list[dict[str, Any]] = field(default_factory=list)  # A run's metrics.jsonl.
-    source: str | None = None  # Where a run's data was.
-    folder: str = ""  # Where it was opened from.
-    jax_version: str | None = None  # The version that wrote `program`.
-    attached: dict[str, bytes] = field(default_factory=dict)  # Files about its training rows.
-    is_onnx: bool = False  # Then its graph, in `folder`, holds the weights, and `params` is empty.
+    program: bytes | None = None  # The scoring function of a StableHLO export.
+    history: list[dict[str, Any]] = field(default_factory=list)  # The lines of metrics.jsonl.
+    source: str | None = None  # The name or path of the data that a run trained on.
+    folder: str = ""  # The folder that the model was opened from.
+    jax_version: str | None = None  # The version of JAX that wrote `program`.
+    attached: dict[str, bytes] = field(default_factory=dict)  # Files on its training rows.
+    is_onnx: bool = False  # An ONNX export's weights are in its graph, so its `params` are empty.
 
     @property
     def models(self) -> list["StoredModel"]:
@@ -56,12 +57,12 @@ class StoredModel:
 
     @property
     def data(self) -> DataConfig:
-        """What it grades, and how its files are read."""
+        """The settings that say what the model grades, and how its files are read."""
         return self.config.data.reading
 
     @property
     def data_kinds(self) -> set[str | None]:
-        """Of "sample", "humicroedit" and "own". An unfinished run may not know."""
+        """What it was trained on: "sample", "humicroedit", "own", or None if that is unknown."""
         return {self.summary.get("data", {}).get("kind") or None}
 
     @property
@@ -69,6 +70,7 @@ class StoredModel:
         return Siamese.of(self.config, self.pretrained.architecture)
 
     def all_params(self) -> Params:
+        """Return every parameter of the model, reading a frozen encoder's if necessary."""
         if self.is_onnx:
             raise HumorJaxError(
                 f"{self.folder} is an ONNX export, which only grades. Use the run that it was "
@@ -90,7 +92,7 @@ class StoredEnsemble:
     bias: float
     summary: dict[str, Any]
     source: str | None = None
-    attached: dict[str, bytes] = field(default_factory=dict)  # Where it has files of its own.
+    attached: dict[str, bytes] = field(default_factory=dict)  # Files on its training rows.
 
     @property
     def models(self) -> list[StoredModel]:
@@ -98,7 +100,10 @@ class StoredEnsemble:
 
     @property
     def data(self) -> DataConfig:
-        """Its members', even where none has any weight."""
+        """The settings that say how its files are read.
+
+        They come from the summary, because an ensemble whose weights are all 0 has no members.
+        """
         return reading_of(self.summary.get("reading", {}))
 
     @property
@@ -109,7 +114,7 @@ class StoredEnsemble:
     def of(
         cls, summary: dict[str, Any], member: Callable[[str], "Stored"], source: str | None = None
     ) -> Self:
-        """The ensemble that a summary describes, without its members of weight 0."""
+        """Build the ensemble that a summary describes, leaving out the members of weight 0."""
         weights = {name: weight for name, weight in summary["weights"].items() if weight > 0}
         return cls({n: member(n) for n in weights}, weights, summary["bias"], summary, source)
 
@@ -118,7 +123,7 @@ Stored = StoredModel | StoredEnsemble
 
 
 def open_stored(path: PathLike, revision: str | None = None) -> Stored:
-    """Open a folder or, at a `revision` if one is given, a hub id."""
+    """Open a local folder, a bucket, or a Hugging Face hub id at an optional `revision`."""
     folder = _find(str(path), revision)
     try:
         return _open(folder)
@@ -155,7 +160,10 @@ def _open(folder: epath.Path) -> Stored:
 
 
 def read_attached(stored: Stored, name: str, record: type[R]) -> R | None:
-    """An ensemble without the file uses the largest of its members'."""
+    """Parse one of the files about a model's training rows, or return None if it has none.
+
+    An ensemble that lacks the file uses the largest copy that any of its members has.
+    """
     of_members = (model.attached.get(name, b"") for model in stored.models)
     content = stored.attached.get(name) or max(of_members, key=len, default=b"")
     try:
@@ -165,7 +173,7 @@ def read_attached(stored: Stored, name: str, record: type[R]) -> R | None:
 
 
 def distinct_names(paths: Sequence[str]) -> list[str]:
-    """A short name for each model: its folder's, numbered where two are alike."""
+    """Name each model after its folder. If two names are equal, all the names are numbered."""
     names = [re.sub(r"[^\w-]+", "-", locate(path).name).strip("-") or "model" for path in paths]
     return names if len(set(names)) == len(names) else [f"{i}-{n}" for i, n in enumerate(names, 1)]
 
@@ -182,7 +190,7 @@ def _find(name: str, revision: str | None) -> epath.Path:
 
 
 def _export_files(name: str, folder: Path, listed: list[str]) -> list[str]:
-    """Refuse any other repository by its manifest, before its weights are downloaded."""
+    """List the files to download. A repository that is not our model is refused before that."""
     if manifest.NAME not in listed:
         raise HumorJaxError(
             f"{name} has no {manifest.NAME}, so it is not a humor-jax model. To train on it, set "
@@ -193,7 +201,7 @@ def _export_files(name: str, folder: Path, listed: list[str]) -> list[str]:
 
 
 def _download(bucket: epath.Path, names: Sequence[str]) -> epath.Path:
-    """A copy of an export in the cache, since safetensors reads only local files."""
+    """Copy an export from a bucket to the cache, since safetensors reads only local files."""
     identity = str(bucket).encode() + (bucket / manifest.NAME).read_bytes()
     folder = cache_folder("exports", hashlib.sha256(identity).hexdigest()[:24])
     for name in [*names, manifest.NAME]:
@@ -230,9 +238,15 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     else:
         raise HumorJaxError(f"{folder} has no checkpoint yet. Run its train command again.")
     config = _one_model(read_yaml(folder / "config.yaml"), folder / "config.yaml")
+    params = dict(best.arrays)
     pretrained: Pretrained
     if config.finetunes:
         pretrained = HuggingFaceFolder(folder / "encoder")
+        # With `train.top_layers` or LoRA, the run stored only the weights that it changed.
+        if unstored := set(Siamese.of(config, pretrained.architecture).pretrained) - params.keys():
+            encoder = _unchanged_encoder(config, facts["encoder"], folder)
+            params |= encoder.weights(dict.fromkeys(unstored, "float32"))
+        params = merged(params, config.lora)
     elif config.encoder_type.starts_from == "tokenizer":
         pretrained = TokenizerOnly(HuggingFaceFolder(folder / "encoder"))
     else:
@@ -241,7 +255,7 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     return StoredModel(
         config,
         pretrained,
-        dict(best.arrays),
+        params,
         summary,
         history=history,
         source=source,
@@ -250,14 +264,15 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
 
 
 def _kind_of(source: str) -> str:
-    """What the name of an unfinished run's source shows of its data, if anything."""
-    if source.endswith("/humor_jax/data/sample"):  # Wherever the package was installed then.
+    """Tell the kind of an unfinished run's data from its name, or return "" if that cannot."""
+    # The package may have been installed elsewhere. PureWindowsPath reads both kinds of slash.
+    if PureWindowsPath(source).parts[-3:] == ("humor_jax", "data", "sample"):
         return "sample"
     return {DEFAULT: "humicroedit", FRAMES: "own"}.get(source, "")
 
 
 def _unchanged_encoder(config: Config, recorded: dict[str, Any], folder: epath.Path) -> Pretrained:
-    """A run holds no copy of what it kept frozen, so that must still be what it was."""
+    """Open the pretrained weights that a run refers to, and check that they have not changed."""
     name = str(folder / "adapted-encoder") if config.adapt.epochs else recorded["name"]
     update = {"name": name, "revision": recorded["revision"]}
     pretrained = open_pretrained(config.encoder.model_copy(update=update))

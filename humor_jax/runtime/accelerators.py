@@ -1,4 +1,4 @@
-"""Starting JAX's GPU and TPU backends, and saying why one was not used."""
+"""Configuring JAX's GPU backend, and telling the user why a GPU or a TPU is not being used."""
 
 import logging
 import os
@@ -9,8 +9,11 @@ import jax
 
 from humor_jax.errors import HumorJaxError
 
-_NVIDIA_DEVICES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # Those that JAX looks for.
-_MEMORY_FRACTIONS = {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"}
+_NVIDIA_DEVICES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # JAX looks for these files.
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_MEMORY_FRACTIONS = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+# We leave a little of the card for CUDA's own context, its libraries and its graphs.
+_XLA_FRACTION, _OUR_FRACTION = 0.75, 0.92
 _EXTRAS = 'pip install ".[cuda]", or ".[cuda12]" for a card or a driver too old for CUDA 13'
 
 log = logging.getLogger(__name__)
@@ -20,13 +23,25 @@ _plugin_failures: list[str] = []
 
 def configure_backends() -> None:
     """Set JAX's defaults for GPUs. It has no effect once JAX has looked for devices."""
-    if not _MEMORY_FRACTIONS & os.environ.keys():
+    if not _chosen_fraction():
         # JAX would take three quarters of a GPU at once, and leave too little for a second process.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        # Without preallocation that fraction becomes a hard cap, so it is raised.
+        os.environ.setdefault(_PREALLOCATE, "false")
+        os.environ[_MEMORY_FRACTIONS[0]] = str(memory_fraction())
     if not _has_nvidia_device():
-        # Here the plugin can only compile, for `plan`, and needs none of the libraries it checks.
+        # Without a GPU the plugin only compiles, for `plan`, so its libraries need not be there.
         os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     logging.getLogger("jax._src.xla_bridge").addFilter(_note_plugin_failure)
+
+
+def memory_fraction() -> float:
+    """Return the share of a GPU's memory that XLA may use, once `configure_backends` has run."""
+    preallocates = os.environ.get(_PREALLOCATE, "false") not in ("false", "False", "0")
+    return float(_chosen_fraction() or (_XLA_FRACTION if preallocates else _OUR_FRACTION))
+
+
+def _chosen_fraction() -> str | None:
+    return next(filter(None, map(os.environ.get, _MEMORY_FRACTIONS)), None)
 
 
 def warn_of_idle_gpu() -> None:
@@ -77,7 +92,7 @@ def _refusal(backend: str) -> str:
 
 
 def _note_plugin_failure(record: logging.LogRecord) -> bool:
-    """Keep the cause for our own warning, in place of the traceback that JAX would log."""
+    """Suppress the traceback that JAX logs for a failed plugin, and keep its cause for later."""
     if record.exc_info:
         _plugin_failures.append(" ".join(str(record.exc_info[1]).split()))
     return not record.exc_info

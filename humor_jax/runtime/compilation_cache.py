@@ -1,4 +1,4 @@
-"""JAX's persistent cache of compiled programs: where it is, and when it must not be used."""
+"""Turning on JAX's persistent cache of compiled programs, except where it could cause a hang."""
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -11,7 +11,7 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if jax.distributed.is_initialized() and jax.default_backend() != "tpu":
-        # Only the first process writes entries. If it finds a program that another has to compile,
-        # GPUs wait for ever for its share of the autotuning, and a sum between CPUs can hang.
+        # Only the first process writes entries, so it may find a program that the others have to
+        # compile. GPUs then wait for ever for its share of the autotuning, and CPUs can hang too.
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()  # The setting is otherwise read only once.

@@ -1,4 +1,4 @@
-"""The devices of a job, and mapping a per-device function over them."""
+"""The devices of a job: placing arrays on them, and mapping a per-device function over them."""
 
 import os
 import re
@@ -16,19 +16,22 @@ from humor_jax.errors import HumorJaxError
 
 AXIS = "batch"
 
-# Without these, XLA times candidate kernels for every product and fusion as it compiles for a GPU.
+# By default, XLA times candidate kernels as it compiles for a GPU. These options turn that off for
+# cuBLASLt's algorithms, for Triton's matrix products and for other fusions, in that order.
 UNTUNED = {
+    "xla_gpu_autotune_level": 0,
     "xla_gpu_enable_triton_gemm": False,
     "xla_gpu_experimental_enable_fusion_autotuner": False,
 }
-# Assumed, not timed: tuning takes a minute and saves a tenth, on a card that sustains 150 TFLOP/s.
+# This assumes, without a timing, that tuning takes a minute and saves a tenth of each step on a
+# card that sustains 150 TFLOP/s.
 _FLOPS_THAT_REPAY_TUNING = 600 * 150e12
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
 @dataclass(frozen=True)
 class Devices:
-    """One named axis over which batches and the optimiser's state are split."""
+    """Some devices along one named axis, over which batches and optimiser state are sharded."""
 
     members: tuple[Any, ...]
     method: str = "shard_map"
@@ -62,7 +65,7 @@ class Devices:
 
     @cached_property
     def own(self) -> list[int]:
-        """The positions along the axis that this process feeds."""
+        """The positions along the axis of the devices that belong to this process."""
         here = jax.process_index()
         return [i for i, device in enumerate(self.members) if device.process_index == here]
 
@@ -79,7 +82,10 @@ class Devices:
         return NamedSharding(self.mesh, PartitionSpec(AXIS))
 
     def precision(self, setting: str) -> str:
-        """What `train.precision` comes to. NVIDIA's cards have bfloat16 units from 8.0 on."""
+        """Resolve `train.precision`. `auto` is bfloat16 wherever the hardware multiplies in it.
+
+        NVIDIA's cards do so from compute capability 8.0 on.
+        """
         if setting != "auto":
             return setting
         if self.is_cpu:
@@ -88,18 +94,18 @@ class Devices:
         return "float32" if re.match(r"[0-7]\.", capability) else "bfloat16"
 
     def tuned(self, setting: bool | str, flops: float) -> Self:
-        """These devices as `train.autotune` sets them up, for work of `flops` over all of them."""
+        """Apply `train.autotune`. `auto` tunes only if the job's total `flops` will repay that."""
         repays = flops / len(self) > _FLOPS_THAT_REPAY_TUNING
         wanted = repays if setting == "auto" else bool(setting)
         return replace(self, autotune=self.is_gpu and wanted)
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        """`jax.jit` with our compiler options, which thus never reach a host program's own code."""
-        return jax.jit(function, compiler_options=self._compiler_options, **options)
+        """Call `jax.jit` with our compiler options.
 
-    @property
-    def _compiler_options(self) -> dict[str, Any] | None:
-        return UNTUNED if self.is_gpu and not self.autotune else None
+        The options are set for each program, because XLA_FLAGS would affect the user's code too.
+        """
+        untuned = self.is_gpu and not self.autotune
+        return jax.jit(function, compiler_options=UNTUNED if untuned else None, **options)
 
     def replicate(self, tree: Any) -> Any:
         if len(self.own) == len(self):
@@ -109,13 +115,13 @@ class Devices:
         )
 
     def shard(self, tree: Any) -> Any:
-        """Put host arrays, whose leading axis runs over `own`, on those devices."""
+        """Split host arrays along their leading axis, which has one entry for each of `own`."""
         if len(self.own) == len(self):
             return jax.device_put(tree, self.sharded)
         return jax.make_array_from_process_local_data(self.sharded, tree)
 
     def describe(self, tree: Any, sharded: bool = False) -> Any:
-        """The shapes and shardings that `replicate` or `shard` would give, to compile for."""
+        """Return the shapes and shardings that `replicate` or `shard` would give, for lowering."""
 
         def one(x: Any) -> jax.ShapeDtypeStruct:
             if sharded:
@@ -127,7 +133,7 @@ class Devices:
         return jax.tree.map(one, tree)
 
     def localize(self, tree: Any) -> Any:
-        """View replicated arrays as arrays of `local`, without a copy."""
+        """View replicated arrays as arrays on this process's devices alone, without a copy."""
         if len(self.own) == len(self):
             return tree
         return jax.tree.map(
@@ -140,24 +146,15 @@ class Devices:
     def map(
         self, function: Callable[..., Any], sharded: Sequence[bool], carries: bool = False
     ) -> Any:
-        """Compile a function written for one device, which sums over `AXIS` itself.
+        """Jit a function that is written for one device, and run it on all of them.
 
-        Arguments are replicated, or `sharded` along a leading axis that the function does not
-        see. Its result must be the same on every device. If it `carries`, it returns its first
-        argument anew ahead of that result, and the old one is donated.
+        Each argument is either replicated, or `sharded` along a leading axis that the function
+        does not see. The function does its own sums over `AXIS`, and its result must be equal on
+        every device. If it `carries` a state, it returns a pair of the new state and that result.
+        The state is its first argument, and is donated.
         """
-        donated = (0,) if carries else ()
-        if self.method == "pmap":
-            mapped = jax.pmap(
-                function,
-                AXIS,
-                in_axes=tuple(0 if split else None for split in sharded),
-                out_axes=(0, None) if carries else None,
-                devices=self.members,
-                donate_argnums=donated,
-            )
-            # pmap takes no compiler options of its own.
-            return self.jit(mapped, donate_argnums=donated) if self._compiler_options else mapped
+        inputs = tuple(self.sharded if split else self.replicated for split in sharded)
+        outputs = (self.sharded, self.replicated) if carries else self.replicated
 
         def on_device(*arguments: Any) -> Any:
             own = (
@@ -167,18 +164,28 @@ class Devices:
             result = function(*own)
             return (jax.tree.map(lambda x: x[None], result[0]), result[1]) if carries else result
 
-        inputs = tuple(self.sharded if split else self.replicated for split in sharded)
-        outputs = (self.sharded, self.replicated) if carries else self.replicated
+        # Jitting pmap's result directly would copy its `lower` method, which has no compiler
+        # options, over jit's own. This plain function has no such method to copy.
+        def pmapped(*arguments: Any) -> Any:
+            in_axes = tuple(0 if split else None for split in sharded)
+            axes: Any = {"in_axes": in_axes, "out_axes": (0, None) if carries else None}
+            return jax.pmap(function, AXIS, devices=self.members, **axes)(*arguments)
+
         in_specs, out_specs = jax.tree.map(lambda sharding: sharding.spec, (inputs, outputs))
-        # With check_vma, gradients would be summed implicitly here but not under pmap.
-        mapped = jax.shard_map(
+        # With check_vma, shard_map would sum the gradients implicitly, which pmap does not do.
+        shard_mapped = jax.shard_map(
             on_device, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
-        return self.jit(mapped, in_shardings=inputs, out_shardings=outputs, donate_argnums=donated)
+        return self.jit(
+            pmapped if self.method == "pmap" else shard_mapped,
+            in_shardings=inputs,
+            out_shardings=outputs,
+            donate_argnums=(0,) if carries else (),
+        )
 
 
 def _cpu_has_bfloat16() -> bool:
-    """Whether it multiplies bfloat16 in hardware, and XLA's flags leave it free to."""
+    """Whether the CPU has bfloat16 instructions, and XLA_FLAGS does not forbid their use."""
     if re.search(r"xla_cpu_max_isa=(?!\w*(BF16|AMX))", os.environ.get("XLA_FLAGS", "")):
         return False
     return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()

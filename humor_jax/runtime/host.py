@@ -1,4 +1,4 @@
-"""The process that a job runs in: its logging, compilation cache and machine."""
+"""Preparing the process that a job runs in, and describing its machine and library versions."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ log = logging.getLogger("humor_jax")
 
 
 class _StderrHandler(logging.StreamHandler):
-    """Looks the stream up each time, since a progress bar replaces it to keep lines apart."""
+    """Looks up `sys.stderr` for each record, because a progress bar replaces it while it is up."""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr
@@ -31,7 +31,7 @@ class _StderrHandler(logging.StreamHandler):
 
 
 def prepare() -> None:
-    """Set up logging, devices and the compilation cache, unless the host program has chosen."""
+    """Set up logging, GPU memory and the compilation cache, wherever the user has not done so."""
     if not log.handlers and log.level == logging.NOTSET:
         log.addHandler(_StderrHandler())
         log.setLevel(logging.INFO)
@@ -54,8 +54,9 @@ def explaining_out_of_memory() -> Iterator[None]:
         if not (exhausted or isinstance(error, MemoryError)):
             raise
         raise HumorJaxError(
-            "Out of memory. Raise train.accumulation or set train.remat=true, which keep the "
-            "recipe's mathematics; or lower train.batch_size or kernel.exact_rows."
+            "Out of memory. Raising train.accumulation or setting train.remat=true saves memory "
+            "without changing the result. Otherwise set lora.rank, or lower train.batch_size or "
+            "kernel.exact_rows."
         ) from error
 
 

@@ -1,1 +1,4 @@
-"""What a recipe runs: adaptation, folds, the fit, the refit and stacking."""
+"""The stages of a recipe: adaptation, folds, the fit, the refit and stacking.
+
+Start reading at `recipe.train_recipe`. It calls `run.fit` for each stage, which calls the loop.
+"""

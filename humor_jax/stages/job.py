@@ -1,11 +1,12 @@
-"""A model's recipe with its rows and its start, checked, and the list of stages that train it."""
+"""Checking a model's recipe against its rows and its encoder, and listing the stages to run."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Self
 
 import jax
 
+from humor_jax.batching.views import too_long
 from humor_jax.config.schema import Config
 from humor_jax.data.folds import Folds
 from humor_jax.data.seen import Seen
@@ -22,31 +23,31 @@ from humor_jax.training.adaptation import adaptation_config
 
 @dataclass(frozen=True)
 class Stage:
-    """One run, in a folder of its own. It reads what earlier stages left in theirs."""
+    """One run in a folder of its own. It may read what earlier stages left in their folders."""
 
     kind: Literal["adapt", "fold", "fit", "refit"]
-    folder: tuple[str, ...]  # Within the job's folder.
+    folder: tuple[str, ...]  # The path within the job's folder. It is empty for the last stage.
     config: Config
     splits: Splits
-    folds: Folds | None = None  # Those that it reports on.
+    folds: Folds | None = None  # The folds whose cross-validated metrics this stage reports.
 
     @cached_property
     def fitted(self) -> Splits:
-        """The rows that it trains and validates on."""
+        """The rows that this stage trains and validates on. A refit trains on dev too."""
         return self.splits.for_refitting() if self.kind == "refit" else self.splits
 
 
 @dataclass(frozen=True)
 class Job:
-    """`train` runs its stages, and `plan` estimates them."""
+    """All that is needed to train one model. `train` runs its stages, and `plan` estimates them."""
 
     source: Source
     start: Start
-    inherited: Seen  # What the start has trained on.
+    inherited: Seen  # The rows that the starting model has already trained on.
     devices: Devices
     precision: str
     rules: migrations.Rules
-    stages: list[Stage]  # The last makes the model.
+    stages: list[Stage]  # The last stage produces the model.
 
     @classmethod
     def of(
@@ -57,41 +58,48 @@ class Job:
         run: RunFolder | None = None,
         rules: migrations.Rules | None = None,
     ) -> Self:
-        """Refuse whatever can be refused, and write nothing. A stopped `run` goes on as it began.
+        """Validate the recipe, the data and the encoder before anything is written to disk.
 
-        `rules` are those of the ensemble that the model is a member of.
+        If `run` was stopped, the job keeps the precision, the encoder and the division of the rows
+        that it began with. A member of an ensemble is given that ensemble's `rules`.
         """
         if config.head_type.solved and jax.process_count() > 1:
             raise HumorJaxError(f"head.kind={config.head.kind} is fitted in a single process.")
         begun, precision = run and run.begun(), str(config.train.precision)
         if begun:
-            rules = migrations.rules_of(begun.facts["format"])
             precision = migrations.precision_begun(begun.facts, begun.config, devices.is_cpu)
-        rules = rules or migrations.Rules()
-        # A fault in the training rows should not wait for the encoder.
-        train = source.read_as(config.data).read(config.data.subtask, "train")
-        start = open_start(config, begun, prepare=True)
-        start = start._replace(config=for_rows(start.config, train)) if train else start
-        source = source.read_as(start.config.data)
-        config, inherited = start.config, inherited_rows(start, source)
-        splits = migrations.older_splits(rules, source, config, run.facts if run and begun else {})
-        splits = splits or load_splits(source, config.data, inherited)
+        start, source, inherited, rules, splits = _open(config, source, run, rules, prepare=True)
+        config, folds = start.config, None
         if not begun:
             splits.train.refuse_answers(config.features)
-        count, folds = config.data.folds, None
-        if count:
-            folds = Folds.of(splits.train, count, inherited, rules.assign_folds)
+        if config.data.folds:
+            folds = Folds.of(splits.train, config.data.folds, inherited, rules.assign_folds)
         stages = stages_of(config, splits, folds)
-        stages[-1].fitted.fingerprint(config)  # This reads every column that training will.
+        stages[-1].fitted.fingerprint(config)  # This checks every column that training will read.
         return cls(source, start, inherited, devices, devices.precision(precision), rules, stages)
+
+    @property
+    def fit(self) -> Stage:
+        """The stage that trains on the whole training split and selects on dev."""
+        return next(stage for stage in self.stages if stage.kind == "fit")
+
+    def config_of(self, stage: Stage) -> Config:
+        """Return a stage's config, with `train.precision=auto` replaced by its actual value."""
+        train = stage.config.train.model_copy(update={"precision": self.precision})
+        return stage.config.model_copy(update={"train": train})
+
+
+def splits_of(config: Config, source: Source, run: RunFolder | None = None) -> Splits:
+    """Return the rows that a job would train and validate on, without touching any device."""
+    return _open(config, source, run, None, prepare=False)[-1]
 
 
 def stages_of(config: Config, splits: Splits, folds: Folds | None) -> list[Stage]:
-    """In order: the folds, the fit and the refit, each after its adaptation if it has one."""
+    """List the folds, the fit and the refit in order, each preceded by its adaptation if any."""
     chosen = (SELECTION,) if config.data.refit else ()
     fit = Stage("fit", chosen, _with_data(config, refit=False), splits, folds)
     runs = []
-    if folds and not config.head_type.solved:  # A solve yields all its folds at once.
+    if folds and not config.head_type.solved:  # A solved head gets all its folds from one solve.
         for fold in folds.used:
             rows = replace(splits, train=folds.training_rows(fold))
             folder = *chosen, FOLDS, str(fold)
@@ -109,10 +117,30 @@ def stages_of(config: Config, splits: Splits, folds: Folds | None) -> list[Stage
     return stages
 
 
-def with_precision(config: Config, precision: str) -> Config:
-    return config.model_copy(
-        update={"train": config.train.model_copy(update={"precision": precision})}
-    )
+def _open(
+    config: Config,
+    source: Source,
+    run: RunFolder | None,
+    rules: migrations.Rules | None,
+    prepare: bool,
+) -> tuple[Start, Source, Seen, migrations.Rules, Splits]:
+    """Open the encoder and the rows, and fit the config to what the rows turn out to hold."""
+    begun = run and run.begun()
+    rules = migrations.rules_of(begun.facts["format"]) if begun else rules or migrations.Rules()
+    source = rules.as_read(source)
+    # The training rows are read first, so that a fault in them is reported before any download.
+    train = source.read_as(config.data).read(config.data.subtask, "train")
+    start = open_start(config, begun, prepare)
+    start = start._replace(config=for_rows(start.config, train, rules.format)) if train else start
+    config, source = start.config, source.read_as(start.config.data)
+    inherited = inherited_rows(start, source)
+    facts = run.facts if run and begun else {}
+    splits = migrations.older_splits(rules, source, config, facts, inherited)
+    if splits is None:
+        tokenizer, max_tokens = start.pretrained.tokenizer, config.data.max_tokens
+        check = partial(too_long, config=config.views, tokenizer=tokenizer, max_tokens=max_tokens)
+        splits = load_splits(source, config.data, inherited, check)
+    return start, source, inherited, rules, splits
 
 
 def _with_data(config: Config, **keys: object) -> Config:

@@ -10,7 +10,7 @@ import jax
 
 from humor_jax.config.recipes import RecipeLike
 from humor_jax.config.schema import Config, EnsembleConfig, Recipe, models_of
-from humor_jax.data.sources import Data, Source, data_kind, open_source
+from humor_jax.data.sources import Data, Source, open_source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
@@ -18,60 +18,41 @@ from humor_jax.runs import migrations
 from humor_jax.runs.folder import MEMBERS, RunFolder
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import accelerators, host
-from humor_jax.runtime.cluster import together
-from humor_jax.runtime.devices import Devices
 from humor_jax.solvers.stacking import fit_ensemble
-from humor_jax.stages.job import Job
-from humor_jax.stages.run import Conclude, Summary, train_model
+from humor_jax.stages.run import train_model
+from humor_jax.stages.summary import Summary
 from humor_jax.training.logger import Callback, labelled
 
 log = logging.getLogger(__name__)
 
 
 def default_out(recipe: RecipeLike) -> Path:
-    """A dictionary is named after what it extends."""
+    """Return `runs/NAME`. A recipe given as a dictionary is named after the one it extends."""
     name = recipe.get("extends", "recipe") if isinstance(recipe, Mapping) else recipe
     return Path("runs", Path(name).stem)
 
 
-def source_of(recipe: Recipe, data: "Data | None") -> Source:
+def source_of(recipe: Recipe, data: "Data | Source | None") -> Source:
+    """Open `data`, or the recipe's default data, to be read with the recipe's columns and scale."""
     models = models_of(recipe)
-    return open_source(data, all(config.data.sample for config in models)).read_as(models[0].data)
+    if not isinstance(data, Source):
+        data = open_source(data, all(config.data.sample for config in models))
+    return data.read_as(models[0].data)
 
 
 def train_recipe(
-    recipe: Recipe, data: "Data | None", out: PathLike, callbacks: Sequence[Callback] = ()
+    recipe: Recipe, data: "Data | Source | None", out: PathLike, callbacks: Sequence[Callback] = ()
 ) -> Summary:
-    """Train in `out`, or resume there, or find it finished."""
-    return train_unconcluded(recipe, source_of(recipe, data), out, callbacks)()
+    """Train a recipe into the folder `out`, and return the summary once everything is saved.
 
-
-def train_unconcluded(
-    recipe: Recipe, source: Source, out: PathLike, callbacks: Sequence[Callback] = ()
-) -> Conclude:
-    """The part of `train_recipe` that needs the devices. Call the result to do the rest."""
+    If `out` holds a stopped run of this recipe it is resumed, and a finished one is left as it is.
+    """
+    source = source_of(recipe, data)
     host.prepare()
     accelerators.warn_of_idle_gpu()
     if isinstance(recipe, Config):
-        return _train_one(recipe, source, RunFolder(out), callbacks)
-    summary = _train_ensemble(recipe, source, RunFolder(out), callbacks)
-    return lambda: summary
-
-
-def _train_one(
-    config: Config,
-    source: Source,
-    run: RunFolder,
-    callbacks: Sequence[Callback],
-    rules: migrations.Rules | None = None,
-) -> Conclude:
-    started = time.monotonic()
-    with together():
-        devices = Devices.choose(config.train.devices, config.train.parallel)
-        job = Job.of(config, source, devices, run, rules)
-    if data_kind(source, job.stages[-1].splits.dev) == "sample" and not run.is_finished:
-        log.info("The sample is model-written and model-labelled, for trying the tool only.")
-    return train_model(job, run, callbacks, started)
+        return train_model(recipe, source, RunFolder(out), callbacks)
+    return _train_ensemble(recipe, source, RunFolder(out), callbacks)
 
 
 def _train_ensemble(
@@ -80,6 +61,7 @@ def _train_ensemble(
     run: RunFolder,
     callbacks: Sequence[Callback],
 ) -> Summary:
+    """Train each member in a folder of its own, and then fit the weights that combine them."""
     if jax.process_count() > 1:
         raise HumorJaxError("An ensemble recipe runs in a single process.")
     begun = run.begun()
@@ -95,8 +77,7 @@ def _train_ensemble(
         for name, member in config.members.items():
             log.info("Member %s", name)
             named = [labelled(callback, member=name) for callback in callbacks]
-            conclude = _train_one(member, source, folders[name], named, rules)
-            seconds[name] = conclude()["wall_seconds"]
+            seconds[name] = train_model(member, source, folders[name], named, rules)["wall_seconds"]
         if not run.is_finished:
             started = time.monotonic()
             stored = {name: open_stored(folder.path) for name, folder in folders.items()}

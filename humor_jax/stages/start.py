@@ -22,33 +22,50 @@ from humor_jax.runs import manifest, migrations
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.held_out import seen_by
 from humor_jax.runs.stored import StoredModel, open_stored
-from humor_jax.training.parameters import wanted_shapes
+from humor_jax.training.parameters import held_shapes
 
 
 class Start(NamedTuple):
-    config: Config  # With what it takes from `train.init_from` filled in.
+    """The last three fields are set only with `train.init_from`, and describe that model."""
+
+    config: Config  # The recipe, with the settings that it inherits from that model filled in.
     pretrained: Pretrained
-    params: Params | None = None  # Those of `train.init_from`.
-    origin: dict[str, Any] | None = None  # Where they began, if `pretrained` has no weights.
-    model: StoredModel | None = None  # That of `train.init_from`.
+    params: Params | None = None
+    # A fine-tuned model's `pretrained` has no weights. This names the encoder that it began with.
+    origin: dict[str, Any] | None = None
+    model: StoredModel | None = None
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What the run records of its encoder. It reads all the weights, for their fingerprint."""
+        """The encoder's name, revision and fingerprint. Hashing it reads all of its weights."""
         keys = "name", "revision", "fingerprint"
         return self.origin or {key: getattr(self.pretrained, key) for key in keys}
 
+    @property
+    def is_from_another_run(self) -> bool:
+        """Whether the first weights are another run's output, which its owner may later delete.
+
+        They are if `train.init_from` is set, or if `encoder.name` is an export or a run's adapted
+        encoder. A run that adapts the encoder itself keeps the result in its own folder.
+        """
+        if self.model or not isinstance(self.pretrained, HuggingFaceFolder):
+            return self.model is not None
+        folder = self.pretrained.folder
+        is_output = any((place / manifest.NAME).exists() for place in (folder, folder.parent))
+        return is_output and not self.config.adapt.epochs
+
 
 def open_start(config: Config, run: RunFolder | None = None, prepare: bool = False) -> Start:
-    """`run` is one that has progress, and goes on with the encoder that it began with.
+    """Open the pretrained encoder, or the model that `train.init_from` names.
 
-    With `prepare`, a new encoder's weights are checked and hashed while its config is read.
+    Pass `run` when resuming, so that the run keeps the encoder that it began with. With `prepare`,
+    a new run's encoder has its weights checked and hashed while its config is being read.
     """
     begun, recorded = (run.config, run.facts.get("encoder")) if run else (None, None)
 
     def open_named(config: Config) -> Pretrained:
-        """A hub's branch may have moved since the run began, and a folder's tokenizer changed."""
         if run and recorded and isinstance(begun, Config) and begun.encoder == config.encoder:
+            # Since the run began, a hub's branch may have moved or a folder's tokenizer changed.
             pinned = config.encoder.model_copy(update={"revision": recorded["revision"]})
             return open_pretrained(pinned).as_described_in(run.path / "encoder")
         pretrained = open_pretrained(config.encoder)
@@ -70,6 +87,7 @@ def open_start(config: Config, run: RunFolder | None = None, prepare: bool = Fal
         begun, config, inherited
     )
     freezes = inherited.encoder.frozen and source.config.finetunes
+    # In these cases the recipe's own `encoder.name` is opened, and not the source's encoder.
     if (
         resumes_own
         or freezes
@@ -87,7 +105,10 @@ def open_start(config: Config, run: RunFolder | None = None, prepare: bool = Fal
 
 
 def inherited_rows(start: Start, source: Source) -> Seen:
-    """What `train.init_from`'s model has trained on, and an export that serves as the encoder."""
+    """Return the rows that the starting weights were trained on, which dev must leave out.
+
+    They come from the model of `train.init_from`, or from an export that is used as the encoder.
+    """
     seen = NOTHING
     if start.model:
         dev = source.read(start.config.data.subtask, "dev")
@@ -96,7 +117,8 @@ def inherited_rows(start: Start, source: Source) -> Seen:
         return seen
     folder = start.pretrained.folder
     if (folder / manifest.NAME).exists() and _has_trained_encoder(folder / manifest.NAME):
-        if (folder / SEEN_FILE).exists():  # It serves as an encoder even if it has been edited.
+        # An edited export fails its checksums but still works as an encoder, so read this directly.
+        if (folder / SEEN_FILE).exists():
             return seen | Seen.from_bytes((folder / SEEN_FILE).read_bytes())
         with suppress(HumorJaxError):
             return seen | seen_by(open_stored(folder), source)
@@ -113,7 +135,7 @@ def _has_trained_encoder(path: PathLike) -> bool:
 
 
 def _inheriting(config: Config, source: Config) -> Config:
-    """The source's encoder; and its whole model, for a recipe that describes none."""
+    """Fill in the source's encoder. A recipe that describes no model takes the source's whole."""
     settings, theirs = config.model_dump(), source.model_dump()
     if config.model_fields_set & {"views", "encoder", "head"}:
         settings["encoder"] |= {key: theirs["encoder"][key] for key in ("name", "revision")}
@@ -121,6 +143,8 @@ def _inheriting(config: Config, source: Config) -> Config:
         if source.head_type.solved:
             raise HumorJaxError("train.init_from needs a head that is trained by gradient.")
         settings |= {key: theirs[key] for key in ("views", "encoder", "head")}
+        if "lora" not in config.model_fields_set:
+            settings["lora"] = theirs["lora"]
         if "features" not in config.data.model_fields_set:
             settings["data"]["features"] = source.data.features
         if "loss" not in config.train.model_fields_set:
@@ -134,7 +158,7 @@ def _inheriting(config: Config, source: Config) -> Config:
 def _fitting(
     params: Params, config: Config, pretrained: Pretrained, source: StoredModel, name: str
 ) -> Params:
-    """The source's parameters that the new model starts from. They must fit it."""
+    """Return the source's parameters that the new model starts from, or refuse a mismatch."""
     model = Siamese.of(config, pretrained.architecture)
     if source.config.features != config.features:
         raise HumorJaxError(
@@ -154,5 +178,5 @@ def _fitting(
             )
     if config.cacheable:
         params = {key: array for key, array in params.items() if key not in model.encoder.shapes}
-    check_shapes(params, wanted_shapes(config, model), name)
+    check_shapes(params, held_shapes(config, model), name)
     return params

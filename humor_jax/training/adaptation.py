@@ -1,35 +1,51 @@
-"""The task of masked-language-model training on the original headlines (LMML, section 5.4)."""
+"""Masked-language-model training on the original headlines, as in section 5.4 of LMML."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jaxtyping import Array
 
 from humor_jax.batching.batch import Params, TrainBatch
 from humor_jax.batching.masking import MaskingFeed, original_headlines
 from humor_jax.batching.order import Order
 from humor_jax.config.schema import Config
 from humor_jax.data.splits import Splits
+from humor_jax.models.layers import Key
 from humor_jax.models.siamese import Siamese
-from humor_jax.models.stacks import grouped
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training.choices import Choices
 from humor_jax.training.groups import ParamGroups
-from humor_jax.training.objectives import Unmasking
 from humor_jax.training.optimizer import Optimizer, Schedule
-from humor_jax.training.parameters import Partition, specs, stand_ins
+from humor_jax.training.parameters import Parameters, specs
+from humor_jax.training.setup import Task
+from humor_jax.training.state import Weights
 from humor_jax.training.step import TrainStep
-from humor_jax.training.task import Task
 from humor_jax.training.validation import Validated, Validator
-from humor_jax.training.weights import Weights
+
+
+@dataclass(frozen=True)
+class Unmasking:
+    """The objective of this stage: the cross-entropy of guessing the masked tokens."""
+
+    model: Siamese
+
+    def __call__(self, params: Params, batch: TrainBatch, key: Key, cached: Array | None) -> Array:
+        logits = self.model.logits(params, batch.inputs, key)
+        errors = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+        return jnp.sum(batch.weights * errors)
 
 
 def adaptation_config(config: Config) -> Config:
-    """The stage's own settings: plain Adam at `adapt`'s rate, decaying, keeping the last step."""
+    """Return this stage's config, in which the section `adapt` replaces the keys of `train`.
+
+    The learning rate decays linearly, and the last step is kept.
+    """
     train = config.train.model_copy(
         update={
             **config.adapt.model_dump(exclude={"mask_rate"}),
@@ -43,34 +59,32 @@ def adaptation_config(config: Config) -> Config:
 def set_up_adaptation(
     config: Config, splits: Splits, pretrained: Pretrained, devices: Devices
 ) -> Task:
+    """Build the task of adapting the encoder. It runs through the same loop as a fine-tune."""
     assert isinstance(pretrained, HuggingFaceFolder)
-    settings, tokenizer = config.train, pretrained.tokenizer
-    views = original_headlines(splits.train.edits, tokenizer)
+    settings, tokenizer, max_tokens = config.train, pretrained.tokenizer, config.data.max_tokens
+    views = original_headlines(splits.train.edits, tokenizer, max_tokens)
     order = Order(np.arange(len(views.examples))[:, None], settings.batch_size, settings.seed)
     model = Siamese.of(config, pretrained.architecture, devices.precision(settings.precision))
-    model, devices, calendar, shards, shapes = Choices.of(settings, model, order, views, devices)
+    model, devices, calendar, shards, shapes, _ = Choices.of(settings, model, order, views, devices)
     feed = MaskingFeed(
         views, tokenizer, config.adapt, settings.seed, shards, shapes, calendar.steps_per_call
     )
-    dev_views = original_headlines(splits.dev.edits, tokenizer)
+    dev_views = original_headlines(splits.dev.edits, tokenizer, max_tokens)
     dev = MaskingFeed(dev_views, tokenizer, config.adapt, 0, shards, 1)
 
     variables = model.encoder.variables | model.masked_lm.variables
-    wanted = model.encoder.shapes | model.masked_lm.shapes
-    like = Partition(stand_ins(wanted, variables), {}, {}, {})
-    groups = ParamGroups.of(specs(model, like.trained, variables))
-    step = TrainStep(Unmasking(model), Optimizer(settings.clip_norm), groups, devices)
-
-    def read() -> Partition:
-        params = grouped(pretrained.masked_lm_weights() | pretrained.weights(), wanted)
-        check_shapes(params, wanted, pretrained.name)
-        return like._replace(trained=params)
-
-    schedule, weights = Schedule.of(settings, calendar.total), Weights(model, step, like, read)
+    trained = specs(model, model.encoder.shapes | model.masked_lm.shapes, variables)
+    parameters = Parameters(trained, pretrained, given=pretrained.masked_lm_weights())
+    groups, optimizer = ParamGroups.of(trained), Optimizer(settings.clip_norm)
+    step = TrainStep(Unmasking(model), optimizer, groups, devices)
+    weights = Weights(parameters, model, groups, optimizer, devices)
+    schedule = Schedule.of(settings, calendar.total)
     return Task(settings, step, feed, calendar, schedule, weights, _MaskedLoss(step, dev))
 
 
 class _MaskedLoss(Validator):
+    """Validates by the masked-token loss on the dev headlines, always with the same masks."""
+
     def __init__(self, step: TrainStep, dev: MaskingFeed) -> None:
         self._step, self._dev = step, dev
         self._mapped = step.devices.map(self._batch_loss, sharded=(False, True))

@@ -1,4 +1,7 @@
-"""Which steps a run takes in each call, and after which it validates."""
+"""Dividing a run's steps into calls, and deciding after which steps it validates.
+
+A call is one dispatch of the compiled program, which may take several steps.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,12 +23,13 @@ class Calendar:
 
     @classmethod
     def of(cls, config: TrainConfig, per_epoch: int, usual: int) -> Self:
-        """Unless the config says otherwise, a call takes about `usual` steps."""
+        """Plan a run whose calls take about `usual` steps, unless `train.steps_per_call` is set."""
         total = min(config.epochs * per_epoch, config.max_steps or 2**31 - 1)
         stretch = min(
             -(-per_epoch // config.validations_per_epoch), config.checkpoint_every or total, total
         )
-        # A call that a validation cuts short costs as much as a whole one.
+        # A call that a validation cuts short costs as much as a whole one, so choose the size
+        # that divides the steps between two validations most evenly.
         sizes = range(max(1, min(usual, stretch) * 2 // 3), usual * 4 // 3 + 1)
         fitted = min(sizes, key=lambda size: (-stretch % size, abs(size - usual)))
         steps = config.steps_per_call or fitted
@@ -39,9 +43,10 @@ class Calendar:
         return step == self._next_validation(step - 1)
 
     def calls(self, start: int = 0) -> Iterator[range]:
-        """The steps of each call, beginning with the whole of the call that holds `start`.
+        """Yield the step numbers of each call, beginning with the call that contains `start`.
 
-        A resumed run thus groups its steps, and so shapes its batches, as an unbroken one does.
+        That first call is yielded whole, so that a resumed run groups its steps, and therefore
+        shapes its batches, exactly as an uninterrupted run does.
         """
         first = 0
         while first < self.total:
@@ -53,7 +58,7 @@ class Calendar:
                 yield call
 
     def surveyed(self, start: int = 0) -> Iterator[range]:
-        """The next calls: enough to show which shapes a run has, however long it is."""
+        """Yield enough of the next calls to show which shapes a run has, however long it is."""
         return takewhile(lambda call: call.start < start + _STEPS_SURVEYED, self.calls(start))
 
     def _next_validation(self, step: int) -> int:

@@ -1,7 +1,7 @@
-"""What the keys of `train` that are left open come to, for one run on the devices at hand.
+"""Resolving the keys of `train` that default to `auto`, for one run on the devices at hand.
 
-Each choice weighs time spent compiling against time saved in the steps. None of them changes the
-mathematics. docs/performance.md says where the figures come from.
+Each choice weighs the time spent compiling against the time saved in the steps. None of them
+changes what is computed. docs/performance.md says where the figures below come from.
 """
 
 from typing import NamedTuple, Self
@@ -16,26 +16,32 @@ from humor_jax.training.calendar import Calendar
 
 
 class _Costs(NamedTuple):
-    """In seconds. A step's are for each weight in the layers concerned."""
+    """Estimated costs in seconds. The last two are for one step and one weight of a layer."""
 
     compiling_a_layer: float
-    scanning: float  # What a scan adds to a step.
-    unpruned_top: float  # What the top layer adds to a step by computing tokens that nobody reads.
+    scanning: float  # A scanned layer is this much slower than an unrolled one.
+    unpruned_top: float  # The top layer spends this on tokens that the head does not read.
 
 
 _CPU, _ACCELERATOR = _Costs(1.5, 2e-9, 3e-8), _Costs(3.5, 1e-11, 1e-11)
-# A CPU has seconds of arithmetic in a step to save, and an accelerator only milliseconds.
-_CPU_SHAPES, _ACCELERATOR_SHAPES = 5, 2
-# Dispatching the arrays of unstacked layers takes about as long as an accelerator's step.
-_UNSTACKED_STEPS, _CACHED_STEPS = 8, 32
+_CPU_FLOPS_PER_SECOND = 2e11
+# A second, third, fourth and fifth batch shape each save about this share of a step in padding.
+_SAVED_BY_FURTHER_SHAPES = 0.09, 0.025, 0.01, 0.005
+_ACCELERATOR_SHAPES = 2
+# Dispatching the many arrays of unrolled layers takes about as long as an accelerator's step, and
+# a step on cached vectors takes far less. Such runs therefore take several steps in each call.
+_UNROLLED_STEPS_PER_CALL, _CACHED_STEPS_PER_CALL = 8, 32
 
 
 class Choices(NamedTuple):
-    model: Siamese  # With its layers stacked, if they are scanned.
-    devices: Devices  # With `train.autotune` applied.
+    model: Siamese  # The layers that are to be scanned are stacked in this model.
+    devices: Devices  # These have `train.autotune` applied.
     calendar: Calendar
     shards: Shards
-    shapes: int | None  # How many sizes of packed batch are compiled. None pads instead.
+    shapes: int | None  # The number of batch shapes to compile, or None to pad and not pack.
+    # An accelerator compiles for longer than a short run steps. There, sizes that depend on the
+    # data are rounded up a little, so that runs on similar data share one compiled program.
+    rounds_sizes: bool
 
     @classmethod
     def of(
@@ -47,42 +53,54 @@ class Choices(NamedTuple):
         devices: Devices,
         cached: bool = False,
     ) -> Self:
-        """`cached` means that the steps read a frozen encoder's vectors and do not run it."""
-        steps = Calendar.of(config, order.steps_per_epoch, 1).total
+        """With `cached`, the steps read a frozen encoder's vectors and do not run the encoder."""
+        steps, architecture = (
+            Calendar.of(config, order.steps_per_epoch, 1).total,
+            model.architecture,
+        )
+        tokens = order.batch_size * order.rows.shape[1] * model.views * views.lengths.mean()
+        weights = 0 if cached else architecture.layers * sum(architecture.layer_weights)
+        flops = 6 * weights * tokens * steps
         stacks = () if cached else _stacks(config, model, steps, devices.is_cpu)
         if cached:
-            shapes, steps_per_call = 1, _CACHED_STEPS
+            shapes, steps_per_call = 1, _CACHED_STEPS_PER_CALL
         elif devices.is_cpu:
-            shapes, steps_per_call = _CPU_SHAPES, 1
+            shapes, steps_per_call = _cpu_shapes(flops, len(stacks) or architecture.layers), 1
         elif stacks or not config.packing:
             shapes, steps_per_call = 1, 1
         else:
-            shapes, steps_per_call = _ACCELERATOR_SHAPES, _UNSTACKED_STEPS
-        tokens = order.batch_size * order.rows.shape[1] * model.views * views.lengths.mean()
-        shape = model.architecture
-        flops = 0 if cached else 6 * shape.layers * sum(shape.layer_weights) * tokens * steps
+            shapes, steps_per_call = _ACCELERATOR_SHAPES, _UNROLLED_STEPS_PER_CALL
         return cls(
             model.with_stacks(stacks),
             devices.tuned(config.autotune, flops),
             Calendar.of(config, order.steps_per_epoch, steps_per_call),
-            shards_of(config, devices),
+            Shards(len(devices), devices.own, config.accumulation),
             (config.shapes or shapes) if config.packing else None,
+            rounds_sizes=not devices.is_cpu,
         )
 
 
-def shards_of(config: TrainConfig, devices: Devices) -> Shards:
-    return Shards(len(devices), devices.own, config.accumulation)
+def _cpu_shapes(flops: float, compiled_layers: int) -> int:
+    """Count the batch shapes that save a run of `flops` more time than they take to compile."""
+    if not compiled_layers:  # An encoder without transformer layers has no estimate of its cost.
+        return 1 + len(_SAVED_BY_FURTHER_SHAPES)
+    seconds, compiling = flops / _CPU_FLOPS_PER_SECOND, _CPU.compiling_a_layer * compiled_layers
+    return 1 + sum(share * seconds > compiling for share in _SAVED_BY_FURTHER_SHAPES)
 
 
 def _stacks(config: TrainConfig, model: Siamese, steps: int, on_cpu: bool) -> tuple[range, ...]:
-    """The runs of layers to scan. `auto` scans if the run then ends sooner from a cold cache."""
+    """Return the ranges of layers to scan, or none if the layers are to be unrolled.
+
+    A scan compiles faster and steps more slowly. `auto` scans if the run would then end sooner,
+    starting from an empty compilation cache.
+    """
     layers, costs = model.encoder.abstract.stackable_layers, _CPU if on_cpu else _ACCELERATOR
     work = steps * config.accumulation * sum(model.architecture.layer_weights)
     pays = layers * work * costs.scanning < (layers - 2) * costs.compiling_a_layer
     if not (layers and (pays if config.scan_layers == "auto" else config.scan_layers)):
         return ()
-    # Layers that are not trained get their own scan, which takes no gradients. The top layer can
-    # skip unread tokens only if it stands alone.
+    # The layers that are not trained get a scan of their own, which computes no gradients. The top
+    # layer can skip the tokens that the head does not read, but only if it is outside the scan.
     untrained = max(0, layers - (config.top_layers or layers))
     prunes = work * costs.unpruned_top > costs.compiling_a_layer
     ends = sorted({0, untrained, layers - prunes, layers})

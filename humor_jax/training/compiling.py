@@ -1,38 +1,66 @@
-"""Compiling a run's programs in threads, while its weights are read and its first steps taken."""
+"""Compiling a run's programs in background threads, while it reads its weights and takes steps."""
 
 import os
 import threading
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from collections.abc import Hashable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, Self
+
+import jax
+
+from humor_jax.batching.batch import TrainBatch
+from humor_jax.training.setup import Task
 
 # Half the cores are left for reading the weights and for taking steps.
 _THREADS = max(1, (os.cpu_count() or 1) // 2)
 
 
 class Programs:
-    def __init__(self) -> None:
-        self.cancelled = False
-        self._started: dict[Hashable, Future[Any]] = {}
-        self._lock = threading.Lock()
+    """Entering the `with` block starts to compile all that a run from step `start` will need.
+
+    Leaving it drops the compilations that have not begun, so the process need not wait for them.
+    """
+
+    def __init__(self, task: Task, start: int) -> None:
+        self._task, self._start = task, start
+        self._steps: dict[Hashable, Future[Any]] = {}
+        self._lock, self._is_closed = threading.Lock(), False
         self._pool = ThreadPoolExecutor(_THREADS, "compile")
 
-    def compile(self, key: Hashable, lower: Callable[[], Any]) -> Future[Any]:
-        return self.once(key, lambda: lower().compile())
+    def __enter__(self) -> Self:
+        task, submit = self._task, self._pool.submit
+        if (first := next(task.calendar.calls(self._start), None)) is not None:
+            self.step(first, task.feed(first))
+        # JAX keeps these compiled programs, and finds them when they are first called.
+        self._validation = [
+            submit(lambda: task.weights.lower_snapshot().compile()),
+            submit(lambda: task.validator.encoder_calls and task.lower_validation().compile()),
+        ]
+        submit(self._compile_later_shapes)
+        return self
 
-    def once(self, key: Hashable, work: Callable[[], Any]) -> Future[Any]:
-        """Do the work in a thread, in the order asked for, unless this key was asked for before."""
-        with self._lock:
-            if key not in self._started:
-                self._started[key] = self._pool.submit(work)
-            return self._started[key]
-
-    def wait_for(self, *keys: Hashable) -> None:
-        """Until their work has ended. If it failed, calling the program will say why."""
-        for key in keys:
-            self._started[key].exception()
-
-    def cancel(self) -> None:
-        """Drop what has not begun, so that the process need not wait for it."""
-        self.cancelled = True
+    def __exit__(self, *_: object) -> None:
+        self._is_closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def step(self, call: range, batches: TrainBatch) -> Future[Any]:
+        """Return a future of the compiled step for a call. Each shape is compiled only once."""
+        shapes = jax.tree.map(lambda x: x.shape, batches)
+        with self._lock:
+            if shapes not in self._steps:
+                self._steps[shapes] = self._pool.submit(lambda: self._task.lower(call).compile())
+            return self._steps[shapes]
+
+    def wait_for_validation(self) -> None:
+        """Wait for validation's programs. Calling one too early would compile it a second time."""
+        wait(self._validation)
+
+    def _compile_later_shapes(self) -> None:
+        """Look ahead for calls of other shapes. One that is missed is compiled when it comes."""
+        feed, seen = self._task.feed, set()
+        for call in self._task.calendar.surveyed(self._start):
+            if self._is_closed:
+                return
+            if (shape := feed.shape(call)) not in seen:
+                seen.add(shape)
+                self.step(call, feed(call))

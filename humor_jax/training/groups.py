@@ -1,4 +1,8 @@
-"""Trained parameters as the optimiser holds them: few arrays, each divisible among the devices."""
+"""Grouping the trained parameters into the arrays that the optimiser updates.
+
+A GPU pays a kernel launch for each array however small it is, so all the biases and norm scales
+are concatenated into one vector. Every group is padded so that it divides evenly among the devices.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,20 +19,21 @@ from humor_jax.batching.batch import Params, Tensor
 
 class ParamSpec(NamedTuple):
     shape: tuple[int, ...]
-    dtype: str  # What the model reads it as, and so what its gradient is. The master is float32.
-    rate_scales: tuple[float, ...] = (1.0,)  # One for each layer, if it is a stack of layers.
+    dtype: str  # The precision of the copy that the model reads, and of its gradient.
+    rate_scales: tuple[float, ...] = (1.0,)  # The learning rate's factor, for each layer it holds.
+    is_small: bool = False  # Small matrices of one width, such as LoRA's, share a group.
 
     @property
     def is_matrix(self) -> bool:
-        """Or a stack of matrices."""
+        """Whether this is a weight matrix or a stack of them, and not a bias or a norm's scale."""
         return len(self.shape) - (len(self.rate_scales) > 1) > 1
 
 
 @dataclass(frozen=True)
 class ParamGroup:
-    """One matrix, or many vectors end to end, since a small array costs a kernel like any other.
+    """One array of the optimiser. It holds one large matrix, or many small arrays end to end.
 
-    A stack of matrices lies as one tall matrix, which any number of devices can share evenly.
+    A stack of matrices is reshaped into one tall matrix, so that it can be sharded by rows.
     """
 
     names: tuple[str, ...]
@@ -48,11 +53,14 @@ class ParamGroup:
 
     @property
     def _lengths(self) -> list[int]:
-        """How much of the group's first axis each member takes."""
+        """The length that each member takes up along the group's first axis."""
         return [prod(spec.shape[:-1] if self.is_matrix else spec.shape) for spec in self.specs]
 
     def rate_scales(self, devices: int) -> float | NDArray:
-        """One number for the whole group or, if its layers differ, [devices, rows of a shard]."""
+        """Return the factor by which `train.layer_decay` scales this group's learning rate.
+
+        If the group's layers have different factors, the result is [devices, rows of a shard].
+        """
         if len(distinct := {scale for spec in self.specs for scale in spec.rate_scales}) == 1:
             return distinct.pop()
         members = zip(self.specs, self._lengths, strict=True)
@@ -74,11 +82,15 @@ class ParamGroup:
 
 
 class ParamGroups(tuple[ParamGroup, ...]):
+    """All the groups of a run. `pack` and `unpack` convert to and from parameters by name."""
+
     @classmethod
     def of(cls, specs: Mapping[str, ParamSpec]) -> Self:
         members: dict[object, list[str]] = {}
         for name, spec in sorted(specs.items()):
-            members.setdefault(name if spec.is_matrix else spec[1:], []).append(name)
+            width = spec.shape[-1] if spec.is_matrix else None
+            stands_alone = spec.is_matrix and not spec.is_small
+            members.setdefault(name if stands_alone else (width, *spec[1:]), []).append(name)
         return cls(
             ParamGroup(tuple(names), tuple(specs[name] for name in names))
             for names in members.values()

@@ -1,4 +1,4 @@
-"""A run's account of itself: metrics.jsonl, callbacks, TensorBoard events and the progress bar."""
+"""Reporting a run's progress to metrics.jsonl, callbacks, TensorBoard and the progress bar."""
 
 import json
 import logging
@@ -22,13 +22,14 @@ from humor_jax.runtime import host
 
 Callback = Callable[[dict[str, Any]], object]
 
-_LINE_SECONDS = 15  # Between plain progress lines, when standard error is not a terminal.
-_TIMED_CALLS = 50
+_LINE_SECONDS = 15  # Without a terminal, a progress line is printed this often.
+_TIMED_CALLS = 50  # The time left is estimated from this many recent calls.
 
 log = logging.getLogger(__name__)
 
 
 def labelled(callback: Callback, **labels: str) -> Callback:
+    """Wrap a callback so that each line also names its ensemble member or its stage."""
     return lambda line: callback(labels | line)
 
 
@@ -37,7 +38,8 @@ def dev_line(metrics: Metrics) -> dict[str, Any]:
 
 
 def _open_board(folder: epath.Path, first_step: int) -> Any:
-    # For one annotation, tensorboardX imports any PyTorch that it finds, which takes seconds.
+    # tensorboardX imports PyTorch if it is installed, which takes seconds. It needs PyTorch only
+    # for a type annotation, so PyTorch is hidden during the import.
     if hidden := "torch" not in sys.modules:
         sys.modules["torch"] = None  # type: ignore[assignment]
     try:
@@ -59,7 +61,7 @@ class Logger:
     ) -> None:
         self._folder, self._order, self._callbacks = folder, order, callbacks
         self._path, self._start, self._total = folder / "metrics.jsonl", start, total
-        # Steps after the one resumed from will be taken again, so their lines go.
+        # The steps after the checkpoint will be taken again, so their lines are removed.
         earlier = read_history(self._path) if start else []
         self._lines = [json.dumps(line) + "\n" for line in earlier if line["step"] <= start]
         write_text(self._path, "".join(self._lines))
@@ -87,7 +89,7 @@ class Logger:
             self._board.close()
 
     def open_board(self) -> None:
-        """TensorBoard's writer is slow to import, so the loop calls this once a step is running."""
+        """Open TensorBoard's writer. It is slow to import, so this waits for the first step."""
         self._board = self._board or _open_board(self._folder / "tensorboard", self._start + 1)
 
     def loss(self, step: int, loss: float) -> None:
@@ -104,7 +106,7 @@ class Logger:
         if time.monotonic() - self._shown < (_LINE_SECONDS if self._bar.disable else 0.1):
             return
         self._shown, status = time.monotonic(), f"loss {loss:.4f}"
-        if len(self._seconds) >= 3:  # The median leaves out a call that waited for the compiler.
+        if len(self._seconds) >= 3:  # The median ignores a call that waited for the compiler.
             each = median(self._seconds)
             left = timedelta(seconds=round(each * (self._total - step)))
             status += f", {self._order.batch_size / each:.1f} rows/s, {left} left"
@@ -117,9 +119,9 @@ class Logger:
         line = {"step": step, "epoch": round(step / self._order.steps_per_epoch, 4), **values}
         self._lines.append(json.dumps(line) + "\n")
         if not is_remote(self._path):
-            with self._path.open("a") as file:
-                file.write(self._lines[-1])
-        elif "loss" not in values:  # A bucket cannot append, so only validations are written.
+            with self._path.open("ab") as file:
+                file.write(self._lines[-1].encode())
+        elif "loss" not in values:  # A bucket cannot append, so it is rewritten at validations.
             write_text(self._path, "".join(self._lines))
         self.open_board()
         for name, value in values.items():

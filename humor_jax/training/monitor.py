@@ -1,14 +1,18 @@
-"""Reading a run's results a call late, so that the devices never wait for the host."""
+"""Reading the losses and validations of a run, and deciding which step to keep.
+
+The results of each call are read only after the next call has been queued. The devices therefore
+always have work while the host waits for a result.
+"""
 
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from humor_jax.batching.batch import Params
 from humor_jax.config.schema import TrainConfig
 from humor_jax.data.metrics import Metrics, selection_error
 from humor_jax.errors import HumorJaxError
@@ -22,15 +26,15 @@ from humor_jax.training.validation import Validated
 
 @dataclass
 class RunProgress:
-    """What a run knows beyond its arrays. It is saved with them."""
+    """The bookkeeping of a run. A resumable checkpoint holds it beside the arrays."""
 
-    best_step: int | None = None  # The step that is kept: with `train.keep=last`, the latest.
-    dev: Metrics = field(default_factory=dict)  # That step's metrics.
-    interval: Interval | None = None  # And its calibration.
-    lowest: float | None = None  # The least `selection_error` of any validation.
-    stale: int = 0  # How many validations have not improved on it.
-    losses: list[float] = field(default_factory=list)  # Since the last line of the log.
-    step_seconds: float = 0.0  # Spent on steps, leaving out validation.
+    best_step: int | None = None  # The step that is kept. With `train.keep=last` it is the latest.
+    dev: Metrics = field(default_factory=dict)  # The dev metrics of the kept step.
+    interval: Interval | None = None  # The prediction interval fitted at the kept step.
+    lowest: float | None = None  # The lowest `selection_error` of any validation so far.
+    stale: int = 0  # The number of validations since the lowest error last improved.
+    losses: list[float] = field(default_factory=list)  # The losses that are not yet in the log.
+    step_seconds: float = 0.0  # The time spent on steps, without the time spent on validation.
     wall_seconds: float = 0.0
 
     @classmethod
@@ -38,24 +42,31 @@ class RunProgress:
         return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
 
 
+class Outputs(NamedTuple):
+    logger: Logger
+    writer: CheckpointWriter
+
+
 class Validation(NamedTuple):
-    snapshot: Mapping[str, NDArray]
+    """A validation that has been queued on the devices."""
+
+    params: Params  # These are saved if the step turns out to be the one to keep.
     wait: Callable[[], Validated]
 
 
 class Queued(NamedTuple):
-    """A call that is on its way, and the validation that follows it, if one does."""
+    """A call that has been queued on the devices, with the validation that follows it, if any."""
 
     steps: range
-    skipped: int  # The call's first steps, when a run resumes within it.
+    skipped: int  # When a run resumes in the middle of a call, this many steps are already done.
     results: CallResults
     validation: Validation | None
 
 
 class Monitor:
-    """Logs losses, keeps the best step and decides when to stop.
+    """Logs the losses, saves the best step, and decides when to stop early.
 
-    Only the first process has a logger and a writer, but all come to the same decisions.
+    Only the first process has `outputs`, but every process reaches the same decisions.
     """
 
     def __init__(
@@ -64,7 +75,7 @@ class Monitor:
         progress: RunProgress,
         step: int,
         total: int,
-        outputs: tuple[Logger, CheckpointWriter] | None,
+        outputs: Outputs | None,
     ) -> None:
         self._config, self._total, self._outputs = config, total, outputs
         self.progress, self.step = progress, step
@@ -78,20 +89,29 @@ class Monitor:
         return patience is not None and self.progress.stale >= patience
 
     def add(self, queued: Queued) -> None:
-        self._clock = self._clock or time.monotonic()  # The first program has compiled by now.
+        """Note a call that has just been queued, and read the results of the one before it."""
+        self._clock = self._clock or time.monotonic()  # Timing starts after the first compilation.
         self._queue.append(queued)
         if self._outputs:
-            self._outputs[0].open_board()
+            self._outputs.logger.open_board()
         self.drain(leave=1)
 
     def drain(self, leave: int = 0) -> None:
-        """Read all but the last `leave` calls. Those after a run's last validation are dropped."""
+        """Wait for the results of all but the last `leave` calls.
+
+        Once `train.patience` has run out, the calls that were already queued are ignored.
+        """
         while len(self._queue) > leave and not self.out_of_patience:
             queued = self._queue.popleft()
             self._record_steps(queued)
             if queued.validation:
                 self.record_validation(queued.validation)
                 self._clock = time.monotonic()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Hand a resumable checkpoint to the background writer."""
+        if self._outputs:
+            self._outputs.writer.save_latest(checkpoint)
 
     def record_validation(self, validation: Validation) -> None:
         (metrics, interval), progress = validation.wait(), self.progress
@@ -108,7 +128,7 @@ class Monitor:
         if self._outputs:
             logger, writer = self._outputs
             if is_kept:
-                writer.save_best(Checkpoint(self.step, validation.snapshot, {"dev": metrics}))
+                writer.save_best(Checkpoint(self.step, validation.params, {"dev": metrics}))
             if metrics:
                 logger.validation(self.step, metrics, is_kept)
 
@@ -125,7 +145,9 @@ class Monitor:
             progress.losses.append(loss)
             if self.step % self._config.log_every == 0 or self.step == self._total:
                 if self._outputs:
-                    self._outputs[0].loss(self.step, sum(progress.losses) / len(progress.losses))
+                    self._outputs.logger.loss(
+                        self.step, sum(progress.losses) / len(progress.losses)
+                    )
                 progress.losses = []
         if self._outputs:
             logger, writer = self._outputs

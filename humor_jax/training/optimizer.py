@@ -17,12 +17,15 @@ from humor_jax.training.groups import ParamGroup, ParamGroups
 
 
 class Schedule(NamedTuple):
-    """The seed and the rate. They are arguments of the step, so that a sweep compiles it once."""
+    """The seed and the learning-rate schedule.
+
+    They are arguments of the compiled step, so runs that differ only in these share one program.
+    """
 
     seed: Tensor
     peak: Tensor
     warmup: Tensor
-    end: Tensor  # The step at which the rate reaches 0; infinite for a constant rate.
+    end: Tensor  # The step at which the rate reaches 0. It is infinite for a constant rate.
 
     @classmethod
     def of(cls, config: TrainConfig, steps: int) -> Self:
@@ -31,7 +34,7 @@ class Schedule(NamedTuple):
         return cls(np.int32(config.seed), *numbers)
 
     def rate(self, step: Array) -> Array:
-        """The rate for the update that follows `step` earlier ones."""
+        """Return the learning rate for an update, given how many updates came before it."""
         rising = step / jnp.maximum(self.warmup, 1)
         falling = 1 - (step - self.warmup) / (self.end - self.warmup)
         return self.peak * jnp.where(step < self.warmup, rising, falling)
@@ -46,11 +49,14 @@ class Optimizer:
     def chain(
         self, groups: ParamGroups, rate: Array | float, axis: str | None = None
     ) -> optax.GradientTransformation:
-        """It acts on a list with an array for each group, or on one device's shards of them."""
-        matrices = [group.is_matrix for group in groups]  # Not biases or norms.
+        """Build the transformation, which acts on a list with one array for each group.
+
+        With an `axis`, each array is this device's shard of its group.
+        """
+        matrices = [group.is_matrix for group in groups]  # Biases and norms are not decayed.
         return optax.named_chain(
             ("clip", clip_by_global_norm(self.clip_norm, axis)),
-            # PyTorch Adam's weight_decay: after clipping, before the moments.
+            # This is PyTorch Adam's weight_decay, which is added before the moments are updated.
             ("l2", _add_weights(self.l2)),
             ("adam", optax.scale_by_adam()),
             ("decay", _add_weights(self.weight_decay, matrices)),
@@ -59,14 +65,17 @@ class Optimizer:
 
 
 class ClipState(NamedTuple):
-    norm: Tensor  # The latest gradient's, before clipping.
+    norm: Tensor  # The norm of the latest gradient, before it was clipped.
 
 
 def clip_by_global_norm(most: float, axis: str | None) -> optax.GradientTransformation:
-    """Like Optax's, which cannot sum over shards and costs a CPU an extra pass over memory."""
+    """Clip the gradient to a global norm of at most `most`.
+
+    Optax's own version cannot sum over the devices' shards, and makes an extra pass over memory.
+    """
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, ClipState]:
-        # Squares of one shape are added before they are summed, in one kernel for all the layers.
+        # Arrays of equal shape are added together first, so one kernel serves all the layers.
         by_shape: dict[tuple[int, ...], Any] = defaultdict(float)
         for update in jax.tree.leaves(updates):
             by_shape[update.shape] += jnp.square(update)
@@ -82,7 +91,7 @@ def scale_each(factors: Sequence[Array | float]) -> optax.GradientTransformation
 
 
 def _own_scales(group: ParamGroup, axis: str | None) -> Array | float:
-    """What `train.layer_decay` makes of the rate, for each row of this device's shard."""
+    """Return the factor of `train.layer_decay` for each row of this device's shard of a group."""
     scales = group.rate_scales(jax.lax.axis_size(axis) if axis else 1)
     if isinstance(scales, np.ndarray):
         return jnp.asarray(scales)[jax.lax.axis_index(axis) if axis else 0]

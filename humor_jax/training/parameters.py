@@ -1,87 +1,175 @@
-"""Where a model's parameters start, and which of them are trained."""
+"""Deciding which of a model's parameters a run trains, and where their first values come from."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from flax import nnx
-from numpy.typing import NDArray
+from jax import ShapeDtypeStruct
+from numpy.typing import DTypeLike, NDArray
 
 from humor_jax.batching.batch import Params
+from humor_jax.batching.buckets import table_rows
 from humor_jax.config.schema import Config
+from humor_jax.models.architecture import Architecture
 from humor_jax.models.encoders.words import SeenWords, WordShifts
 from humor_jax.models.layers import TokenTable, Weight
+from humor_jax.models.lora import Adapter
 from humor_jax.models.siamese import Siamese
-from humor_jax.models.stacks import grouped, layer_names
+from humor_jax.models.stacks import layer_names, layer_shapes
+from humor_jax.pretrained.base import Pretrained
+from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.training.groups import ParamSpec
 
 
-class Partition(NamedTuple):
-    trained: Params
-    fixed: Params  # Stored with the model, but not trained.
-    frozen: Params  # A frozen encoder's, which a run only refers to.
-    tables: Params  # The whole of each token table of which `trained` has only the rows in use.
+@dataclass(frozen=True)
+class Parameters:
+    """The names, shapes and origins of a run's parameters. Building it reads no large weights.
+
+    Every parameter is either `trained` or `fixed`. Its first value is in `given`, or is drawn at
+    random on the devices if it is in `drawn`, or else is read from `pretrained`.
+    """
+
+    trained: Mapping[str, ParamSpec]
+    pretrained: Pretrained
+    given: Params
+    drawn: frozenset[str] = frozenset()
+    # The fixed parameters are described in the precision that the model reads them in.
+    fixed: Mapping[str, ShapeDtypeStruct] = field(default_factory=dict)
+    # These fixed parameters are left out of checkpoints, and read from `pretrained` again later.
+    unstored: frozenset[str] = frozenset()
+    # These are the whole embedding tables, of which `trained` has only the rows `used_tokens`.
+    tables: Mapping[str, ShapeDtypeStruct] = field(default_factory=dict)
+    used_tokens: NDArray = field(default_factory=lambda: np.zeros(0, np.int32))
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        model: Siamese,
+        pretrained: Pretrained,
+        given: Params,
+        used_tokens: NDArray,
+        *,
+        stores_encoder: bool,
+        pads_tables: bool,
+    ) -> Self:
+        """Divide the model's parameters as `encoder.frozen`, `train.top_layers` and `lora` ask.
+
+        `used_tokens` are the sorted token ids of the training rows. With `stores_encoder`,
+        checkpoints also hold the layers of a fine-tuned encoder that are not trained.
+        """
+        shapes = held_shapes(config, model)
+        if model.encoder.abstract.starts_from == "vectors":
+            given = pretrained.weights() | given
+            given |= {} if config.encoder.frozen else _word_shifts(model, given, used_tokens)
+        # The word shifts' shapes depend on the data, and the source offset is not in the model.
+        in_stacks = layer_shapes(shapes).keys() - shapes.keys()
+        shapes |= {name: x.shape for name, x in given.items() if name not in in_stacks}
+
+        fixed = {
+            name: ShapeDtypeStruct(shapes[name], model.dtype_of(name))
+            for name in sorted(_untrained(config, model) & shapes.keys())
+        }
+        unchanged = fixed.keys() & model.pretrained
+        unstored = unchanged if config.encoder.frozen or not stores_encoder else set()
+        to_store = {layer for name in unchanged - unstored for layer in layer_names(name)}
+        if unread := to_store - given.keys():
+            given = given | pretrained.weights(dict.fromkeys(unread, np.float32))
+
+        cut = model.names(TokenTable) if trains_used_rows(config, model) else []
+        tables = {name: ShapeDtypeStruct(shapes[name], np.float32) for name in cut}
+        trained = {name: shape for name, shape in shapes.items() if name not in fixed}
+        weights = sum(int(np.prod(shape)) for name, shape in trained.items() if name not in tables)
+        for name, table in tables.items():
+            rows, size = len(used_tokens), table.shape[1]
+            trained[name] = table_rows(rows, weights // size) if pads_tables else rows, size
+        drawn = {name for name in model.random & shapes.keys() if layer_names(name)[0] not in given}
+        return cls(
+            specs(model, trained, model.variables, config.train.layer_decay),
+            pretrained,
+            given,
+            frozenset(drawn),
+            fixed,
+            frozenset(unstored),
+            tables,
+            used_tokens,
+        )
+
+    def read(self, wanted: Mapping[str, ShapeDtypeStruct]) -> Params:
+        """Return the first values of these parameters on the host, with each layer by itself."""
+        dtypes: dict[str, DTypeLike] = {
+            layer: like.dtype for name, like in wanted.items() for layer in layer_names(name)
+        }
+        unread = {name: dtype for name, dtype in dtypes.items() if name not in self.given}
+        params = self.pretrained.weights(unread) if unread else {}
+        for name in dtypes.keys() - unread.keys():
+            params[name] = np.asarray(self.given[name], dtypes[name])
+        shapes = layer_shapes({name: like.shape for name, like in wanted.items()})
+        check_shapes(params, shapes, self.pretrained.name)
+        return params
 
 
-def wanted_shapes(config: Config, model: Siamese) -> dict[str, tuple[int, ...]]:
-    """The parameters that a run holds. An encoder whose output is cached is left out."""
+def held_shapes(config: Config, model: Siamese) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of the parameters that a step reads.
+
+    The encoder's parameters are left out when the step reads its output from the feature cache.
+    """
     absent = model.encoder.shapes if config.cacheable else {}
     return {name: shape for name, shape in model.shapes.items() if name not in absent}
 
 
-def stand_ins(
-    shapes: Mapping[str, tuple[int, ...]], variables: Mapping[str, nnx.Variable]
-) -> Params:
-    """Arrays of these shapes that take no memory, to plan and compile with."""
-    arrays: Params = {}
-    for name, shape in shapes.items():
-        layers, zero = layer_names(name), np.zeros((), variables[name].dtype)
-        arrays |= dict.fromkeys(layers, np.broadcast_to(zero, shape[len(layers) > 1 :]))
-    return grouped(arrays, shapes)
+def trained_shapes(config: Config, architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of the parameters that a run trains, with embedding tables whole."""
+    model = Siamese.of(config, architecture).with_adapters(config.lora, config.train.top_layers)
+    untrained = _untrained(config, model)
+    return {n: shape for n, shape in held_shapes(config, model).items() if n not in untrained}
 
 
 def trains_used_rows(config: Config, model: Siamese) -> bool:
-    """Under plain Adam, a row of the embeddings that gets no gradient never moves."""
+    """Whether the step can leave out the embeddings of tokens that no training row contains.
+
+    Those rows never get a gradient, so Adam never moves them unless there is weight decay.
+    """
     train = config.train
-    plain = not (train.l2 or train.weight_decay or train.top_layers)
-    return plain and config.finetunes and bool(model.names(TokenTable))
-
-
-def partition(config: Config, model: Siamese, params: Params, used: NDArray) -> Partition:
-    """`used` are the sorted token ids of the training set."""
-    params = dict(params)
-    held = model.pretrained if config.encoder.frozen else []
-    frozen = {name: params.pop(name) for name in held if name in params}
-    if not config.encoder.frozen:
-        for seen, shifts in zip(model.names(SeenWords), model.names(WordShifts), strict=True):
-            params[seen], params[shifts] = _with_words(params[seen], params[shifts], used)
-    untrained = set(model.variables) - set(model.names(nnx.Param))
-    if top := config.train.top_layers:
-        depths = _depths(model)
-        embeddings = max(map(max, depths.values()))
-        untrained |= {name for name in depths if min(depths[name]) >= min(top, embeddings)}
-    fixed = {name: params.pop(name) for name in list(params) if name in untrained}
-    cut = model.names(TokenTable) if trains_used_rows(config, model) else []
-    tables = {name: params[name] for name in cut}
-    return Partition(params | {name: params[name][used] for name in cut}, fixed, frozen, tables)
+    is_plain_adam = not (train.l2 or train.weight_decay)
+    trains_embeddings = config.finetunes and not (train.top_layers or config.lora.rank)
+    return is_plain_adam and trains_embeddings and bool(model.names(TokenTable))
 
 
 def specs(
-    model: Siamese, trained: Params, variables: Mapping[str, nnx.Variable], layer_decay: float = 1
+    model: Siamese,
+    shapes: Mapping[str, tuple[int, ...]],
+    variables: Mapping[str, nnx.Variable],
+    layer_decay: float = 1,
 ) -> dict[str, ParamSpec]:
+    """Describe to the optimiser each trained parameter in `shapes`."""
     depths = _depths(model)
     return {
         name: ParamSpec(
-            tuple(array.shape),
+            tuple(shape),
             model.execution.dtype if isinstance(variables.get(name), Weight) else "float32",
             tuple(layer_decay**depth for depth in depths.get(name, [0])),
+            isinstance(variables.get(name), Adapter),
         )
-        for name, array in trained.items()
+        for name, shape in shapes.items()
     }
 
 
+def _untrained(config: Config, model: Siamese) -> set[str]:
+    names = set(model.variables) - set(model.names(nnx.Param))
+    if config.encoder.frozen or config.lora.rank:
+        names |= set(model.pretrained)
+    if top := config.train.top_layers:
+        depths = _depths(model)
+        embeddings = max(map(max, depths.values()))
+        names |= {name for name in depths if min(depths[name]) >= min(top, embeddings)}
+    return names
+
+
 def _depths(model: Siamese) -> dict[str, range]:
-    """For each variable of the encoder, how many layers lie above each layer that it holds."""
+    """For each variable of the encoder, count the layers above each layer that it holds."""
     depths, above = dict[str, range](), 0
     for stage in reversed(model.encoder.abstract.stages()):
         names = model.encoder.names_in(stage)
@@ -91,9 +179,14 @@ def _depths(model: Siamese) -> dict[str, range]:
     return depths
 
 
-def _with_words(seen: NDArray, shifts: NDArray, used: NDArray) -> tuple[NDArray, NDArray]:
-    """Give every training word a shift, keeping any that `train.init_from` brought."""
-    both = np.union1d(seen, used).astype(np.int32)
-    longer = np.zeros((len(both), shifts.shape[1]), np.float32)
-    longer[np.searchsorted(both, seen)] = shifts
-    return both, longer
+def _word_shifts(model: Siamese, given: Params, used_tokens: NDArray) -> Params:
+    """Give every training word a trainable shift of its word vector.
+
+    New shifts start at zero, and those that came from `train.init_from` are kept.
+    """
+    params: Params = {}
+    for words, shifts in zip(model.names(SeenWords), model.names(WordShifts), strict=True):
+        params[words] = np.union1d(given[words], used_tokens).astype(np.int32)
+        params[shifts] = np.zeros((len(params[words]), given[shifts].shape[1]), np.float32)
+        params[shifts][np.searchsorted(params[words], given[words])] = given[shifts]
+    return params

@@ -6,7 +6,10 @@ from typing import Any, Self
 
 
 class StopRequest:
-    """While this is entered, the first signal is only noted. A second Ctrl-C acts at once."""
+    """Inside the `with` block, a signal only sets `self.signal`, which the loop checks.
+
+    A second Ctrl-C raises KeyboardInterrupt at once, for a user who does not want to wait.
+    """
 
     def __init__(self) -> None:
         self.signal = 0

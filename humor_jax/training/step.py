@@ -1,9 +1,10 @@
-"""The training step, written for one device with explicit exchanges between devices.
+"""The training step. It is written for one device, and exchanges arrays with the others explicitly.
 
-Each device updates its own shard of the parameters. It receives that shard's gradient, and sends
-the new values round, in the precision that the model reads them in.
+Each device updates its own shard of the parameters. It receives the gradient of that shard by a
+reduce-scatter, and shares the new values by an all-gather, in the precision that the model reads.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -15,28 +16,51 @@ import optax
 from jaxtyping import Array
 
 from humor_jax.batching.batch import Params, Tensor, TrainBatch
+from humor_jax.models.layers import Key
+from humor_jax.models.siamese import Siamese
 from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training.groups import ParamGroups
-from humor_jax.training.objectives import Objective
-from humor_jax.training.optimizer import Optimizer, Schedule
-from humor_jax.training.state import TrainState
+from humor_jax.training.optimizer import Optimizer
+from humor_jax.training.state import OFFSET, Constants, TrainState
+
+# An objective takes the parameters, a microbatch, a dropout key and any cached vectors. It returns
+# a weighted sum of losses, with weights that add up to 1 over the whole batch. Summing it over the
+# devices and microbatches therefore gives the batch's mean loss, however the rows are divided.
+Objective = Callable[[Params, TrainBatch, Key, Array | None], Array]
 
 
-class Constants(NamedTuple):
-    """What every step reads and none changes."""
+@dataclass(frozen=True)
+class Grading:
+    """The objective of a recipe: its loss on the grades that the model gives."""
 
-    fixed: Params  # The parameters that are not trained.
-    cached: Tensor | None  # A frozen encoder's vectors, by span.
-    schedule: Schedule
+    model: Siamese
+    source_offset: bool = False
+
+    def __call__(self, params: Params, batch: TrainBatch, key: Key, cached: Array | None) -> Array:
+        rows, edits = batch.labels.grades.shape
+        features = (
+            batch.features if batch.features is None else batch.features.reshape(rows * edits, -1)
+        )
+        if cached is None:
+            outputs = self.model(params, batch.inputs, features, key)
+        else:
+            vectors = cached[batch.inputs.reshape(rows * edits, -1)]
+            outputs = self.model.outputs(params, vectors, features, key)
+        outputs = outputs.reshape(rows, edits, -1)
+        if self.source_offset:
+            outputs += params[OFFSET] * batch.labels.sources[..., None]
+        # When a row is a pair, the errors of its two edits are added.
+        losses = self.model.loss(outputs, batch.labels).reshape(rows, -1).sum(axis=1)
+        return jnp.sum(batch.weights * losses).astype(jnp.float32)
 
 
 class CallResults(NamedTuple):
-    losses: Tensor  # One for each step of the call; NaN where the gradient was not finite.
-    stop: Tensor  # Whether any process wants to, so that all can do it at the same step.
+    losses: Tensor  # The loss of each step in the call, or NaN if its gradient was not finite.
+    stop: Tensor  # Whether any process has had a signal. It lets them all stop at the same step.
 
 
 class Control(NamedTuple):
-    """A call's last argument: which of its steps to take, and whether this process would stop."""
+    """Tells a call which of its steps to take, and whether this process has been asked to stop."""
 
     first: Tensor
     end: Tensor
@@ -50,7 +74,7 @@ class Control(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainStep:
-    """Equal steps hash alike, and so share their compiled programs."""
+    """One optimiser step. Equal instances hash alike, so they share their compiled programs."""
 
     objective: Objective
     optimizer: Optimizer
@@ -59,7 +83,7 @@ class TrainStep:
 
     @property
     def mapped(self) -> Any:
-        """`call` over all the devices. The state that it is given is donated."""
+        """The jitted `call`, mapped over all the devices. It donates the state that it is given."""
         return _mapped(self)
 
     def call(
@@ -69,8 +93,8 @@ class TrainStep:
         steps = len(batches.weights)
 
         def masked(state: TrainState, inputs: tuple[Array, TrainBatch]) -> tuple[TrainState, Array]:
-            # A GPU waits for the host on each trip of a loop whose length it is told, so the
-            # length is fixed, and a step that is not wanted is computed and thrown away.
+            # A loop with a traced trip count makes a GPU wait for the host on every trip. So the
+            # count is fixed, and a step that is not wanted is computed and then discarded.
             index, batch = inputs
             return self.update(
                 state, constants, batch, (control.first <= index) & (index < control.end)
@@ -89,12 +113,13 @@ class TrainStep:
         batch: TrainBatch,
         wanted: Array | None = None,
     ) -> tuple[TrainState, Array]:
-        """One step. The loss is this device's part of the batch's."""
+        """Take one step. Return the new state, and this device's part of the batch's loss."""
         loss, grads = self.gradients(state, constants, batch)
         with jax.named_scope("optimizer"):
             rate = constants.schedule.rate(state.step)
             chain = self.optimizer.chain(self.groups, rate, self._axis)
-            # With the devices' axis put back, XLA sees that it can update each array in place.
+            # The donated arrays have a device axis. XLA updates them in place only if the
+            # computation has that axis too, so it is added here and removed again below.
             grads, optimizer, master = jax.tree.map(
                 lambda x: x[None], (grads, state.optimizer, state.master)
             )
@@ -113,7 +138,7 @@ class TrainStep:
     def gradients(
         self, state: TrainState, constants: Constants, batch: TrainBatch
     ) -> tuple[Array, list[Array]]:
-        """This device's part of the loss, and its shard of the whole batch's gradient."""
+        """Return this device's part of the loss, and its shard of the whole batch's gradient."""
         pairs = zip(state.master, state.working, strict=True)
         params = self.groups.unpack([self._gather(m) if w is None else w for m, w in pairs])
         key = jax.random.fold_in(jax.random.key(constants.schedule.seed), state.step)

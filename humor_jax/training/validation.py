@@ -1,4 +1,4 @@
-"""Grading the dev rows with a snapshot of the model, while training goes on."""
+"""Grading the dev rows with a snapshot of the model, while training continues."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -15,7 +15,7 @@ from humor_jax.runs.feature_cache import DiskStore
 
 
 class Validated(NamedTuple):
-    metrics: Metrics  # Empty in a refit, which has no rows left to validate on.
+    metrics: Metrics  # These are empty in a refit, which has no rows left to validate on.
     interval: Interval | None = None
 
     @classmethod
@@ -24,18 +24,18 @@ class Validated(NamedTuple):
 
 
 class Validator:
-    """Measures a snapshot on held-out rows. This base class serves a refit, which has none."""
+    """Measures a snapshot on held-out rows. A refit has none, and uses this base class as it is."""
 
     @property
     def encoder_calls(self) -> int:
-        """How often one validation calls the program that `lower` gives."""
+        """The number of times that one validation calls the program from `lower`."""
         return 0
 
     def lower(self, params: Params) -> Any:
         raise NotImplementedError
 
     def prepare(self) -> None:
-        """Do the work that is the same for every validation."""
+        """Do the work that all validations share, such as tokenizing and packing the dev rows."""
 
     def __call__(self, params: Params) -> Callable[[], Validated]:
         """Queue a validation, and return a function that waits for its result."""
@@ -43,6 +43,8 @@ class Validator:
 
 
 class DevGrades(Validator):
+    """Validates by grading the dev rows with the same scorer that a loaded model uses."""
+
     def __init__(self, scorer: JaxScorer, dev: Rows) -> None:
         self._scorer, self._dev = scorer, dev
 

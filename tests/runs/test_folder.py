@@ -12,6 +12,7 @@ from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.checkpoints import Checkpoint
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.stored import open_stored
+from humor_jax.stages.recipe import train_recipe
 from tests.support import ROOT
 
 V1 = ROOT / "tests/fixtures/v1"
@@ -87,6 +88,22 @@ def test_an_export_has_no_checkpoint_but_never_gives_way(tmp_path, name):
     with pytest.raises(HumorJaxError, match="another kind of model"):
         claim(RunFolder(out), "ensemble")
     assert (out / "humor_jax.json").read_bytes() == (V1 / name / "humor_jax.json").read_bytes()
+
+
+def test_a_run_without_its_weights_keeps_its_results(tmp_path):
+    recipe = load_recipe("baseline", {"data.refit": True})
+    summary = train_recipe(recipe, SAMPLE, tmp_path)
+    RunFolder(tmp_path).discard_weights("It was not selected.")
+    assert not list(tmp_path.rglob("checkpoints"))
+    assert train_recipe(recipe, SAMPLE, tmp_path) == summary
+    with pytest.raises(HumorJaxError, match=r"has no weights\. It was not selected"):
+        open_stored(tmp_path / "selection")
+
+
+def test_a_folder_that_is_being_trained_in_is_refused(tmp_path):
+    held = RunFolder(tmp_path).claim(load_recipe("baseline"), "run", {})
+    with held, pytest.raises(HumorJaxError, match="Another process is training"):
+        humor_jax.train("baseline", data=SAMPLE, out=tmp_path)
 
 
 def test_data_that_has_moved_is_asked_for(tmp_path, cli, monkeypatch):

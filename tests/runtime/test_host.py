@@ -71,19 +71,22 @@ def test_one_who_expects_the_cpu_is_not_warned(machine, facts):
 
 
 @pytest.mark.parametrize(
-    ("chosen", "preallocates"),
+    ("chosen", "preallocates", "cap"),
     [
-        ({}, False),
-        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, True),
-        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}, True),
+        ({}, False, 0.92),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, False, 0.92),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, True, 0.75),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}, True, 0.4),
     ],
 )
 def test_gpu_memory_is_taken_as_needed_unless_the_user_has_chosen(
-    chosen, preallocates, monkeypatch
+    chosen, preallocates, cap, monkeypatch
 ):
     monkeypatch.setattr(os, "environ", dict(chosen))
     host.prepare()
-    assert xla_client.generate_pjrt_gpu_plugin_options().get("preallocate", True) == preallocates
+    options = xla_client.generate_pjrt_gpu_plugin_options()
+    assert options.get("preallocate", True) == preallocates
+    assert options["memory_fraction"] == accelerators.memory_fraction() == cap
 
 
 def test_logging_follows_standard_error_and_outlives_it(monkeypatch):

@@ -1,4 +1,4 @@
-"""What `auto` comes to. The devices are stand-ins, so nothing is compiled."""
+"""How `auto` is resolved. Most devices here are stand-ins, for which nothing is compiled."""
 
 from collections import namedtuple
 from dataclasses import replace
@@ -13,7 +13,7 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.models.families.bert import Bert
 from humor_jax.models.siamese import Siamese
 from humor_jax.runtime import devices as devices_module
-from humor_jax.runtime.devices import Devices
+from humor_jax.runtime.devices import AXIS, Devices
 from humor_jax.training.choices import Choices
 
 Device = namedtuple("Device", "platform process_index", defaults=[0])
@@ -47,10 +47,28 @@ def test_a_cpu_scans_only_a_very_short_run():
     assert chosen(CPU, max_steps=30).model.execution.stacks == (range(11), range(11, 12))
 
 
-def test_compiler_options_go_to_each_untuned_gpu_program_alone(monkeypatch):
-    monkeypatch.setattr(jax, "jit", lambda function, compiler_options: compiler_options)
-    assert GPU.jit(abs)["xla_gpu_enable_triton_gemm"] is False
-    assert replace(GPU, autotune=True).jit(abs) is CPU.jit(abs) is None
+def test_a_cpu_compiles_more_shapes_only_for_a_run_that_repays_them():
+    assert chosen(CPU, max_steps=7).shapes == 1
+    assert 1 < chosen(CPU, epochs=1).shapes <= chosen(CPU, epochs=10).shapes == 5
+    assert chosen(CPU, max_steps=7, shapes=3).shapes == 3
+
+
+@pytest.mark.parametrize("method", ["shard_map", "pmap"])
+def test_a_gpus_options_reach_the_compiler_unless_it_autotunes(method, monkeypatch):
+    """The CPU's compiler knows the GPU's options too, and refuses an option that does not exist."""
+    monkeypatch.setattr(Devices, "is_gpu", True)
+
+    def compiled(**settings):
+        devices = replace(Devices.choose(2, method), **settings)
+        total = devices.map(lambda x: jax.lax.psum(x, AXIS), sharded=(True,))
+        numbers = devices.shard(np.arange(2.0))
+        return total.lower(numbers).compile()(numbers)
+
+    assert compiled() == 1
+    monkeypatch.setitem(devices_module.UNTUNED, "xla_no_such_option", True)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="xla_no_such_option"):
+        compiled()
+    assert compiled(autotune=True) == 1
 
 
 @pytest.mark.parametrize(

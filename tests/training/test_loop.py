@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import threading
 
 import jax
@@ -11,6 +12,7 @@ import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.batching.feeds import TokenFeed
 from humor_jax.data.sources import SAMPLE
+from humor_jax.runs.checkpoint_writer import CheckpointWriter
 from humor_jax.runs.checkpoints import Checkpoints
 from humor_jax.runs.stored import open_stored
 from humor_jax.training import step as steps
@@ -206,6 +208,31 @@ def test_a_signal_at_the_last_step_still_stops(train, runs, tmp_path, monkeypatc
         train()
     assert train()["resumed_from"] == 10
     assert_identical(open_stored(tmp_path / "run").params, open_stored(runs(FINETUNE)).params)
+
+
+def test_a_signal_while_the_best_step_is_being_written_still_stops(train, monkeypatch):
+    close = CheckpointWriter.__exit__
+
+    def signalled(*arguments):
+        monkeypatch.setattr(CheckpointWriter, "__exit__", close)
+        signal.raise_signal(signal.SIGINT)
+        close(*arguments)
+
+    monkeypatch.setattr(CheckpointWriter, "__exit__", signalled)
+    with pytest.raises(humor_jax.Interrupted, match="saved at step 10 of 10"):
+        train()
+    assert train()["resumed_from"] == 10
+
+
+def test_a_resumed_run_keeps_a_log_of_many_megabytes(train, tmp_path, monkeypatch):
+    stop_after(monkeypatch, 3)
+    with pytest.raises(humor_jax.Interrupted):
+        train()
+    log = tmp_path / "run/metrics.jsonl"
+    before = '{"step": 1, "epoch": 0.2, "loss": 0.5}\n' * 120_000 + log.read_text()
+    log.write_text(before)
+    train()
+    assert log.read_text().startswith(before)
 
 
 def test_resuming_within_a_block_of_steps_changes_nothing(train, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.inference import calls
 from humor_jax.models.encoders.base import Encoder
 from humor_jax.models.encoders.transformer import Transformer
-from humor_jax.models.stacks import ByLayer, grouped, joined
+from humor_jax.models.stacks import by_layer, stacked
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime.devices import Devices
 from humor_jax.stages.recipe import train_recipe
@@ -37,10 +37,9 @@ def stacks_of(task):
 
 def test_a_stack_is_its_layers_in_order():
     layers = {f"params.encoder.layers.{i}.qkv.bias": np.full(2, i) for i in range(8, 12)}
-    stacks = joined(grouped(layers, ["params.encoder.layers.9-11.qkv.bias"]))
+    stacks = stacked(layers, [f"params.encoder.layers.{run}.qkv.bias" for run in ("8", "9-11")])
     assert stacks["params.encoder.layers.9-11.qkv.bias"].tolist() == [[9, 9], [10, 10], [11, 11]]
-    assert len(stacks) == 2
-    assert_close(dict(ByLayer(stacks)), layers)
+    assert_close(by_layer(stacks), layers)
 
 
 def test_a_scan_changes_no_gradient_even_with_dropout(deep, monkeypatch):

@@ -77,10 +77,10 @@ def test_top_layers_get_the_full_models_gradients_and_the_rest_none(encoders):
 def test_a_pairs_errors_are_added_and_averaged_over_pairs(encoders, pairs):
     overrides = small(FINETUNE, encoders, data__subtask=2, train__batch_size=16)
     task = make_task(FINETUNE, overrides, pairs)
-    params = {name: np.zeros(array.shape) for name, array in task.weights.like.trained.items()}
+    params = {name: np.zeros(spec.shape) for name, spec in task.weights.parameters.trained.items()}
     batch = jax.tree.map(lambda x: x[0, 0, 0], task.feed(range(1)))
     loss = jax.jit(task.step.objective)(params, batch, None, None)
-    assert batch.labels.grades.shape == (16, 2)
+    assert batch.labels.grades.size == 32
     assert loss == pytest.approx(np.square(batch.labels.grades).sum() / 16)
 
 
@@ -91,12 +91,12 @@ def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
         task = make_task(recipe, small(recipe, encoders, **changes))
         return task, *task.load()
 
-    task, together, loaded = prepared(6)
-    together, first = take(task, together, loaded, range(4), range(1))
-    together, rest = take(task, together, loaded, range(4), range(1, 4))
-    task, state, loaded = prepared(1)
+    task, together, constants = prepared(6)
+    together, first = take(task, together, constants, range(4), range(1))
+    together, rest = take(task, together, constants, range(4), range(1, 4))
+    task, state, constants = prepared(1)
     for step, loss in enumerate([first.losses[0], *rest.losses[1:4]]):
-        state, single = take(task, state, loaded, range(step, step + 1))
+        state, single = take(task, state, constants, range(step, step + 1))
         assert float(single.losses[0]) == pytest.approx(float(loss), rel=1e-5)
     assert together.step.tolist() == [4, 4]
     assert_close(together.optimizer["adam"].mu, state.optimizer["adam"].mu)
@@ -106,9 +106,9 @@ def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
 def test_each_device_holds_a_shard_of_float32_and_the_whole_in_bfloat16(encoders, parallel):
     changes = {"train__precision": "bfloat16", "train__devices": 4, "train__parallel": parallel}
     task = make_task(FINETUNE, small(FINETUNE, encoders, train__learning_rate=1e-6, **changes))
-    state, loaded = task.load()
+    state, constants = task.load()
     before = by_name(task, state.master)
-    state, _ = take(task, state, loaded, range(1))
+    state, _ = take(task, state, constants, range(1))
     name = "encoder.layers.0.expand.kernel"
     place = [group.names for group in task.step.groups].index((name,))
     for array in state.master[place], state.optimizer["adam"].nu[place]:
@@ -162,9 +162,9 @@ def test_the_step_lowers_for_accelerators_in_bfloat16_with_no_scatter(encoders, 
 @pytest.mark.parametrize("split", [{}, {"train__scan_layers": True, "train__devices": 3}], ids=str)
 def test_layer_decay_worked_by_hand(encoders, split):
     task = make_task(FINETUNE, small(FINETUNE, encoders, train__layer_decay=0.5, **split))
-    state, loaded = task.load()
+    state, constants = task.load()
     before = by_name(task, state.master)
-    after = by_name(task, take(task, state, loaded, range(1))[0].master)
+    after = by_name(task, take(task, state, constants, range(1))[0].master)
     shares = {"encoder.embeddings.norm.bias": 0.25, "encoder.layers.0.expand.kernel": 0.5}
     shares |= {"encoder.layers.1.expand.bias": 1, "head.output.bias": 1}
     shares |= {"encoder.layers.0.expand.bias": 0.5, "encoder.layers.1.expand.kernel": 1}
