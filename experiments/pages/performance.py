@@ -9,6 +9,7 @@ _WORK = {
     "train": "Steps of 32 rows",
     "score": "Scoring",
     "large-batch": "Large batches",
+    "lora": "LoRA steps of 32 rows",
     "choices": "Steps of 32 rows",
 }
 _SYSTEMS = {
@@ -26,8 +27,22 @@ def caption(log, name):
     )
 
 
+def epoch_table(log):
+    """Tabulate the time of one whole epoch, or return None if the log has no such timing."""
+    rows = []
+    for precision, systems in log["stages"].get("epoch", {}).items():
+        ours = systems.get("humor-jax")
+        for system, result in systems.items():
+            lead = result and ours and ours is not result and result["cold"] / ours["cold"]
+            seconds = f"{result['cold']:,.0f}" if result else "not run"
+            rows.append(
+                [_SYSTEMS.get(system, system), precision, seconds, f"{lead:.2f}x" if lead else ""]
+            )
+    return "\n" + markdown(["System", "Precision", "Seconds", "Our lead"], rows) if rows else None
+
+
 def job_table(log):
-    """The seconds of whole commands, or None if the log has none."""
+    """Tabulate the seconds of the shorter jobs, or return None if the log has none."""
     jobs, sweeps = {}, {}
     for stage, found in ("job", jobs), ("autotune", jobs), ("sweep", sweeps):
         for precision, systems in log["stages"].get(stage, {}).items():
@@ -47,13 +62,16 @@ def job_table(log):
 
 
 def step_table(log):
-    """Rows a second once everything is compiled, or None if the log has no such timing."""
+    """Tabulate the rows a second after compiling, or return None if the log has no such timing."""
     rows = []
     for stage, work in _WORK.items():
         for precision, systems in log["stages"].get(stage, {}).items():
             for system, result in systems.items():
                 cells = rates(result, systems.get("humor-jax"), log["ceiling_flops"][precision])
-                rows.append([work, precision, _SYSTEMS.get(system, system), *cells])
+                name = (
+                    "PEFT" if (stage, system) == ("lora", "eager") else _SYSTEMS.get(system, system)
+                )
+                rows.append([work, precision, name, *cells])
     if not rows:
         return None
     timed = sorted({precision for _, precision, *_ in rows})
@@ -73,12 +91,15 @@ def rates(result, ours, ceiling):
     ]
 
 
+TABLES = {"epoch": epoch_table, "jobs": job_table, "steps": step_table}
+
+
 def blocks():
     logs = {
         path.name: json.loads(path.read_text()) for path in sorted(RESULTS.glob("speed-*.json"))
     }
     found = {}
-    for block, table in ("jobs", job_table), ("steps", step_table):
+    for block, table in TABLES.items():
         parts = [caption(log, name) + text for name, log in logs.items() if (text := table(log))]
         found[block] = "\n".join(parts) or "Not run.\n"
     return found

@@ -1,15 +1,20 @@
-"""humor-jax beside PyTorch on this machine, whatever its accelerator. Run nothing else meanwhile.
+"""Time humor-jax beside PyTorch on this machine's CPU or accelerator. Run nothing else meanwhile.
 
-job          Duluth's fine-tune, from the start of the process to a saved model: with empty caches
-             (cold), and then again (warm).
-sweep        Several seeds of it, each scored on test, with warm caches.
-autotune     The job with train.autotune true and false.
+--stages chooses among these measurements:
+
+epoch        One whole epoch of Duluth's fine-tune, from starting the process to a saved model, with
+             empty caches.
+job          The same command with --epochs and --fraction, first with empty caches (cold) and then
+             again (warm).
+sweep        Several seeds of that job, each scored on test, with warm caches.
+autotune     That job with train.autotune true and false.
 train, score, large-batch
              Rows a second, once everything is compiled.
-choices      The same for settings that counts cannot decide.
+lora         Rows a second with LoRA, beside full tuning and beside PEFT, which must be installed.
+choices      Rows a second with other values of the settings that counts cannot decide.
 
-A measurement that fails, or that the time limit cuts off, is logged as not run, and the same
-command again takes only those. `python -m experiments.pages performance` publishes the log.
+A measurement that fails, or that the time limit cuts off, is logged as not run. Repeating the
+command takes only those. `python -m experiments.pages performance` publishes the log.
 """
 
 import argparse
@@ -35,10 +40,12 @@ from humor_jax.files import write_json
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runtime.allocator import restart_with_huge_pages
 
-JOB_STAGES = ("job", "sweep", "autotune")
-STEP_STAGES = ("train", "score", "large-batch", "choices")
-CPU_STAGES = ("job", "sweep", "train", "score")
-# Each changes one of the recipe's defaults on an accelerator.
+JOB_STAGES = ("epoch", "job", "sweep", "autotune")
+STEP_STAGES = ("train", "score", "large-batch", "lora", "choices")
+CPU_STAGES = ("epoch", "job", "sweep", "train", "score")
+ACCELERATOR_STAGES = ("job", "sweep", "autotune", "train", "score", "large-batch", "choices")
+LORA = {"lora.rank": 16, "lora.alpha": 32}
+# Each of these changes one of the defaults that a run has on an accelerator.
 CHOICES = {
     "unrolled layers": {"scan_layers": False},
     "8 steps a call": {"steps_per_call": 8},
@@ -48,7 +55,7 @@ CHOICES = {
 }
 AUTOTUNE = {"autotuned": {"autotune": True}, "not autotuned": {"autotune": False}}
 LOOPS_IN_GRAPHS = "--xla_gpu_enable_command_buffer=+WHILE"
-# A log is taken up again only if these are the same.
+# An existing log is continued only if it was made with the same values of these options.
 SETTINGS = ("encoder", "real", "steps", "rows", "fraction", "epochs", "seeds")
 
 
@@ -59,36 +66,41 @@ class Key(NamedTuple):
 
 
 def job_commands(case, options, platform, scratch):
-    """The command for each stage and system, to be timed whole."""
-    source, data = open_source(case.data), scratch / "data"
+    """Return the command for each stage and system. Each is timed from start to end."""
+    source, config, seeds = open_source(case.data), case.config(), range(1, options.seeds + 1)
+    whole, part = scratch / "whole", scratch / "part"
     for split in "train", "dev", "test":
         rows = source.read(1, split)
-        commands.write_rows(data / f"{split}.csv", rows, int(len(rows) * options.fraction))
-    seeds, case = range(1, options.seeds + 1), case.with_train(epochs=options.epochs)
+        commands.write_rows(whole / f"{split}.csv", rows, len(rows))
+        commands.write_rows(part / f"{split}.csv", rows, int(len(rows) * options.fraction))
     grid = commands.write_grid(scratch / "grid.yaml", seeds)
 
-    def ours(case, *arguments):
-        settings = [f"--set={key}={value}" for key, value in case.settings.items()]
-        return python("humor_jax", *arguments, f"--data={data}", *settings)
+    def ours(case, *arguments, data=part, epochs=options.epochs):
+        settings = case.with_train(epochs=epochs).settings
+        assignments = [f"--set={key}={value}" for key, value in settings.items()]
+        return python("humor_jax", *arguments, f"--data={data}", *assignments)
+
+    def theirs(*flags, data=part, epochs=options.epochs):
+        settings = f"--data={data}", f"--precision={config.train.precision}", f"--epochs={epochs}"
+        return python("experiments.speed.pytorch_job", config.encoder.name, *settings, *flags)
 
     found = {
+        ("epoch", "humor-jax"): ours(case, "train", RECIPE, data=whole, epochs=1),
         ("job", "humor-jax"): ours(case, "train", RECIPE),
         ("sweep", "humor-jax"): ours(case, "sweep", grid, "--workers=1"),
     }
-    config = case.config()
-    peer = python("experiments.speed.pytorch_job", config.encoder.name, f"--data={data}")
-    peer += [f"--precision={config.train.precision}", f"--epochs={options.epochs}"]
     for system, flags in {"eager": [], "compiled": ["--compiled"]}.items():
         if platform != "tpu":
-            found["job", system] = [*peer, *flags]
-            found["sweep", system] = [*peer, *flags, "--seeds", *map(str, seeds)]
+            found["epoch", system] = theirs(*flags, data=whole, epochs=1)
+            found["job", system] = theirs(*flags)
+            found["sweep", system] = theirs(*flags, "--seeds", *seeds)
     for name, change in AUTOTUNE.items() if platform == "gpu" else ():
         found["autotune", f"humor-jax, {name}"] = ours(case.with_train(**change), "train", RECIPE)
     return found
 
 
 def step_commands(case, options, platform):
-    """The command for each stage and system, which compiles, waits its turn and times itself."""
+    """Return the command for each stage and system. Each compiles, waits, and times itself."""
 
     def command(module, case, *arguments):
         return python(f"experiments.speed.{module}", *arguments, json.dumps(asdict(case)))
@@ -102,10 +114,12 @@ def step_commands(case, options, platform):
         ("train", case, ["eager", "compiled", "packed"]),
         ("score", scoring, ["eager", "compiled"]),
         ("large-batch", large, ["eager", "packed"]),
+        ("lora", replace(case, settings=case.settings | LORA), ["eager"]),
     ):
         found[stage, "humor-jax"] = command("step", own)
         for peer in peers if platform != "tpu" else ():
             found[stage, peer] = command("pytorch_step", own, peer)
+    found["lora", "humor-jax, full tuning"] = command("step", case)
     for name, change in (CHOICES | (AUTOTUNE if platform == "gpu" else {})).items():
         found["choices", name] = command("step", case.with_train(**change))
     if platform == "gpu":
@@ -115,7 +129,7 @@ def step_commands(case, options, platform):
 
 
 def measurements(options, machine, scratch):
-    """Every command by its key, in order. A shared CPU's speed drifts, so peers follow us."""
+    """Return every command by its key. Peers come right after us, since a CPU's speed drifts."""
     if options.real:
         encoder, data = HuggingFaceFolder.find(options.encoder).folder, None
     else:
@@ -128,17 +142,21 @@ def measurements(options, machine, scratch):
             case, options, platform
         )
         found |= {Key(stage, precision, system): own[stage, system] for stage, system in own}
-    stages = options.stages or (CPU_STAGES if platform == "cpu" else JOB_STAGES + STEP_STAGES)
+    stages = options.stages or (CPU_STAGES if platform == "cpu" else ACCELERATOR_STAGES)
     return {key: found[key] for stage in stages for key in found if key.stage == stage}
 
 
 def time_job(key, command, scratch, deadline):
-    caches = scratch / f"{key.precision} {key.system}".replace(" ", "-")
+    # A sweep starts with the caches that the job left. The epoch has empty ones of its own.
+    name = f"{key.precision} {key.system}" + " epoch" * (key.stage == "epoch")
+    caches = scratch / name.replace(" ", "-")
 
     def seconds():
         return commands.seconds(command, caches, deadline=deadline)
 
     try:
+        if key.stage == "epoch":
+            return {"cold": seconds()}
         if key.stage != "sweep":
             return {"cold": seconds(), "warm": seconds()}
         if not caches.exists():  # The job, which fills them, was not run by this command.
@@ -149,7 +167,7 @@ def time_job(key, command, scratch, deadline):
 
 
 def measure(wanted, together, scratch, deadline):
-    """Each key with its result. A job has the machine to itself, but steps compile in groups."""
+    """Yield each key with its result. A job runs alone, but steps compile in groups."""
     steps = [key for key in wanted if key.stage in STEP_STAGES]
     groups = [[key] for key in wanted if key not in steps]
     groups += [steps[first : first + together] for first in range(0, len(steps), together)]
@@ -174,10 +192,10 @@ def parse_options(arguments=None):
     add("--real", action="store_true", help="real weights and rows, not random ones")
     add("--stages", nargs="+", choices=JOB_STAGES + STEP_STAGES, help=f"on a CPU: {CPU_STAGES}")
     add("--precision", nargs="+", choices=("float32", "bfloat16"))
-    add("--fraction", type=float, default=1.0, help="of each split's rows, for a job")
-    add("--epochs", type=int, default=3, help="of a job")
-    add("--seeds", type=int, default=8, help="of the sweep: two or more")
-    add("--steps", type=int, default=8, help="timings of a training step")
+    add("--fraction", type=float, default=1.0, help="the share of the rows that a job uses")
+    add("--epochs", type=int, default=3, help="the epochs of a job")
+    add("--seeds", type=int, default=8, help="the seeds of the sweep: two or more")
+    add("--steps", type=int, default=8, help="how many training steps are timed")
     add("--rows", type=int, help="dev rows for the score stage; default: all")
     add("--large-batch", type=int, default=512)
     add("--together", type=int, help="steps that compile at once; default: cores/2, on a CPU 1")
@@ -190,7 +208,7 @@ def open_log(path, options, machine):
     facts = {name: getattr(options, name) for name in SETTINGS} | machine
     log = json.loads(path.read_text()) if path.exists() else facts | {"stages": {}}
     if any(log.get(name) != facts[name] for name in (*SETTINGS, "hardware", "versions")):
-        sys.exit(f"{path} was measured elsewhere or otherwise. Remove it, or pass --out.")
+        sys.exit(f"{path} is from another machine or other options. Remove it, or pass --out.")
     return log
 
 
@@ -215,9 +233,9 @@ def main(options, machine, scratch):
         systems(key)[key.system] = result
         del missing[key]
         write_json(out, log)
-    print(*filter(None, [performance.job_table(log), performance.step_table(log)]), sep="\n")
+    print(*filter(None, (table(log) for table in performance.TABLES.values())), sep="\n")
     if missing:
-        sys.exit(f"Not run: {'; '.join(map(', '.join, missing))}. The same command takes them up.")
+        sys.exit(f"Not run: {'; '.join(map(', '.join, missing))}. Repeat the command to time them.")
 
 
 if __name__ == "__main__":

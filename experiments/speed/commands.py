@@ -18,7 +18,7 @@ def python(module, *arguments):
 
 
 def environment(caches, checkout):
-    """For a checkout's code. What humor-jax and PyTorch keep between commands goes in `caches`."""
+    """Return an environment that runs a checkout's code, and keeps every cache under `caches`."""
     variables = "HUMOR_JAX_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
     env = os.environ | {name: str(caches / name) for name in variables}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(checkout), env.get("PYTHONPATH")]))
@@ -27,7 +27,7 @@ def environment(caches, checkout):
 
 
 def seconds(command, caches, checkout=ROOT, deadline=None):
-    """How long the command takes with a new --out. `deadline` is on time.monotonic's clock."""
+    """Time the command with a new --out folder. `deadline` is a value of `time.monotonic`."""
     with tempfile.TemporaryDirectory() as scratch:
         started = time.monotonic()
         subprocess.run(
@@ -42,7 +42,7 @@ def seconds(command, caches, checkout=ROOT, deadline=None):
 
 
 def write_rows(path, rows, count):
-    """The first `count` rows, as a file of the task's."""
+    """Write the first `count` rows in the task's own CSV format."""
     path.parent.mkdir(exist_ok=True)
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)

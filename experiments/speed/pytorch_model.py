@@ -16,7 +16,8 @@ class Duluth(torch.nn.Module):
         self.output = torch.nn.Linear(4 * self.encoder.config.hidden_size, 1)
 
     def spans(self, tokens, mask, weights):
-        mask = mask[:, None, None, :]  # Given two axes, transformers waits to see if any is masked.
+        # Given a mask with two axes, transformers would wait for the device to inspect it.
+        mask = mask[:, None, None, :]
         hidden = self.encoder(tokens, attention_mask=mask).last_hidden_state
         return (hidden.float() * weights[..., None]).sum(1)
 
@@ -32,14 +33,14 @@ class Duluth(torch.nn.Module):
 
 
 def compile_layers(model, dynamic):
-    """Layer by layer, so that one compilation serves all twelve; if `dynamic`, for every shape."""
+    """Compile each layer by itself, so one compilation serves all. `dynamic` covers every shape."""
     torch._dynamo.config.recompile_limit = 64
     for part in model.encoder.embeddings, *model.encoder.encoder.layer:
         part.compile(dynamic=dynamic)
 
 
 def graphed(function):
-    """A function of tensors, recorded as one CUDA graph for each set of their shapes."""
+    """Wrap a function of tensors so that it replays one CUDA graph for each set of shapes."""
     graphs, pool, side = {}, torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
     def run_and_record(tensors):

@@ -8,6 +8,8 @@ compiled  torch.compile and both views in one call. On a GPU, the whole step is 
           Scoring sorts by length, encodes each distinct sequence once, and on a GPU holds the
           weights in the precision that it reads them in.
 packed    `compiled`, fed humor-jax's packed rows through a block-diagonal mask. Training only.
+
+If the case sets `lora.rank`, PEFT adapts every linear layer of the encoder.
 """
 
 import json
@@ -35,7 +37,7 @@ def to_device(array):
 
 
 def padded(views, spans, multiple=1):
-    """Token ids, attention mask, and each token's weight in its span's mean."""
+    """Return the token ids, the attention mask, and each token's weight in its span's mean."""
     sequence, _, _, start, stop = views.spans[spans].T[..., None]
     column = np.arange(-(-views.lengths[sequence].max() // multiple) * multiple)
     real = column < views.lengths[sequence]
@@ -58,8 +60,9 @@ def time_training(case, form, model, pretrained, splits):
         LabelledViews(views, Labels(grades, rows.sources)), order, Shards(), 2 if GPU else 5
     )
     records, low = GPU and form != "eager", config.train.precision == "bfloat16"
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(
-        model.parameters(), config.train.learning_rate, fused=True, capturable=records
+        trained, config.train.learning_rate, fused=True, capturable=records
     )
     model.train()
 
@@ -83,7 +86,7 @@ def time_training(case, form, model, pretrained, splits):
                 both = (model.spans if form == "compiled" else model.packed_spans)(*tensors)
                 x, y = both[: 2 * len(wanted)].unflatten(0, (-1, 2)).unbind(1)
         (model.grade(x, y) - wanted).square().mean().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm, foreach=True)
+        torch.nn.utils.clip_grad_norm_(trained, config.train.clip_norm, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
 
@@ -159,6 +162,16 @@ def main():
     pretrained = HuggingFaceFolder.find(config.encoder.name)
     splits = load_splits(open_source(case.data), config.data)
     model = Duluth(pretrained.folder).to(DEVICE)
+    if config.lora.rank:
+        import peft
+
+        settings = peft.LoraConfig(
+            r=config.lora.rank,
+            lora_alpha=config.lora.alpha,
+            lora_dropout=config.lora.dropout,
+            target_modules="all-linear",
+        )
+        model.encoder = peft.inject_adapter_in_model(settings, model.encoder)
     if form != "eager":
         compile_layers(model, dynamic=not GPU)
     timer = time_scoring if case.scoring else time_training

@@ -23,7 +23,10 @@ def await_turn() -> None:
 def take_turns(
     commands: Sequence[Sequence[str]], seconds: float | None, **options: Any
 ) -> Iterator[dict[str, Any]]:
-    """The JSON that each prints last, or an `error`. One not ready within `seconds` is killed."""
+    """Yield the JSON that each command prints last, or an `error`.
+
+    A command that has not finished compiling within `seconds` is killed.
+    """
     with ExitStack() as stack:
         readers, pipe = stack.enter_context(ThreadPoolExecutor(len(commands))), subprocess.PIPE
         processes = []
@@ -46,7 +49,7 @@ def take_turns(
 
 
 def _lines_until_ready(process: Any) -> list[str]:
-    """Or all of them, from a process that fails or has nothing to time."""
+    """Read a process's output until it says that it is ready, or until it ends."""
     lines = []
     while (line := process.stdout.readline()) not in (_READY, ""):
         lines.append(line)

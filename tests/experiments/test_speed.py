@@ -22,7 +22,7 @@ def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Compiling would take minutes.
     out, machine = tmp_path / "speed.json", MACHINE | {"platform": "cpu"}
     arguments = [*SMALL, f"--out={out}", "--stages", "train"]
-    with pytest.raises(SystemExit, match="The same command takes them up"):
+    with pytest.raises(SystemExit, match="Repeat the command"):
         speed.main(speed.parse_options([*arguments, "job", "--minutes=1e-9"]), machine, tmp_path)
     assert "| PyTorch         | float32   | not run |" in capsys.readouterr().out
 
