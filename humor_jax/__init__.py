@@ -1,4 +1,4 @@
-"""Rate how funny an edited news headline is.
+"""Rate how funny an edited news headline or a whole joke is.
 
 The names in `__all__` are the public interface. Every submodule is internal.
 """
@@ -38,7 +38,8 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `humor-jax --help` does not wait for JAX.
+# The module that defines each of these names. It is imported when the name is first used, so that
+# `humor-jax --help` does not wait for JAX.
 _HOMES = {
     "api.model": ("Model", "load"),
     "api.reports": ("report",),

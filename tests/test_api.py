@@ -52,7 +52,7 @@ def test_any_model_answers_pairs_and_a_tie_is_one(model):
     [
         ([HEADLINE] * 2, ["a"], "2 headlines but 1"),
         ("x", "a", "no span"),
-        (HEADLINE, [np.nan], "text"),
+        (HEADLINE, ["a", np.nan], "Edit 2: expected text, not nan"),
     ],
 )
 def test_bad_arguments_name_their_cause(model, headlines, edits, message):
@@ -120,6 +120,7 @@ def test_a_grade_that_is_not_finite_is_an_error(runs, value):
         (lambda m: m.score(HEADLINE, None), "edits must be text"),
         (lambda m: m.embed(FRAME, FRAME), "edits must be text"),
         (lambda m: m.rank(HEADLINE, 4), "edits must be text"),
+        (lambda m: m.score(HEADLINE, "a", prompts="b"), "have no prompt"),
         (lambda m: m.predict([1]), "DataFrame"),
         (lambda m: m.evaluate({}), "DataFrame"),
         (lambda m: m.export(3), "folder must be a path"),

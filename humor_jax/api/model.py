@@ -3,51 +3,54 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from humor_jax.api import inputs
 from humor_jax.api.arguments import require_path
+from humor_jax.api.inputs import FeatureColumns, Texts, as_list, naming_position
 from humor_jax.api.recorded_data import source_for
 from humor_jax.config.schema import DataConfig
 from humor_jax.data.checks import Skipped
-from humor_jax.data.differences import parse_edits, parse_texts
-from humor_jax.data.headlines import Edit, parse_edit
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows, read_rows, rows_from_frame
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-from humor_jax.inference.details import Details, repeated
+from humor_jax.inference.details import Details, Shortlist, repeated
 from humor_jax.inference.scorers import open_scorer
+from humor_jax.preprocessing import Edit, parse_edit
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import unseen_rows, unseen_split
 from humor_jax.runs.stored import Stored, open_stored
 from humor_jax.runtime import host
-from humor_jax.suggestions.gate import Gate
-from humor_jax.suggestions.suggester import Suggester, Words
+from humor_jax.runtime.forks import refuse_forked_child
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from humor_jax.data.sources import Data
-
-Texts = str | Iterable[str]
-Features = Mapping[str, ArrayLike]
+    from humor_jax.suggestions.suggester import Suggester, WordList
 
 log = logging.getLogger(__name__)
 
 
 class Model:
-    """Grades edited headlines, or whole texts. Get one from `load` or `train`."""
+    """A trained model that grades edited headlines or whole texts. `load` and `train` return one.
+
+    JAX cannot run in a process that was forked after a model was loaded, so the methods raise
+    `HumorJaxError` there. Load the model in each worker, and not in their parent.
+    """
 
     def __init__(self, stored: Stored, precision: str = "float32", warm: bool = False) -> None:
         self._stored, self._scorer = stored, open_scorer(stored, precision)
-        gate = Gate()
-        self._details, self._suggester = Details(stored, self._scorer, gate), Suggester(gate)
+        self._details = Details(stored, self._scorer)
         if warm:
             self._scorer.warm()
 
@@ -58,50 +61,106 @@ class Model:
 
     @property
     def whole_texts(self) -> bool:
-        """Whether it grades whole texts, and not edits of headlines."""
+        """True if the model grades whole texts, and False if it grades edits of headlines."""
         return self._stored.data.whole_texts
 
     def score(
-        self, headlines: Texts, edits: Texts | None = None, *, features: Features | None = None
+        self,
+        headlines: Texts,
+        edits: Texts | None = None,
+        *,
+        prompts: Texts | None = None,
+        features: FeatureColumns | None = None,
     ) -> NDArray:
-        """A grade from 0 to 3 for each edit. One headline may stand for them all.
+        """Return an array with a grade for each edit or text.
 
-        A headline with a marked `<span/>` takes the replacement as its edit. A plain headline
-        takes the whole edited headline. A model of whole texts takes the texts alone, and gives a
-        rating, a probability or a score to rank by.
+        A model of edits takes `edits`, and one headline for all of them or one for each. If a
+        headline has a marked `<span/>`, its edit is the replacement. If it has none, its edit is
+        the whole edited headline. On the task's data, grades run from 0 to 3.
 
-        A model trained with `data.features` also needs `features`: a frame or a dictionary with,
-        for each of those columns, a number for each edit or one for all.
+        A model of whole texts takes the texts as its first argument, and no `edits`. It returns a
+        rating, a probability or a score to rank by, depending on what it was trained on. If it was
+        trained with a prompt column, pass `prompts`: one for all the texts, or one for each.
+
+        A model trained with `data.features` also needs `features`. This is a DataFrame or a
+        dictionary that gives each of those columns one number, or a number for each row.
         """
-        parsed = self._parse(headlines, edits)
+        parsed, table = self._parse(headlines, edits, prompts, features)
+        with naming_position(parsed, self._scorer.noun):
+            grades = self._scorer.grades(parsed, features=table)
         self._details.warn_of_unfamiliar(parsed)
-        return self._scorer.grades(parsed, features=self._features(features, len(parsed)))
+        return grades
+
+    def rank(
+        self,
+        headline: Texts,
+        edits: Texts | None = None,
+        *,
+        prompts: Texts | None = None,
+        features: FeatureColumns | None = None,
+    ) -> list[tuple[str, float]]:
+        """Return each edit or text with its grade, funniest first. The arguments are `score`'s.
+
+        `model.rank(answers, prompts=question)[0]` is the best of several answers to one prompt.
+        """
+        ranked = as_list(headline, "texts") if edits is None else as_list(edits, "edits")
+        given = (ranked,) if edits is None else (headline, ranked)
+        grades = self.score(*given, prompts=prompts, features=features)
+        return [(ranked[i], float(grades[i])) for i in np.argsort(-grades, kind="stable")]
 
     def describe(
-        self, headlines: Texts, edits: Texts | None = None, *, features: Features | None = None
+        self,
+        headlines: Texts,
+        edits: Texts | None = None,
+        *,
+        prompts: Texts | None = None,
+        features: FeatureColumns | None = None,
     ) -> list[dict[str, Any]]:
-        """For each edit, what `score --json` prints.
+        """Like `score`, but return the dictionaries that `humor-jax score --json` prints.
 
-        That is its `grade`, an 80% interval from `low` to `high`, its `percentile` among the
-        training edits, and why it is `unfamiliar`, if it is.
+        Each has the `grade`, an 80% interval from `low` to `high`, and the grade's `percentile`
+        among the training rows. `unfamiliar` says why the input is unlike the training data. A
+        value that does not apply is None.
         """
-        parsed = self._parse(headlines, edits)
-        return self._details.describe(parsed, self._features(features, len(parsed)))
+        parsed, table = self._parse(headlines, edits, prompts, features)
+        with naming_position(parsed, self._scorer.noun):
+            return self._details.describe(parsed, table)
 
     def explain(
         self,
         headlines: Texts,
         edits: Texts | None = None,
         *,
-        features: Features | None = None,
+        prompts: Texts | None = None,
+        features: FeatureColumns | None = None,
         allow_offensive: bool = False,
     ) -> list[dict[str, Any]]:
-        """`describe`, with the effect of each of the `words` and the `nearest` training edits.
+        """Like `describe`, with two more keys that explain each grade.
 
-        Those pass the checks of `suggest`, unless `allow_offensive`.
+        `words` says how far the grade falls without each word. `nearest` lists the most similar
+        training rows with their grades. Rows that fail the checks of `suggest` are left out of it,
+        unless `allow_offensive` is set.
         """
-        parsed = self._parse(headlines, edits)
-        return self._details.explain(parsed, self._features(features, len(parsed)), allow_offensive)
+        parsed, table = self._parse(headlines, edits, prompts, features)
+        shortlist: Shortlist = islice if allow_offensive else self._suggester.gate.first_harmless
+        with naming_position(parsed, self._scorer.noun):
+            return self._details.explain(parsed, table, shortlist)
+
+    def embed(
+        self,
+        headlines: Texts,
+        edits: Texts | None = None,
+        *,
+        prompts: Texts | None = None,
+        features: FeatureColumns | None = None,
+    ) -> NDArray:
+        """Return the vector that the head reads for each edit or text. The arguments are `score`'s.
+
+        An ensemble's vector is its members' vectors, joined end to end.
+        """
+        parsed, table = self._parse(headlines, edits, prompts, features)
+        with naming_position(parsed, self._scorer.noun):
+            return self._scorer.embeddings(parsed, table)
 
     def suggest(
         self,
@@ -110,16 +169,19 @@ class Model:
         *,
         allow_offensive: bool = False,
         proposer: PathLike = "roberta-base",
-        features: Features | None = None,
-        words: Words | None = None,
-        block: Words | None = None,
+        features: FeatureColumns | None = None,
+        words: "WordList | None" = None,
+        block: "WordList | None" = None,
     ) -> list[dict[str, Any]]:
-        """The `top` funniest edits that it finds, each with `original`, `edit` and `grade`.
+        """Search for edits of a headline, and return the `top` funniest.
 
-        It raises `HumorJaxError` for a headline that it will not edit, such as one about a death;
-        `allow_offensive` lifts its checks. A marked span fixes the place. `words` replaces its list
-        of harmless words and `block` takes words out: each is a file or a list. `proposer` is the
-        masked language model, by hub id or folder, that says which words fit.
+        Each is a dictionary with `original`, `edit` and `grade`. If the headline has a marked
+        `<span/>`, only that is edited. A headline on a sensitive subject, such as a death, raises
+        `HumorJaxError`, unless `allow_offensive` is set.
+
+        `words` replaces the packaged list of harmless words, and `block` removes words from it.
+        Each is a file or a list. `proposer` is the hub id or the folder of the masked language
+        model that judges which words fit.
         """
         if not isinstance(headline, str):
             raise HumorJaxError(f"headline must be text, not {type(headline).__name__}.")
@@ -143,17 +205,21 @@ class Model:
         *,
         allow_offensive: bool = False,
         proposer: PathLike = "roberta-base",
-        features: Features | None = None,
-        words: Words | None = None,
-        block: Words | None = None,
+        features: FeatureColumns | None = None,
+        words: "WordList | None" = None,
+        block: "WordList | None" = None,
     ) -> list[dict[str, Any]]:
-        """`suggest` in batches: each `headline`, with its `suggestions` or why it was `refused`."""
+        """Run `suggest` on many headlines in batches, and return a dictionary for each.
+
+        It has the `headline` and its `suggestions`. A headline that cannot be edited raises no
+        error: it has no suggestions, and `refused` gives the reason.
+        """
         if self.whole_texts:
             raise HumorJaxError("suggest needs a model of edits, and this one grades whole texts.")
         require_path(proposer, "proposer")
-        own, profile = self._features(features, 1), self._details.profile
+        own, profile = self._feature_table(features, 1), self._details.profile
         answers = self._suggester.suggest(
-            _texts(headlines, "headlines"),
+            as_list(headlines, "headlines"),
             top,
             lambda edits: self._scorer.grades(edits, features=repeated(own, len(edits))),
             profile.words if profile else {},
@@ -162,30 +228,16 @@ class Model:
             words=words,
             block=block,
         )
+        # Only the user's headlines can be unfamiliar, so they are checked without the new words.
         edited = [parse_edit(x["original"], "-") for a in answers for x in a["suggestions"][:1]]
         self._details.warn_of_unfamiliar([edit._replace(replacement=edit.word) for edit in edited])
         return answers
 
-    def rank(
-        self, headline: Texts, edits: Texts | None = None, *, features: Features | None = None
-    ) -> list[tuple[str, float]]:
-        """Each edit, or each whole text, with its grade, funniest first."""
-        ranked = _texts(headline, "texts") if edits is None else _texts(edits, "edits")
-        given = (ranked,) if edits is None else (headline, ranked)
-        grades = self.score(*given, features=features)
-        return [(ranked[i], float(grades[i])) for i in np.argsort(-grades, kind="stable")]
-
-    def embed(
-        self, headlines: Texts, edits: Texts | None = None, *, features: Features | None = None
-    ) -> NDArray:
-        """A row for each edit: the vector that the head reads, or an ensemble's side by side."""
-        parsed = self._parse(headlines, edits)
-        return self._scorer.embeddings(parsed, self._features(features, len(parsed)))
-
     def predict(self, frame: "pd.DataFrame", *, interval: bool = False) -> "pd.DataFrame":
-        """`id` and `pred` for a frame of either subtask, with the frame's own index.
+        """Grade a DataFrame of single rows or of pairs, and return `id` and `pred` on its index.
 
-        `interval` adds `low` and `high`: an 80% interval for the judges' mean grade.
+        `interval` adds the columns `low` and `high`, an 80% interval for the judges' mean grade.
+        A model of whole texts grades a frame of edits by reading each edited headline.
         """
         import pandas as pd
 
@@ -204,12 +256,14 @@ class Model:
         data: "Data | None" = None,
         split: Literal["dev", "test", "train"] = "dev",
     ) -> Metrics:
-        """The task's metrics, as `evaluate --json` prints them.
+        """Return the metrics that `humor-jax evaluate --json` prints.
 
-        They are of a graded frame or file; or else of a `split` of `data`, which by default is
-        what the model was trained on. Rows that it was trained on are left out, and counted in
-        `left_out`. `split="train"` keeps them, and adds `training_figure`. `ungraded` counts the
-        rows whose grade is empty.
+        `frame` is a DataFrame or a file of graded rows. Without it, the model is measured on a
+        `split` of `data`, which by default is the data that it was trained on.
+
+        Rows that the model was trained on are left out, and `left_out` counts them.
+        `split="train"` keeps them, and adds `training_figure` to the result. `ungraded` counts the
+        rows that were left out because they have no grade.
         """
         if split not in ("dev", "test", "train"):
             raise HumorJaxError(f"split is {split!r}, not dev, test or train.")
@@ -243,16 +297,19 @@ class Model:
         calibrate: bool = False,
         data: "Data | None" = None,
     ) -> None:
-        """Write the model as a folder that needs nothing else. It must be new or empty.
+        """Write a copy of the model that works without its run, into a new or empty folder.
 
-        `format` is safetensors by default, and an ONNX export stays one. `int8` quantises an ONNX
-        export. The training rows, which `explain` shows, go in only with `headlines`. `calibrate`
-        fits the intervals again. `data` has the dev rows for that and for an ONNX export's check,
-        if they are not where training found them.
+        By default `format` is safetensors, except that an ONNX export stays ONNX. `int8` quantises
+        an ONNX export. `headlines` includes the training rows, which `explain` shows. `calibrate`
+        fits the intervals again.
+
+        Calibrating, and the check of an ONNX export, use the dev rows of the model's training data.
+        Pass `data` to use other rows, or if that data has moved.
         """
         from humor_jax.api.exports import export
 
         require_path(folder, "folder")
+        refuse_forked_child()
         export(self._stored, folder, format, int8, headlines, calibrate, data)
 
     def push_to_hub(
@@ -263,57 +320,64 @@ class Model:
         private: bool = True,
         **options: Any,
     ) -> str:
-        """Export the model to the Hugging Face hub in one commit, and return its address.
+        """Export the model to the Hugging Face hub in one commit, and return the commit's address.
 
-        `options` are those of `export`. `private` applies to a repository that is new.
+        `options` are those of `export`. `private` has an effect only if the repository is new.
         """
         from humor_jax.api.exports import push_to_hub
 
+        refuse_forked_child()
         return push_to_hub(self._stored, repo_id, private, format=format, **options)
 
-    # These two serve the `predict` command, which has read and checked its rows already.
+    # The next two methods serve the `predict` command, which has already read its rows. They have
+    # comments and no docstrings, which keeps them out of the API reference.
 
     def predict_rows(self, tables: Sequence[Rows], interval: bool) -> list[dict[str, NDArray]]:
         return self._details.predict(tables, interval)
 
     def readable_rows(self, rows: Rows, skipped: Skipped) -> Rows:
+        # Leave out the rows with bad features or too many tokens, and note why in `skipped`.
         rows.features(self._scorer.features, skipped)
-        faults = self._scorer.unreadable(rows.edits) if len(rows) else {}
-        for place, edit in enumerate(rows.edits):
-            if edit in faults:
-                skipped[rows.frame.index[place // rows.subtask]] = faults[edit]
+        edits = rows.for_model(self._stored.data).edits
+        reasons = self._scorer.too_long(edits)
+        for place, edit in enumerate(edits):
+            if edit in reasons:
+                skipped[rows.frame.index[place // rows.subtask]] = reasons[edit]
         return rows.without(skipped)
 
-    def _parse(self, headlines: Texts, edits: Texts | None) -> list[Edit]:
-        if self.whole_texts and edits is not None:
-            raise HumorJaxError("This model grades whole texts, with no edits.")
+    @cached_property
+    def _suggester(self) -> "Suggester":
+        from humor_jax.suggestions.suggester import Suggester  # Scoring alone never imports it.
+
+        return Suggester()
+
+    def _parse(
+        self,
+        headlines: Texts,
+        edits: Texts | None,
+        prompts: Texts | None,
+        features: FeatureColumns | None,
+    ) -> tuple[list[Edit], NDArray | None]:
+        """Check the arguments of `score`, and return the edits and their features."""
         if self.whole_texts:
-            return parse_texts(_texts(headlines, "texts"))
-        if edits is None:
+            if edits is not None:
+                raise HumorJaxError(
+                    "This model grades whole texts, with no edits. Pass the texts as one list, and "
+                    "any prompt as prompts=."
+                )
+            parsed = inputs.parse_texts(headlines, prompts)
+        elif prompts is not None:
+            raise HumorJaxError("This model grades edited headlines, which have no prompt.")
+        elif edits is None:
             raise HumorJaxError(
                 "This model grades headlines with edits, so edits must be text too."
             )
-        edits = _texts(edits, "edits")
-        if isinstance(headlines, str):
-            headlines = [headlines] * len(edits)
-        return parse_edits(_texts(headlines, "headlines"), edits)
+        else:
+            parsed = inputs.parse_edits(headlines, edits)
+        return parsed, self._feature_table(features, len(parsed))
 
-    def _features(self, given: Any, count: int) -> NDArray | None:
-        names = self._scorer.features
-        if given is None or not names:
-            return None
-        try:
-            columns = [
-                np.broadcast_to(np.asarray(given[name], np.float32), count) for name in names
-            ]
-        except (LookupError, TypeError, ValueError):
-            columns = []
-        if not columns or not np.isfinite(columns).all():
-            raise HumorJaxError(
-                f"features must map each of {', '.join(names)} to a finite number, or to one for "
-                f"each of the {count} edits."
-            )
-        return np.stack(columns, axis=1)
+    def _feature_table(self, given: FeatureColumns | None, count: int) -> NDArray | None:
+        return inputs.feature_table(given, self._scorer.features, count, self._scorer.noun)
 
 
 def load(
@@ -325,8 +389,8 @@ def load(
 ) -> Model:
     """Open a run, an export or an ensemble, from a folder or by its Hugging Face hub id.
 
-    `revision` is a hub branch, tag or commit. `warm` reads the weights and compiles the usual
-    shapes now, so that no later call waits for that.
+    `precision` is that of the encoder's arithmetic. `revision` is a hub branch, tag or commit.
+    `warm` reads the weights and compiles the usual shapes now, so that no later call waits for it.
     """
     require_path(model, "model")
     if precision not in ("float32", "bfloat16"):
@@ -345,21 +409,8 @@ def _graded_rows(frame: "pd.DataFrame | PathLike | Rows", data: DataConfig) -> R
     return rows_from_frame(frame, "The frame", True, data)
 
 
-def _texts(value: Any, name: str) -> list[str]:
-    if isinstance(value, str):
-        return [value]
-    # A frame would pass for the list of its column names.
-    if (
-        not isinstance(value, Iterable)
-        or isinstance(value, bytes)
-        or getattr(value, "ndim", 1) != 1
-    ):
-        raise HumorJaxError(f"{name} must be text or a list of texts, not {type(value).__name__}.")
-    return list(value)
-
-
 def _ids(frame: "pd.DataFrame", key: str) -> Any:
-    """As the frame has them, and not as text."""
+    """The frame's ids in their own type, from a column or the index. Otherwise they count rows."""
     for place, column in enumerate(frame.columns):
         if column_key(column) == key:
             return frame.iloc[:, place].array

@@ -19,12 +19,12 @@ _FILE_NAME = re.compile(r"\S+\.(txt|csv|tsv|xlsx|jsonl?|parquet|gz)", re.IGNOREC
 def suggest(
     model: ModelArgument,
     headline: Annotated[
-        str | None, typer.Argument(help="Plain, or with the <place/> marked.")
+        str | None, typer.Argument(help="A headline. Mark a <span/> to have only that edited.")
     ] = None,
     file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Headlines: one a line, or a table.")
+        Path | None, typer.Option(metavar="FILE", help="A table of headlines, or one on each line.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many edits to print for each.")] = 5,
+    top: Annotated[int, typer.Option(min=1, help="How many edits to print per headline.")] = 5,
     words: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use these words, not the packaged ones.")
     ] = None,
@@ -32,10 +32,11 @@ def suggest(
         Path | None, typer.Option(metavar="FILE", help="Never use these words.")
     ] = None,
     allow_offensive: Annotated[
-        bool, typer.Option("--allow-offensive", help="Edit any headline, with any training word.")
+        bool,
+        typer.Option("--allow-offensive", help="Edit any headline, with any training word."),
     ] = False,
     proposer: Annotated[
-        str, typer.Option(metavar="ENCODER", help="The masked language model that fits words in.")
+        str, typer.Option(metavar="ENCODER", help="The masked language model that judges word fit.")
     ] = "roberta-base",
     precision: Precision = "float32",
     as_json: AsJson = False,

@@ -1,1 +1,4 @@
-"""The one path from edits to grades, which validation uses too."""
+"""Grading edits and texts with a model. Start at `Scorer.grades` in scorer.py.
+
+A loaded model and the validation of a training run both grade through this package.
+"""

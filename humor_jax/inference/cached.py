@@ -1,4 +1,4 @@
-"""A frozen encoder's vectors, from the feature cache as far as it has them."""
+"""Getting a frozen encoder's vectors from the feature cache, and encoding those that it lacks."""
 
 import hashlib
 import logging
@@ -18,17 +18,21 @@ from humor_jax.config.schema import EncoderConfig
 from humor_jax.inference.calls import Calls
 from humor_jax.inference.progress import ProgressLog, part_of
 from humor_jax.models.siamese import Siamese
-from humor_jax.runs.feature_cache import FeatureStore
+from humor_jax.runs.feature_cache import CacheEntry, FeatureStore
 from humor_jax.runtime.devices import Devices
 
-_SHARD_SPANS = 2048  # The most that an interrupted pass loses.
-_SHARD_BYTES = 2**29  # An encoder whose shards would be larger gets half as many spans in each.
+_ENTRY_SPANS = 2048  # The spans in one cache entry, and so the most that an interruption loses.
+_ENTRY_BYTES = 2**29  # If an encoder's entries would be larger, each gets half as many spans.
 
 log = logging.getLogger(__name__)
 
 
 def cache_names(fingerprint: str, model: Siamese) -> list[str]:
-    """Where a model's vectors are stored, and then where deeper ones that serve it too may be."""
+    """Return the names under which the cache may hold a model's vectors. New ones go in the first.
+
+    A model that stops below the encoder's top layer can also use the vectors of the whole encoder,
+    which are under the second name.
+    """
     (encoder, config), execution = model.encoder_part, model.execution
     name = f"{fingerprint[:24]}-{execution.dtype}"
     if config.kind != EncoderConfig().kind:
@@ -40,7 +44,7 @@ def cache_names(fingerprint: str, model: Siamese) -> list[str]:
 
 @lru_cache(maxsize=32)
 def _digest(model: Siamese) -> str:
-    """Of a registered encoder's own keys and of what its code computes. Either may be edited."""
+    """Hash a user's own encoder by its settings and its traced program, which they may edit."""
     keys = model.encoder_part[1].model_dump_json(exclude=set(EncoderConfig.model_fields))
     zero, span = np.zeros(1, int), np.array([[0, 0, 1, 0, 1]])
     one_token = Views(
@@ -52,7 +56,7 @@ def _digest(model: Siamese) -> str:
 
 
 def vectors_shape(model: Siamese, views: Views) -> tuple[int, ...]:
-    """The shape of what `cached_vectors` returns."""
+    """The shape of the array that `cached_vectors` would return, found without encoding."""
     pooled = jax.ShapeDtypeStruct((len(views.spans), *_pooled_shape(model)), np.float32)
     return jax.eval_shape(model.head.abstract.select, pooled).shape
 
@@ -70,26 +74,29 @@ def cached_vectors(
     weights: Callable[[], Params],
     devices: Devices,
 ) -> NDArray:
-    """What the head reads from each span. `weights` are asked for only if `store` lacks some."""
+    """Return the vectors that the head reads from each span of `views`.
+
+    Spans that `store` lacks are encoded and added to it. `weights` is called only if there are any.
+    """
     select, keys = model.head.abstract.select, views.keys()
     vectors = np.empty(vectors_shape(model, views), np.float32)
     missing = {key: place for place, key in enumerate(keys)}
-    for stored, pooled in (shard for name in names for shard in store.shards(name, missing)):
+    for stored, pooled in (entry for name in names for entry in store.entries(name, missing)):
         hits = [i for i, key in enumerate(stored) if key in missing]
         vectors[[missing.pop(stored[i]) for i in hits]] = np.asarray(select(pooled))[hits]
     if not missing:
         return vectors
 
-    # In order of sequence, so that the spans of one sequence fall in one pass.
+    # Sorting keeps the spans of one sequence together, so that it is encoded only once.
     todo = np.array(sorted(missing.values(), key=lambda place: views.spans[place, 0]))
     params, progress = weights(), ProgressLog(f"Encoding {len(todo)} views")
-    large = 4 * prod(_pooled_shape(model)) * _SHARD_SPANS > _SHARD_BYTES
-    shards = np.array_split(todo, -(-len(todo) // (_SHARD_SPANS // (1 + large))))
-    if len(shards) > 1:
+    large = 4 * prod(_pooled_shape(model)) * _ENTRY_SPANS > _ENTRY_BYTES
+    parts = np.array_split(todo, -(-len(todo) // (_ENTRY_SPANS // (1 + large))))
+    if len(parts) > 1:
         log.info("Encoding %d views.", len(todo))
-    for number, places in enumerate(shards):
+    for number, places in enumerate(parts):
         calls = Calls.on_tokens(Siamese.pool, model, devices, views, places)
-        pooled = calls.run(params, part_of(progress, number, len(shards)))
-        store.add(names[0], ([keys[place] for place in places], pooled))
+        pooled = calls.run(params, part_of(progress, number, len(parts)))
+        store.add(names[0], CacheEntry([keys[place] for place in places], pooled))
         vectors[places] = select(pooled)
     return vectors

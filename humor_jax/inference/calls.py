@@ -1,4 +1,7 @@
-"""Running one compiled function of the model over many spans or edits."""
+"""Running one compiled function of a model over many items, which are spans or edits.
+
+The items are divided among calls that all have the same shape, so that one program serves them all.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -19,21 +22,23 @@ from humor_jax.inference.shapes import Grid, share_out
 from humor_jax.models.siamese import Siamese
 from humor_jax.runtime.devices import AXIS, Devices
 
-# Takes a model, its parameters and one device's inputs, and gives a row for each slot of those.
+# A function takes a model, its parameters and one device's inputs. The inputs have a fixed number
+# of slots for items, and the function returns a row for each slot.
 Function = Callable[..., Any]
 
-UNUSED = -1  # In `Calls.places`, a slot that holds padding.
-_FEW_EDITS, _MANY_EDITS = 32, 512  # In one device's call of a head alone.
+UNUSED = -1  # In `Calls.places`, this marks a slot that holds padding.
+# When a head runs without its encoder, a device's call has one slot or one of these numbers.
+_FEW_EDITS, _MANY_EDITS = 32, 512
 
 
 @dataclass(frozen=True)
 class Calls:
-    """Inputs of one shape, which between them hold some items. Making them touches no device."""
+    """A function, and its inputs for each call. They stay on the host until `launch` runs them."""
 
     function: Function
     model: Siamese
     devices: Devices
-    inputs: list[tuple[Any, ...]]  # Each call's, with a leading axis over this process's devices.
+    inputs: list[tuple[Any, ...]]  # For each call, arrays whose first axis is the local devices.
     places: NDArray  # [calls, devices, slots]: which item each slot holds.
 
     @classmethod
@@ -47,7 +52,10 @@ class Calls:
         word_vectors: NDArray | None = None,
         grid: Grid | None = None,
     ) -> Self:
-        """`items` are spans of `views`: one for each item, or a row of them."""
+        """Pack token sequences into calls of a function that runs the encoder.
+
+        `items` holds indices into `views.spans`: one for each item, or a row of them for each.
+        """
         items = items.reshape(len(items), -1)
         shape, shares = share_out(views, items, devices, grid)
         places = np.full((len(shares), shape.spans // items.shape[1]), UNUSED)
@@ -63,7 +71,10 @@ class Calls:
     def on_vectors(
         cls, function: Function, model: Siamese, devices: Devices, vectors: NDArray, spans: NDArray
     ) -> Self:
-        """`vectors` has a row for each span, and `spans` is [edits, views]."""
+        """Divide edits that are already encoded among calls of a function that runs the head.
+
+        `vectors` has a row for each span. `spans` is [edits, views], and holds indices into it.
+        """
         each = -(-len(spans) // len(devices))
         size = 1 if each == 1 else _FEW_EDITS if each <= _MANY_EDITS else _MANY_EDITS
         padding = np.full(-len(spans) % (size * len(devices)), UNUSED)
@@ -72,7 +83,7 @@ class Calls:
         return cls(function, model, devices, inputs, places)
 
     def with_features(self, features: NDArray) -> Self:
-        """The same calls with a further argument, if there are any `features` [items, columns]."""
+        """Add `features` [items, columns] to each call's arguments, unless it has no columns."""
         if not features.size:
             return self
         own = features[self.places[:, self.devices.own]]
@@ -88,11 +99,11 @@ class Calls:
 
     @property
     def tokens(self) -> int:
-        """How many this process's devices encode, padding included."""
+        """The number of tokens that this process's devices encode, padding included."""
         return sum(call[0].tokens.size for call in self.inputs)
 
     def lower(self, params: Params) -> Any:
-        """The program. `params` may be shapes, and may leave the pretrained weights out."""
+        """Lower the program. `params` may be mere shapes, and may omit the pretrained weights."""
         model, devices = self.model, self.devices
         pretrained = {
             name: jax.ShapeDtypeStruct(model.shapes[name], model.dtype_of(name))
@@ -102,7 +113,7 @@ class Calls:
         return self._program.lower(params, devices.describe(self.inputs[0], sharded=True))
 
     def launch(self, params: Params) -> Iterator[Any]:
-        """Start each call as its result is asked for, without waiting for it."""
+        """Dispatch the calls one at a time, and yield each result without waiting for it."""
         params = self._needed(params)
         for call in self.inputs:
             if jax.config.values["jax_disable_jit"] and len(self.devices) == 1:
@@ -113,7 +124,10 @@ class Calls:
                 yield self._program(params, self.devices.shard(call))
 
     def collect(self, results: Iterable[jax.Array], report: OnProgress | None = None) -> NDArray:
-        """A row for each item, on the host. The next call runs while one is being copied."""
+        """Copy the results of `launch` into one host array, with a row for each item in order.
+
+        It stays one call ahead, so that the device is busy while a result is being copied.
+        """
         table = None
         for call, (result, _) in enumerate(pairwise(chain(results, [None]))):
             values, used = np.asarray(result), self.places[call] != UNUSED
@@ -134,6 +148,7 @@ class Calls:
         return _compiled(self.function, self.model, devices)
 
     def _needed(self, params: Params) -> Params:
+        """Leave the encoder's weights out of a call that runs only the head."""
         if self.runs_encoder:
             return params
         return {name: x for name, x in params.items() if name not in self.model.encoder.shapes}
@@ -141,6 +156,8 @@ class Calls:
 
 @lru_cache(maxsize=32)
 def _compiled(function: Function, model: Siamese, devices: Devices) -> Any:
+    """Jit `function` over the devices. Every device ends with the results of all of them."""
+
     def on_device(params: Params, inputs: tuple[Any, ...]) -> Any:
         results = function(model, params, *inputs)
         if len(devices) > 1:

@@ -1,52 +1,79 @@
-"""What can be said of a grade beyond its value: how sure it is, how it ranks, and why."""
+"""What `describe`, `explain` and `predict` add to a grade: an interval, a rank and its causes."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.config.schema import DataConfig
 from humor_jax.data import profile
-from humor_jax.data.headlines import Edit, named, parse_text
 from humor_jax.data.profile import Examples, Profile, trigrams, why_unfamiliar
 from humor_jax.data.rows import Rows
 from humor_jax.data.sources import Source
-from humor_jax.data.splits import load_splits
+from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.intervals import bounds, interval_on
 from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
+from humor_jax.preprocessing import Edit, named, parse_text
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.held_out import unseen_split
+from humor_jax.runs.held_out import seen_by, unseen_split
+from humor_jax.runs.readings import as_judged
 from humor_jax.runs.stored import Stored, read_attached
-from humor_jax.suggestions.gate import Gate
 
 UNCALIBRATED = (
     "This model has no calibration, so it gives no interval. For a copy that has one, run "
     "`humor-jax export MODEL DIR --calibrate --data SOURCE` with at least 9 held-out rows."
 )
+# `explain` embeds the training rows that are spelled most like an edit, and shows the nearest.
 _SHORTLIST, _NEAREST = 48, 3
+
+# Takes training rows, the most similar first, and returns up to a given number that may be shown.
+Shortlist = Callable[[Iterable[Edit], int], Iterable[Edit]]
 
 log = logging.getLogger(__name__)
 
 
 def calibrated(stored: Stored, source: Source) -> Stored:
-    """The same model, with an interval fitted on the source's unseen dev rows, and its profile."""
+    """Return the same model with an interval that is fitted on the source's unseen rows.
+
+    Those are its dev rows, or all the unseen rows of a single file.
+    """
     _require_ratings(stored)
-    dev = unseen_split(stored, source, "dev").tables[0]
+    dev = as_judged(stored, unseen_split(stored, source, "dev").tables[0])
+    if dev.target != "rating" or dev.other_scale:
+        raise HumorJaxError(
+            f"An interval is fitted to ratings on the model's own scale, and {dev.name} has none."
+        )
     (grades,) = open_scorer(stored).grade_rows([dev], DiskStore())
     interval = interval_on(dev, grades)
     if interval is None:
         raise HumorJaxError(f"{dev.name} has too few unseen rows to calibrate on; 9 are needed.")
-    settings = stored.models[0].config.data if stored.models else DataConfig()
-    attached = stored.attached | profile.describe(load_splits(source, settings))
+    attached = stored.attached | _recovered_records(stored, source, dev)
     return replace(stored, summary=stored.summary | {"interval": interval}, attached=attached)
+
+
+def _recovered_records(stored: Stored, source: Source, dev: Rows) -> dict[str, bytes]:
+    """Rebuild the records of its training rows that a model lacks, as an export or an old one may.
+
+    They are made only from rows of `source` that the model is known to have trained on.
+    """
+    records = {profile.PROFILE_FILE: Profile, profile.EXAMPLES_FILE: Examples}
+    lacking = [name for name, kind in records.items() if not read_attached(stored, name, kind)]
+    subtask = stored.models[0].config.data.subtask if stored.models else 1
+    if not lacking or not (rows := source.read(subtask, "train")):
+        return {}
+    if funlines := source.read(subtask, "funlines"):
+        rows = rows.joined(funlines, source=1)
+    trained = rows.take(np.flatnonzero(seen_by(stored, source).holds(rows)))
+    if not trained:
+        return {}
+    rebuilt = profile.describe(Splits(trained, dev, dev_is_held_out=False))
+    return {name: rebuilt[name] for name in lacking}
 
 
 def _require_ratings(stored: Stored) -> None:
@@ -55,8 +82,10 @@ def _require_ratings(stored: Stored) -> None:
 
 
 class Details:
-    def __init__(self, stored: Stored, scorer: Scorer, gate: Gate) -> None:
-        self._stored, self._scorer, self._gate = stored, scorer, gate
+    """Combines a scorer's grades with what its model recorded about its training and dev rows."""
+
+    def __init__(self, stored: Stored, scorer: Scorer) -> None:
+        self._stored, self._scorer = stored, scorer
 
     @cached_property
     def profile(self) -> Profile | None:
@@ -67,18 +96,67 @@ class Details:
         return bool(self._stored.summary.get("interval"))
 
     def predict(self, tables: Sequence[Rows], interval: bool) -> list[dict[str, NDArray]]:
-        """For each table, the columns that go beside its ids."""
+        """Return the column `pred` for each table, and `low` and `high` if `interval` is set."""
         if interval and any(rows.subtask == 2 for rows in tables):
-            raise HumorJaxError("An interval is for single edits, and these rows are pairs.")
+            raise HumorJaxError(
+                f"An interval is for single {self._scorer.noun}s, and these rows are pairs."
+            )
         if interval and not self.is_calibrated:
             _require_ratings(self._stored)
             raise HumorJaxError(UNCALIBRATED)
-        self.warn_of_unfamiliar([edit for rows in tables for edit in rows.edits])
-        answered = zip(tables, self._scorer.grade_rows(tables, None), strict=True)
+        as_read = [rows.for_model(self._stored.data) for rows in tables]
+        graded = self._scorer.grade_rows(as_read, None)
+        self.warn_of_unfamiliar([edit for rows in as_read for edit in rows.edits])
         return [
-            {"pred": rows.answers(grades), **(self._bounds(grades) if interval else {})}
-            for rows, grades in answered
+            {"pred": rows.predictions(grades), **(self._bounds(grades) if interval else {})}
+            for rows, grades in zip(tables, graded, strict=True)
         ]
+
+    def warn_of_unfamiliar(self, edits: Sequence[Edit]) -> list[str | None]:
+        """Log one warning if any edit is unlike the training data, and return each one's reason."""
+        reasons = [why_unfamiliar(edit, self.profile) for edit in edits]
+        if odd := [(edit, why) for edit, why in zip(edits, reasons, strict=True) if why]:
+            edit, why = odd[0]
+            shown = edit.word if edit.is_whole else edit.edited
+            others = f" The same goes for {len(odd) - 1} more." if odd[1:] else ""
+            log.warning("The grade of %r means little: %s.%s", shown[:80], why, others)
+        return reasons
+
+    def describe(self, edits: Sequence[Edit], features: NDArray | None) -> list[dict[str, Any]]:
+        """See `Model.describe`."""
+        grades = self._scorer.grades(edits, features=features)
+        lows, highs = (end.tolist() for end in self._bounds(grades).values())
+        reasons = self.warn_of_unfamiliar(edits)
+        is_rating = self._stored.data.target in (None, "rating")
+        if is_rating and not self.is_calibrated:
+            log.info(UNCALIBRATED)
+        ranking = self.profile if is_rating else None
+        return [
+            {
+                **named(edit, self._stored.data.whole_texts),
+                "grade": grade,
+                "low": lows[i],
+                "high": highs[i],
+                "percentile": ranking.percentile(grade) if ranking else None,
+                "unfamiliar": reasons[i],
+            }
+            for i, (edit, grade) in enumerate(zip(edits, grades.tolist(), strict=True))
+        ]
+
+    def explain(
+        self, edits: Sequence[Edit], features: NDArray | None, shortlist: Shortlist
+    ) -> list[dict[str, Any]]:
+        """See `Model.explain`. `shortlist` decides which training rows may be shown."""
+        lines = self.describe(edits, features)
+        for place, (edit, line) in enumerate(zip(edits, lines, strict=True)):
+            own = None if features is None else features[place]
+            line["words"] = self._effects(edit, line["grade"], own)
+            line["nearest"] = self._nearest(edit, own, shortlist) if self._examples else None
+        return lines
+
+    @cached_property
+    def _examples(self) -> Examples | None:
+        return read_attached(self._stored, profile.EXAMPLES_FILE, Examples)
 
     def _bounds(self, grades: NDArray) -> dict[str, NDArray]:
         unknown = (np.full(len(grades), None),) * 2
@@ -86,66 +164,10 @@ class Details:
         low, high = bounds(interval, grades) if interval else unknown
         return {"low": low, "high": high}
 
-    def warn_of_unfamiliar(self, edits: Sequence[Edit]) -> list[str | None]:
-        """Returns why each edit is unlike the training data, if it is."""
-        reasons = [why_unfamiliar(edit, self.profile) for edit in edits]
-        if odd := [(edit, why) for edit, why in zip(edits, reasons, strict=True) if why]:
-            edit, why = odd[0]
-            others = f" The same goes for {len(odd) - 1} more." if odd[1:] else ""
-            log.warning("The grade of %r means little: %s.%s", edit.edited[:80], why, others)
-        return reasons
-
-    def describe(self, edits: Sequence[Edit], features: NDArray | None) -> list[dict[str, Any]]:
-        grades = self._scorer.grades(edits, features=features)
-        lows, highs = (end.tolist() for end in self._bounds(grades).values())
-        reasons = self.warn_of_unfamiliar(edits)
-        is_rating = self._stored.data.target in (None, "rating")
-        if is_rating and not self.is_calibrated:
-            log.info(UNCALIBRATED)
-        return [
-            {
-                **named(edit, self._stored.data.whole_texts),
-                "grade": grade,
-                "low": lows[i],
-                "high": highs[i],
-                "percentile": self.profile.percentile(grade)
-                if self.profile and is_rating
-                else None,
-                "unfamiliar": reasons[i],
-            }
-            for i, (edit, grade) in enumerate(zip(edits, grades.tolist(), strict=True))
-        ]
-
-    def explain(
-        self, edits: Sequence[Edit], features: NDArray | None, allow_offensive: bool
-    ) -> list[dict[str, Any]]:
-        lines = self.describe(edits, features)
-        for place, (edit, line) in enumerate(zip(edits, lines, strict=True)):
-            own = None if features is None else features[place]
-            line["words"] = self._effects(edit, line["grade"], own)
-            line["nearest"] = self._nearest(edit, own, allow_offensive) if self._examples else None
-        return lines
-
-    @cached_property
-    def _examples(self) -> Examples | None:
-        return read_attached(self._stored, profile.EXAMPLES_FILE, Examples)
-
     def _effects(self, edit: Edit, grade: float, features: NDArray | None) -> list[dict[str, Any]]:
-        """How far the grade falls without each word, and with the original in the edit's place."""
-
-        def without_each(side: str) -> list[tuple[str, Edit]]:
-            text = getattr(edit, side)
-            pattern = r"(\S*\w\S*) ?" if side == "before" else r" ?(\S*\w\S*)"
-            return [
-                (word[1], edit._replace(**{side: text[: word.start()] + text[word.end() :]}))
-                for word in re.finditer(pattern, text)
-            ]
-
-        undone = edit.replacement, edit._replace(replacement=edit.word)
-        changes = [*without_each("before"), undone, *without_each("after")]
-        if self._stored.data.whole_texts:
-            shorter = [(word, e.word.strip()) for word, e in without_each("word")]
-            changes = [(word, parse_text(text)) for word, text in shorter if text] or changes
+        """Measure how far the grade falls when each word is taken out."""
+        data = self._stored.data
+        changes = _shorter_texts(edit, data.max_tokens) if data.whole_texts else _shorter(edit)
         words, variants = zip(*changes, strict=True)
         grades = self._scorer.grades(variants, features=repeated(features, len(variants)))
         return [
@@ -153,9 +175,12 @@ class Details:
         ]
 
     def _nearest(
-        self, edit: Edit, features: NDArray | None, allow_offensive: bool
+        self, edit: Edit, features: NDArray | None, shortlist: Shortlist
     ) -> list[dict[str, Any]]:
-        """By the model's own vectors, among the rows that are spelled most like `edit`."""
+        """Find the training rows whose embeddings are nearest to that of `edit`.
+
+        Embedding all of them would take too long, so only those that are spelled most like it are.
+        """
         assert self._examples is not None
         rows, letters, words = self._examples.rows, trigrams(edit.replacement), _words(edit)
         alike = [
@@ -163,21 +188,50 @@ class Details:
             for other, _ in rows
         ]
         ranked = (rows[i][0] for i in np.argsort(np.negative(alike), kind="stable"))
-        choose = islice if allow_offensive else self._gate.first_harmless
         try:
-            shortlist = list(choose(ranked, _SHORTLIST))
+            others = list(shortlist(ranked, _SHORTLIST))
         except HumorJaxError as error:
-            log.warning("No training edits are shown. %s", error)
+            log.warning("No training %ss are shown. %s", self._scorer.noun, error)
             return []
-        edits, grade_of = [edit, *shortlist], dict(rows)
+        edits, grade_of = [edit, *others], dict(rows)
         vectors = self._scorer.embeddings(edits, repeated(features, len(edits)))
         distances = (np.square(vectors[1:] - vectors[0]) / (vectors.var(axis=0) + 1e-9)).sum(axis=1)
-        nearest = [shortlist[i] for i in np.argsort(distances, kind="stable")[:_NEAREST]]
+        nearest = [others[i] for i in np.argsort(distances, kind="stable")[:_NEAREST]]
         return [named(e, self._stored.data.whole_texts) | {"grade": grade_of[e]} for e in nearest]
 
 
 def repeated(features: NDArray | None, count: int) -> NDArray | None:
+    """Give `count` variants of one edit that edit's features."""
     return None if features is None else np.tile(features, (count, 1))
+
+
+def _shorter(edit: Edit) -> list[tuple[str, Edit]]:
+    """Pair each word of an edited headline with the edit that lacks it.
+
+    The replacement cannot be left out, so the original word is put back in its place.
+    """
+    before = re.finditer(r"(\S*\w\S*) ?", edit.before)
+    after = re.finditer(r" ?(\S*\w\S*)", edit.after)
+    return [
+        *((word[1], edit._replace(before=_without(word))) for word in before),
+        (edit.replacement, edit._replace(replacement=edit.word)),
+        *((word[1], edit._replace(after=_without(word))) for word in after),
+    ]
+
+
+def _shorter_texts(text: Edit, max_tokens: int | None) -> list[tuple[str, Edit]]:
+    """Pair each word of a whole text with the text that lacks it. The prompt stays as it is.
+
+    A model that keeps `max_tokens` tokens from the end reads at most that many words.
+    """
+    words = list(re.finditer(r" ?(\S*\w\S*)", text.word))
+    words = words[-max_tokens:] if max_tokens else words
+    shorter = [(w[1], parse_text(rest, text.prompt)) for w in words if (rest := _without(w))]
+    return shorter or [(text.word, text)]  # A text of one word cannot be made shorter.
+
+
+def _without(match: re.Match[str]) -> str:
+    return match.string[: match.start()] + match.string[match.end() :]
 
 
 def _words(edit: Edit) -> set[str]:

@@ -1,7 +1,8 @@
-"""Grading with one model's parameters. A loaded `Model` and validation both do it here.
+"""Grading with one JAX model, for a loaded `Model` and for validation during training.
 
-A trained encoder and its head are one program, from tokens to grades. A frozen encoder that the
-head only pools is a program of its own, since its vectors may come from the feature cache.
+Usually one compiled program leads from tokens to grades. A `cacheable` model, whose head reads only
+the pooled vectors of a frozen encoder, has two: one for the encoder and one for the head. The
+vectors between them can then come from the feature cache.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,58 +14,59 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Batch, Params
 from humor_jax.batching.packing import MIN_WIDTH
-from humor_jax.batching.views import Views, make_views
+from humor_jax.batching.views import Views, make_views, too_long
 from humor_jax.config.schema import Config, Scale
-from humor_jax.data.headlines import Edit
 from humor_jax.data.rows import Rows
 from humor_jax.inference.cached import cache_names, cached_vectors
 from humor_jax.inference.calls import Calls
-from humor_jax.inference.scorer import Chunk, Scorer, clip, distinct
+from humor_jax.inference.scorer import Chunk, Output, Scorer, clip, distinct
 from humor_jax.inference.shapes import Grid, usual_grids
 from humor_jax.models.features import Features
-from humor_jax.models.heads.base import EditVectors, Embedded
+from humor_jax.models.heads.base import EditVectors
 from humor_jax.models.layers import Dense
 from humor_jax.models.siamese import Siamese
 from humor_jax.models.transposed import Transposed
+from humor_jax.preprocessing import Edit
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs.feature_cache import FeatureStore
 from humor_jax.runtime.devices import Devices
+from humor_jax.runtime.forks import refuse_forked_child
 
-_MOST_TRANSPOSED_BYTES = 2**29  # Enough for an encoder of the base size.
-
-
-class Graded(NamedTuple):
-    """Both come from one program, so that explaining a grade compiles nothing more."""
-
-    grades: Float[Array, "edits"]
-    embeddings: Embedded
+_MOST_TRANSPOSED_BYTES = 2**29  # This has room for the matrices of a base-size encoder.
 
 
 def _grade(
     model: Siamese, params: Params, inputs: Batch | EditVectors, features: Features | None = None
-) -> Graded:
+) -> dict[Output, Array]:
+    """The function that is compiled. It starts from tokens, or from a frozen encoder's vectors.
+
+    It returns the embeddings with the grades, so that asking for them compiles nothing more.
+    """
     if isinstance(inputs, Batch):
         spans = model.read(params, inputs)
         inputs = spans.reshape(-1, model.views, *spans.shape[1:])
-    return Graded(model.grade(params, inputs, features), model.embed(params, inputs, features))
+    return {
+        "grades": model.grade(params, inputs, features),
+        "embeddings": model.embed(params, inputs, features),
+    }
 
 
 class Prepared(NamedTuple):
-    """Rows that are ready to be graded with any parameters, so validation makes them once."""
+    """Rows that are tokenized and packed, so that they can be graded with any parameters."""
 
-    calls: Calls  # Over the distinct edits.
-    which: NDArray  # Which of those each edit is.
+    calls: Calls  # These grade the distinct edits.
+    which: NDArray  # The index of each edit among the distinct ones.
     scale: Scale
 
     def queue(self, params: Params) -> Callable[[], NDArray]:
         """Start grading, and return a function that waits for the grades."""
-        results = [graded.grades for graded in self.calls.launch(params)]
+        results = [result["grades"] for result in self.calls.launch(params)]
         return lambda: clip(self.calls.collect(results), self.scale)[self.which]
 
 
@@ -77,60 +79,92 @@ class JaxScorer(Scorer):
         devices: Devices,
         params: Params | None = None,
     ) -> None:
-        """`params` need not include a frozen encoder's. Training has none yet, and `prepare`s."""
+        """Any weights that `params` lacks are read from `pretrained` when they are first needed.
+
+        Training passes no `params`. It calls `prepare`, and gives each snapshot to the result.
+        """
+        refuse_forked_child()
         self.config, self.pretrained, self.devices = config, pretrained, devices
         self.model, self.features, self.data = model.as_far_as_read(), config.features, config.data
         self.params = self.place(params) if params else {}
-        self._complete: dict[tuple[str, ...], Params] = {}  # By which of them are transposed.
+        # A StableHLO export has its frozen encoder in `params`, and no checkpoint to fingerprint.
+        self._uses_cache = config.cacheable and self.params.keys().isdisjoint(self.model.pretrained)
+        # All the weights on the devices. The key names the matrices that are held transposed.
+        self._weights: dict[tuple[str, ...], Params] = {}
 
-    def tokenize(self, edits: Sequence[Edit]) -> Views:
-        return make_views(edits, self.config.views, self.pretrained.tokenizer)
-
-    def grade_chunk(self, chunk: Chunk) -> NDArray:
-        return self._run(chunk, lambda graded: graded.grades)
-
-    def embed_chunk(self, chunk: Chunk) -> NDArray:
-        return self._run(chunk, lambda graded: graded.embeddings)
+    def compute(self, chunk: Chunk, output: Output) -> NDArray:
+        refuse_forked_child()
+        views = self.tokenize(chunk.edits)
+        devices = self._tuned_for(len(views.tokens) * chunk.chunks)
+        if self._uses_cache and chunk.store is not None:
+            vectors = self.cached(views, chunk.store)
+        else:
+            calls = self.encoder_calls(views, chunk.features, devices)
+            transposed = self._transposed_in(calls)
+            if transposed not in self._weights:
+                self._load_weights_while_compiling(calls, transposed)
+            results = calls.launch(self._weights[transposed])
+            if not self.config.cacheable:  # These calls have run the head too.
+                return calls.collect((result[output] for result in results), chunk.report)
+            vectors = calls.collect(results, chunk.report)
+        head = self._head_calls(vectors, views, chunk.features, devices)
+        return head.collect(result[output] for result in head.launch(self.params))
 
     def prepare(self, rows: Rows, store: FeatureStore) -> Prepared:
-        """If the model is `cacheable`, this encodes what `store` lacks. Otherwise it only packs."""
+        """Do the work of grading `rows` that does not depend on the trained parameters.
+
+        For a cacheable model, that includes running the encoder on whatever `store` lacks.
+        """
         features = rows.features(self.features)
         firsts, which = distinct(rows.edits, features)
-        chunk = Chunk([rows.edits[i] for i in firsts], features[firsts], store)
-        calls = self._grading(chunk, self.tokenize(chunk.edits), self.devices)
+        views, features = self.tokenize([rows.edits[i] for i in firsts]), features[firsts]
+        if self.config.cacheable:
+            calls = self._head_calls(self.cached(views, store), views, features, self.devices)
+        else:
+            calls = self.encoder_calls(views, features, self.devices)
         return Prepared(calls, which, self.data.bounds)
+
+    def tokenize(self, edits: Sequence[Edit]) -> Views:
+        return make_views(edits, self.config.views, self.pretrained.tokenizer, self.data.max_tokens)
+
+    def too_long(self, edits: Sequence[Edit]) -> dict[Edit, str]:
+        return too_long(edits, self.config.views, self.pretrained.tokenizer, self.data.max_tokens)
 
     def encoder_calls(
         self, views: Views, features: NDArray, devices: Devices, grid: Grid | None = None
     ) -> Calls:
-        """Those that run the encoder when no cache is used."""
+        """Pack the tokens into calls, which give a cacheable model's vectors and else grades."""
         pack = partial(Calls.on_tokens, word_vectors=self.pretrained.vectors, grid=grid)
         if self.config.cacheable:
             return pack(Siamese.read, self.model, devices, views, np.arange(len(views.spans)))
         return pack(_grade, self.model, devices, views, views.examples).with_features(features)
 
     def cached(self, views: Views, store: FeatureStore) -> NDArray:
-        """What the head reads from each span. Every process fills its own `store`."""
+        """Return the vectors that the head reads from each span, encoding those not in `store`.
+
+        In a cluster, each process fills its own store with its own devices.
+        """
         names, local = cache_names(self.pretrained.fingerprint, self.model), self.devices.local
         return cached_vectors(
             self.model, views, store, names, lambda: self.devices.localize(self.frozen), local
         )
 
     def warm(self) -> None:
-        """Compile the shapes of every call whose headlines are of a usual length."""
-        edits, features = [self._example()] * 2, np.zeros((2, len(self.features)), "f4")
-        views, devices = self.tokenize(edits[:1]), self.devices.tuned(self.config.train.autotune, 0)
+        """Load the weights, and compile every shape that headlines of a usual length need."""
+        edits, features = [self._example()], np.zeros((1, len(self.features)), np.float32)
+        views, devices = self.tokenize(edits), self._tuned_for(0)
         for rows, width in usual_grids(devices):
             if views.lengths.sum() <= width:  # A long `views.template` never fits the narrowest.
                 calls = self.encoder_calls(views, features, devices, (rows, width))
-                calls.lower(self._params_for(calls)).compile()
-        for count in 1, len(devices) + 1:  # The sizes of the head's own program, if it has one.
-            self.grade_chunk(Chunk(edits[:1] * count, features[[0] * count]))
+                self._load_weights_while_compiling(calls, self._transposed_in(calls))
+        for count in 1, len(devices) + 1:  # A cacheable model's head has a program for each size.
+            self.compute(Chunk(edits * count, features[[0] * count]), "grades")
 
     def frozen_encoders(self) -> list[str]:
-        return [self.pretrained.fingerprint] if self.config.cacheable else []
+        return [self.pretrained.fingerprint] if self._uses_cache else []
 
     def place(self, params: Params) -> Params:
+        """Put parameters on the devices, in the precision that the model reads them in."""
         return self.devices.replicate(self.model.as_read(params))
 
     @cached_property
@@ -139,60 +173,57 @@ class JaxScorer(Scorer):
         names = self.model.pretrained
         weights = self.pretrained.weights({name: self.model.dtype_of(name) for name in names})
         check_shapes(weights, {n: self.model.shapes[n] for n in names}, self.pretrained.name)
-        # One at a time, or a CPU would hold them all twice.
+        # The arrays are moved one at a time. Otherwise a CPU would hold all of them twice.
         return {n: jax.block_until_ready(self.devices.replicate(weights.pop(n))) for n in names}
 
     def release_frozen(self) -> None:
         """Free the pretrained weights. They are read again if they are needed."""
         self.__dict__.pop("frozen", None)
-        self._complete.clear()
+        self._weights.clear()
 
-    def _run(self, chunk: Chunk, wanted: Callable[[Graded], Array]) -> NDArray:
-        views, shape = self.tokenize(chunk.edits), self.model.architecture
-        flops = 2 * shape.layers * sum(shape.layer_weights) * len(views.tokens) * chunk.chunks
-        calls = self._grading(chunk, views, self.devices.tuned(self.config.train.autotune, flops))
-        results = map(wanted, calls.launch(self._params_for(calls)))
-        return calls.collect(results, chunk.report if calls.runs_encoder else None)
-
-    def _grading(self, chunk: Chunk, views: Views, devices: Devices) -> Calls:
-        """The calls that end in grades. A frozen encoder's own calls are made on the way."""
-        if not self.config.cacheable:
-            return self.encoder_calls(views, chunk.features, devices)
-        if chunk.store is not None:
-            vectors = self.cached(views, chunk.store)
-        else:
-            reading = self.encoder_calls(views, chunk.features, devices)
-            vectors = reading.run(self._params_for(reading), chunk.report)
+    def _head_calls(
+        self, vectors: NDArray, views: Views, features: NDArray, devices: Devices
+    ) -> Calls:
         calls = Calls.on_vectors(_grade, self.model, devices, vectors, views.examples)
-        return calls.with_features(chunk.features)
+        return calls.with_features(features)
 
-    def _params_for(self, calls: Calls) -> Params:
-        """All that the calls read. What is not yet on the devices is put there as they compile."""
-        if not calls.runs_encoder:
-            return self.params
-        one_row = calls.tokens <= MIN_WIDTH * len(self.devices)
-        names = self._transposable if one_row else ()
-        if not names and self.model.shapes.keys() <= self.params.keys():
-            return self.params
-        if names not in self._complete:
-            shapes = {n: jax.ShapeDtypeStruct(self.model.shapes[n][::-1], "f4") for n in names}
-            with ThreadPoolExecutor(1) as pool:
-                reading = pool.submit(self._completed, names)
-                stand_ins = {name: Transposed(shape) for name, shape in shapes.items()}
-                calls.lower(self.params | stand_ins).compile()  # JAX keeps it for the call.
-                self._complete[names] = reading.result()
-        return self._complete[names]
+    def _tuned_for(self, tokens: int) -> Devices:
+        """The devices, with XLA's autotuning on if a job of this many tokens repays it."""
+        architecture = self.model.architecture
+        flops = 2 * architecture.layers * sum(architecture.layer_weights) * tokens
+        return self.devices.tuned(self.config.train.autotune, flops)
 
-    def _completed(self, transposed: Sequence[str]) -> Params:
+    def _load_weights_while_compiling(self, calls: Calls, transposed: tuple[str, ...]) -> None:
+        """Fill `self._weights[transposed]` in a thread, while this one compiles `calls`.
+
+        Those are the two slow parts of a first call. Compiling needs only the weights' shapes, and
+        JAX keeps the program for `calls.launch`.
+        """
+        shapes = {n: jax.ShapeDtypeStruct(self.model.shapes[n][::-1], "f4") for n in transposed}
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(self._load_weights, transposed)
+            calls.lower(self.params | {n: Transposed(x) for n, x in shapes.items()}).compile()
+            loading.result()
+
+    def _load_weights(self, transposed: tuple[str, ...]) -> None:
+        if transposed in self._weights:
+            return
         params = self.params
         if not self.model.shapes.keys() <= params.keys():
             params = self.frozen | params
         copies = {name: Transposed(np.asarray(params[name]).T) for name in transposed}
-        return params | self.devices.replicate(copies)
+        self._weights[transposed] = params | self.devices.replicate(copies)
+
+    def _transposed_in(self, calls: Calls) -> tuple[str, ...]:
+        """The names of the matrices that `calls` read transposed, which pays for a single row."""
+        return self._transposable if calls.tokens <= MIN_WIDTH * len(self.devices) else ()
 
     @cached_property
     def _transposable(self) -> tuple[str, ...]:
-        """The matrices of which a CPU keeps a second copy, to grade an edit or two sooner."""
+        """The encoder's matrices, if a second, transposed copy of them is worth its memory.
+
+        A CPU multiplies a few float32 tokens sooner by such a copy. See `Transposed`.
+        """
         encoder = self.model.encoder
         if not self.devices.is_cpu or self.model.execution.dtype != "float32":
             return ()

@@ -1,11 +1,11 @@
-"""A line now and then about a long pass over rows."""
+"""Logging the progress of a long scoring job, in a line every few seconds."""
 
 import logging
 import time
 from collections.abc import Callable
 from datetime import timedelta
 
-OnProgress = Callable[[float], None]  # Is told the share of some work that is done.
+OnProgress = Callable[[float], None]  # It is called with the fraction of the work that is done.
 
 _LINE_SECONDS = 15
 
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class ProgressLog:
-    """The rate counts from the first update, and so leaves out compiling."""
+    """Estimates the time left from the rate since the first update, which leaves out compiling."""
 
     def __init__(self, work: str) -> None:
         self._work, self._shown = work, time.monotonic()
@@ -29,5 +29,5 @@ class ProgressLog:
 
 
 def part_of(report: OnProgress, place: int, parts: int) -> OnProgress:
-    """For one of several equal parts of the work."""
+    """Adapt `report` to the part at index `place`, when the work has `parts` equal parts."""
     return lambda done: report((place + done) / parts)

@@ -1,4 +1,8 @@
-"""Sharing sequences out among calls of an encoder, in a few shapes so that few are compiled."""
+"""Dividing token sequences among calls of an encoder.
+
+A call holds a grid of rows, and several sequences are packed into each row. Every new shape has to
+be compiled, so a job picks its grid from a short list.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,21 +11,23 @@ from humor_jax.batching.packing import MIN_WIDTH, Layout, Shape, doubled, lay_ou
 from humor_jax.batching.views import Views
 from humor_jax.runtime.devices import Devices
 
-# Tokens in one device's largest call: enough to keep its matrix units busy.
+# The tokens in one device's largest call, which are enough to keep its matrix units busy.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16384
-_FRACTIONS = 16, 4, 1  # The sizes of a call are the largest divided by these.
-# What any call costs to start and to read the weights, as a share of the largest.
+_FRACTIONS = 16, 4, 1  # A call has the largest size divided by one of these.
+# The fixed cost of starting a call and reading the weights, as a fraction of the largest call.
 _CPU_OVERHEAD, _ACCELERATOR_OVERHEAD = 1 / 32, 1 / 8
-_ONE_ROW_WIDTHS = 32, 48, 64  # For an edit or two on a CPU, where each padding token takes time.
-# Room for spans and their tokens. The top layer runs on each slot, and large calls vary less.
+# On a CPU every padding token takes time, so an edit or two get one row of one of these widths.
+_ONE_ROW_WIDTHS = 32, 48, 64
+# The slots that each row has at least, for spans and for their tokens. Spare slots cost time, since
+# the top layer runs on all of them. The need varies less in a call of many rows, so it gets fewer.
 _SLOTS_IN_A_SMALL_ROW, _SLOTS_IN_A_LARGE_ROW, _LARGE_ROWS = 16, 8, 32
 
-Grid = tuple[int, int]  # The rows of a call, and their width.
+Grid = tuple[int, int]  # The number of rows in a call, and their width in tokens.
 Share = tuple[NDArray, Layout]  # The items in one device's call, and where their tokens go.
 
 
 def usual_grids(devices: Devices) -> list[Grid]:
-    """Those that `share_out` chooses from, unless a sequence is longer than `MIN_WIDTH`."""
+    """The grids that `share_out` chooses from when no sequence is longer than `MIN_WIDTH`."""
     narrow = [(1, width) for width in _ONE_ROW_WIDTHS if devices.is_cpu]
     return narrow + [(rows, MIN_WIDTH) for rows in _row_counts(MIN_WIDTH, devices)]
 
@@ -29,9 +35,9 @@ def usual_grids(devices: Devices) -> list[Grid]:
 def share_out(
     views: Views, items: NDArray, devices: Devices, grid: Grid | None = None
 ) -> tuple[Shape, list[Share]]:
-    """One shape, and a share for each device in each call.
+    """Divide items among calls. Return the calls' shape, and a share for each device in each call.
 
-    `items` is [items, spans]: each row has the spans that must be in one call, such as an edit's.
+    Each row of `items` lists spans that must be in the same call, such as the views of one edit.
     """
     sequences = views.spans[items, 0]
     most_sequences = 1 if (sequences == sequences[:, :1]).all() else items.shape[1]
@@ -41,7 +47,7 @@ def share_out(
     shares += [(items[:0, 0], lay_out(views, items[:0, 0], width))] * (-len(shares) % len(devices))
     spans, tokens = np.max([(len(own.spans), own.span_tokens) for _, own in shares], 0).tolist()
     in_a_row = _SLOTS_IN_A_SMALL_ROW if rows < _LARGE_ROWS else _SLOTS_IN_A_LARGE_ROW
-    if views.whole_texts:  # Their spans are few, and hold nearly all the tokens.
+    if views.whole_texts:  # Whole texts have few spans, which hold nearly all the tokens.
         slots = doubled(in_a_row * rows, spans), doubled(rows * width, tokens)
         return Shape(rows, width, *slots), shares
     return Shape(rows, width, *[doubled(in_a_row * rows, max(spans, tokens))] * 2), shares
@@ -53,6 +59,7 @@ def _row_counts(width: int, devices: Devices) -> list[int]:
 
 
 def _cheapest_grid(views: Views, sequences: NDArray, fewest_rows: int, devices: Devices) -> Grid:
+    """Choose the grid that wastes least on padding and on the fixed cost of each call."""
     tokens, width = int(views.lengths[np.unique(sequences)].sum()), row_width(views)
     if devices.is_cpu and tokens <= _ONE_ROW_WIDTHS[-1]:
         return 1, min(narrow for narrow in _ONE_ROW_WIDTHS if narrow >= tokens)
@@ -67,7 +74,11 @@ def _cheapest_grid(views: Views, sequences: NDArray, fewest_rows: int, devices: 
 
 
 def _deal_rows(views: Views, items: NDArray, rows: int, width: int) -> list[Share]:
-    """Pack all the sequences at once, and deal the rows like cards to even out the spans."""
+    """Divide items that have one sequence each.
+
+    All the sequences are packed at once, and the rows are then dealt to the calls in rotation.
+    That gives each call about the same number of spans.
+    """
     whole = lay_out(views, items.ravel(), width)
     count, shares = -(-whole.rows // rows), []
     for turn in range(count):
@@ -81,7 +92,10 @@ def _deal_rows(views: Views, items: NDArray, rows: int, width: int) -> list[Shar
 
 
 def _fill_in_turn(views: Views, items: NDArray, rows: int, width: int) -> list[Share]:
-    """Give each call as many items as fit. Those that share a sequence come side by side."""
+    """Divide items that have several sequences, by giving each call in turn as many as fit.
+
+    Items that share a sequence are sorted next to each other, so that it is usually encoded once.
+    """
     waiting, shares = np.argsort(views.spans[items[:, -1], 0], kind="stable"), []
     while len(waiting):
         sequences = views.spans[items[waiting[: rows * width]], 0]

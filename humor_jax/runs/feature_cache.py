@@ -1,11 +1,11 @@
-"""A frozen encoder's pooled vectors, kept so that nothing is encoded twice."""
+"""The feature cache, which keeps a frozen encoder's pooled vectors so that they are made once."""
 
 import hashlib
 import logging
 import zlib
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import safetensors
@@ -18,47 +18,57 @@ FORMAT = 1
 
 log = logging.getLogger(__name__)
 
-Shard = tuple[Sequence[bytes], NDArray]  # Keys, and pooled vectors [keys, pools, layers, size].
+
+class CacheEntry(NamedTuple):
+    """The vectors of some spans that were encoded together. On disk, an entry is one file."""
+
+    keys: Sequence[bytes]  # A digest of each span, from `Views.keys`.
+    pooled: NDArray  # [spans, pools, layers, size]
 
 
 class FeatureStore(Protocol):
-    def shards(self, encoder: str, wanted: Container[bytes]) -> Iterator[Shard]:
-        """The stored shards that hold at least one wanted key."""
+    """Holds entries under the name of the encoder that made them."""
 
-    def add(self, encoder: str, shard: Shard) -> None: ...
+    def entries(self, encoder: str, wanted: Container[bytes]) -> Iterator[CacheEntry]:
+        """Yield the stored entries. One that has no `wanted` key may be skipped."""
+
+    def add(self, encoder: str, entry: CacheEntry) -> None: ...
 
 
 class MemoryStore:
-    """Lets the members of an ensemble share one pass over a chunk of rows."""
+    """A store that lasts for one chunk, through which an ensemble's members share an encoder."""
 
     def __init__(self) -> None:
-        self._shards: dict[str, list[Shard]] = {}
+        self._entries: dict[str, list[CacheEntry]] = {}
 
-    def shards(self, encoder: str, wanted: Container[bytes]) -> Iterator[Shard]:
-        return iter(self._shards.get(encoder, []))
+    def entries(self, encoder: str, wanted: Container[bytes]) -> Iterator[CacheEntry]:
+        return iter(self._entries.get(encoder, []))
 
-    def add(self, encoder: str, shard: Shard) -> None:
-        self._shards.setdefault(encoder, []).append(shard)
+    def add(self, encoder: str, entry: CacheEntry) -> None:
+        self._entries.setdefault(encoder, []).append(entry)
 
 
 class DiskStore:
-    """Shards that never change and appear whole, so that processes share them with no lock."""
+    """A store in the user's cache folder.
 
-    def shards(self, encoder: str, wanted: Container[bytes]) -> Iterator[Shard]:
+    A file appears only once it is complete and never changes, so processes share it without locks.
+    """
+
+    def entries(self, encoder: str, wanted: Container[bytes]) -> Iterator[CacheEntry]:
         for path in sorted(_folder(encoder).glob("*.safetensors")):
             try:
-                shard = _read(path, wanted)
+                entry = _read(path, wanted)
             except FileNotFoundError:
-                continue  # Another process found it damaged first.
+                continue  # Another process has just deleted it as damaged.
             except (safetensors.SafetensorError, ValueError, TypeError, KeyError):
                 log.warning("The cache entry %s is damaged; its rows will be encoded again.", path)
                 path.unlink(missing_ok=True)
                 continue
-            if shard:
-                yield shard
+            if entry:
+                yield entry
 
-    def add(self, encoder: str, shard: Shard) -> None:
-        joined, pooled = b"".join(shard[0]), np.ascontiguousarray(shard[1])
+    def add(self, encoder: str, entry: CacheEntry) -> None:
+        joined, pooled = b"".join(entry.keys), np.ascontiguousarray(entry.pooled)
         keys = np.frombuffer(joined, np.uint8).reshape(len(pooled), -1)
         name = f"{hashlib.sha256(joined).hexdigest()[:24]}.safetensors"
         with staged(_folder(encoder) / name) as scratch:
@@ -73,7 +83,7 @@ def _crc(keys: NDArray, pooled: NDArray) -> str:
     return str(zlib.crc32(pooled.data, zlib.crc32(keys.data)))
 
 
-def _read(path: Path, wanted: Container[bytes]) -> Shard | None:
+def _read(path: Path, wanted: Container[bytes]) -> CacheEntry | None:
     with safetensors.safe_open(path, "np") as file:
         table = file.get_tensor("keys")
         keys = [row.tobytes() for row in table]
@@ -82,4 +92,4 @@ def _read(path: Path, wanted: Container[bytes]) -> Shard | None:
         pooled = file.get_tensor("pooled")
         if file.metadata()["crc32"] != _crc(table, pooled):
             raise ValueError("checksum mismatch")
-    return keys, pooled
+    return CacheEntry(keys, pooled)

@@ -9,31 +9,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.batch import Batch, Params
-from humor_jax.batching.tokenization import Spanned
 from humor_jax.batching.views import Views
 from humor_jax.config.schema import Config
 from humor_jax.errors import HumorJaxError
 from humor_jax.inference.calls import Calls, Function
 from humor_jax.models.pooling import headline_mean
 from humor_jax.models.siamese import Siamese
+from humor_jax.preprocessing import Spanned
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runtime.devices import Devices
+from humor_jax.runtime.forks import refuse_forked_child
 
 DEFAULT_PROPOSER = "roberta-base"
 TOPIC_ENCODER = "all-MiniLM-L6-v2"
 
-# A word is another token with no space before it, so a headline's first word gets a lead-in.
+# RoBERTa has different tokens for a word with and without a space before it. Putting this before a
+# headline gives its first word a space too, so that every place uses the same tokens.
 _LEAD_IN = "Reports say "
 
 
 class Span(NamedTuple):
+    """A headline, cut on both sides of the words in question."""
+
     before: str
     words: str
     after: str
 
 
 class _Encoder:
+    """A pretrained encoder on one device."""
+
     def __init__(self, name: str, with_masked_lm: bool) -> None:
+        refuse_forked_child()
         self._devices = Devices(tuple(jax.local_devices()[:1]))
         pretrained = HuggingFaceFolder.find(name)
         self._tokenizer = pretrained.tokenizer
@@ -42,6 +49,8 @@ class _Encoder:
         self._params = self._devices.replicate(head | pretrained.weights())
 
     def _calls(self, function: Function, inputs: Sequence[Spanned]) -> Calls:
+        """Add the special tokens to each input, and pack them into calls of `function`."""
+        refuse_forked_child()
         opening, closing = self._tokenizer.opening, self._tokenizer.closing
         sequences = [[*opening, *each.ids, *closing] for each in inputs]
         if (longest := max(map(len, sequences))) > self._tokenizer.max_length:
@@ -65,7 +74,7 @@ class SentenceEncoder(_Encoder):
         super().__init__(name, with_masked_lm=False)
 
     def vectors(self, texts: Sequence[str]) -> NDArray:
-        """[texts, size], of length 1, as sentence-transformers gives them."""
+        """Return each text's mean token vector at unit length, as sentence-transformers does."""
         inputs = [Spanned(ids, 0, 1) for ids in self._tokenizer.ids(list(texts))]
         means = self._calls(_mean, inputs).run(self._params)
         return means / np.linalg.norm(means, axis=-1, keepdims=True)
@@ -76,20 +85,20 @@ class Proposer(_Encoder):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, with_masked_lm=True)
-        self.token_of = self._tokenizer.whole_words()  # For the words that are a single token.
+        self.token_of = self._tokenizer.whole_words()  # It has only words of a single token.
 
     def guesses(self, spans: Sequence[Span]) -> NDArray:
-        """[spans, vocabulary]: the log-probability of each token in the place of each span."""
+        """Mask each span, and return every token's log-probability there: [spans, vocabulary]."""
         if not spans:
             return np.empty((0, self._tokenizer.size))
         inputs = self._tokenizer.masked([(_LEAD_IN + span.before, span.after) for span in spans])
         return self._calls(_guess, inputs).run(self._params)
 
     def fluency(self, spans: Sequence[Span]) -> NDArray:
-        """The pseudo-log-likelihood of each span and of the token on either side of it.
+        """Return the pseudo-log-likelihood of each span with the token on either side of it.
 
-        Each token is masked in turn, with the rest of the span if it is in it: a word's later
-        pieces would give its first away.
+        Each of those tokens is masked in turn, and their log-probabilities are summed. Within the
+        span the later tokens are masked too, since the end of a word would give its start away.
         """
         inputs, hidden, owners = [], [], []
         texts = self._tokenizer.around([(_LEAD_IN + a, b, c) for a, b, c in spans])

@@ -8,7 +8,8 @@ from importlib.metadata import distribution
 
 from humor_jax.suggestions.word_lists import sections
 
-# A row of the dictionary is a lemma, its part of speech, and its forms after the first of these.
+# A row of the dictionary has a lemma, its part of speech and its inflected forms. These are the
+# tags of the lemma and of those forms, in order.
 _TAGS = {
     "noun": ("NN", "NNS"),
     "verb": ("VB", "VBD", "VBN", "VBG", "VBZ"),
@@ -26,7 +27,7 @@ _FUNCTION_WORDS = (
 
 
 def is_a(kind: str, word: str) -> bool:
-    """Whether a word is in a section of grammar.txt."""
+    """Whether the word is listed in the section `kind` of lists/grammar.txt."""
     return word.lower() in sections("grammar.txt")[kind]
 
 
@@ -42,7 +43,7 @@ def is_content_word(word: str) -> bool:
 
 
 def readings_of(word: str) -> list[tuple[str, str]]:
-    """Each lemma and tag that gives this spelling, in lower case. A name has none."""
+    """Return every (lemma, tag) that is spelled like `word`, ignoring case. A name has none."""
     return _readings().get(word.lower(), [])
 
 
@@ -51,19 +52,22 @@ def tags_of(word: str) -> set[str]:
 
 
 def lemmas_of(word: str) -> set[str]:
-    """The word itself, and all that it can be a form of."""
+    """Return the word in lower case, and every lemma that it can be a form of."""
     lemmas = [lemma for lemma, _ in readings_of(word)] or [word.lower().removesuffix("s")]
     return {word.lower(), *lemmas}
 
 
 def spellings_of(lemma: str) -> set[str]:
-    """Its forms as a noun and as a verb."""
+    """Return a lemma with all its forms as a noun and as a verb."""
     forms = _dictionary().get(lemma, {"NNS": [f"{lemma}s"] if lemma[-1].isalpha() else []})
     return {lemma, *(form for tag in _TAGS["noun"] + _TAGS["verb"] for form in forms.get(tag, ()))}
 
 
 def inflect(lemma: str, tag: str) -> str | None:
-    """None for an adjective that has no such form. Inflex's rules serve for unlisted words."""
+    """Return the form of a lemma that has this tag, or None for an adjective that lacks it.
+
+    A word that is not in the dictionary is inflected by the rules of the inflex library.
+    """
     if tag in ("NN", "VB", "JJ"):
         return lemma
     if listed := _dictionary().get(lemma, {}).get(tag):
@@ -88,13 +92,13 @@ def article_for(word: str) -> str:
 
 @cache
 def _dictionary() -> dict[str, dict[str, list[str]]]:
-    """Each lemma's spellings by tag."""
-    # Importing lemminflect would import spaCy and PyTorch wherever they are installed.
+    """Read LemmInflect's dictionary, as {lemma: {tag: spellings}}."""
+    # The file is read directly, because importing lemminflect also imports spaCy and PyTorch.
     path = distribution("lemminflect").locate_file("lemminflect/resources/infl_lu.csv.gz")
     lemmas: dict[str, dict[str, list[str]]] = defaultdict(dict)
     with gzip.open(str(path), "rt", encoding="utf-8") as file:
         for lemma, part, *forms in csv.reader(file):
-            if part == "verb":  # The past participle is left out where it is the past tense.
+            if part == "verb":  # The file omits a past participle that equals the past tense.
                 forms[1] = forms[1] or forms[0]
             if part in _TAGS and lemma.islower():
                 tagged = zip(_TAGS[part], [lemma, *forms], strict=False)

@@ -1,4 +1,4 @@
-"""Which headlines may be joked about. The word lists and a small topic model must both agree."""
+"""Deciding which headlines may be joked about. Each must pass the word lists and a topic model."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -7,14 +7,15 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
+from humor_jax.preprocessing import Edit
 from humor_jax.suggestions import subjects
 from humor_jax.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
 from humor_jax.suggestions.vocabulary import is_harmless
 from humor_jax.suggestions.word_lists import read_packaged
 
-# The topic model's probabilities above which a headline is refused.
+# A headline is refused if the topic model's probability that it is sensitive is above this limit.
+# The limit is lower for a headline with a word that may or may not be innocent, such as "crash".
 MOST_RISK, MOST_RISK_WITH_A_DOUBTFUL_WORD = 0.5, 0.35
 
 
@@ -26,7 +27,7 @@ class TopicModel:
         self._encoder, self._weights = encoder, weights
 
     def risks(self, headlines: Sequence[str]) -> NDArray:
-        """The probability that each is about a sensitive subject."""
+        """Return the probability that each headline is about a sensitive subject."""
         logits = self._encoder.vectors(headlines) @ self._weights[:-1] + self._weights[-1]
         return 1 / (1 + np.exp(-logits))
 
@@ -37,10 +38,10 @@ def open_topic_model() -> TopicModel:
 
 
 class Gate:
-    """If the topic model cannot be opened it raises, so that no headline passes unchecked."""
+    """Checks headlines. It raises if the topic model cannot be opened, so none passes unchecked."""
 
     def objections(self, headlines: Sequence[str]) -> list[str | None]:
-        """For each headline, why it must not be edited; or None."""
+        """Return the reason why each headline must not be edited, or None if it may be."""
         found = [subjects.listed_objection(headline) for headline in headlines]
         if left := [i for i, objection in enumerate(found) if objection is None]:
             risks = self._topics.risks([headlines[i] for i in left])
@@ -51,7 +52,11 @@ class Gate:
         return found
 
     def first_harmless(self, edits: Iterable[Edit], most: int) -> list[Edit]:
-        """Those of other people's edits that `suggest` could have made, among the first few."""
+        """Choose the training edits that `explain` may show: those that `suggest` could have made.
+
+        This takes the first `most` that pass the word lists, and drops any that the topic model
+        refuses.
+        """
         listed = (
             edit
             for edit in edits

@@ -1,4 +1,4 @@
-"""A headline as a list of words, which the names and tagging steps fill in."""
+"""A headline and its words, which names.py and tagging.py fill in."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,33 +6,35 @@ from typing import Self
 
 from numpy.typing import NDArray
 
-from humor_jax.data.headlines import SPAN, checked_text, parse_edit
+from humor_jax.preprocessing import SPAN, checked_text, parse_edit
 from humor_jax.suggestions import english
 from humor_jax.suggestions.encoders import Span
 
-MOST_READ = 24  # Words of one headline, since each takes a pass of the model.
+MOST_READ = 24  # The most words to analyse in a headline. Each costs a pass of the language model.
 _SENTENCE_STARTS_AFTER = re.compile(r"(?:^|[:;.?!|\u2014\u2013\u2018\u201c(]|(?<!\S)['\"-])\s*$")
 
 
 @dataclass
 class Word:
+    """A word, a name or a punctuation mark, at `start:stop` in the text of its headline."""
+
     start: int
     stop: int
     text: str
     tag: str | None = None  # None for punctuation, function words and unknown words.
-    guesses: NDArray | None = None  # The model's log-probability of each token in its place.
+    guesses: NDArray | None = None  # The log-probability of every token in this word's place.
 
 
 @dataclass
 class Headline:
     text: str
-    marked: tuple[int, int] | None = None  # The start and stop of the only place to edit.
+    marked: tuple[int, int] | None = None  # The start and stop of the span, if the user marked one.
     words: list[Word] = field(default_factory=list)
-    plain: str = ""  # The text with capitals for names alone, and of the same length.
+    plain: str = ""  # The text with capitals only on names. Its characters keep their positions.
 
     @classmethod
     def parse(cls, text: object) -> Self:
-        """A plain headline, or one with a marked span. A ValueError says what is wrong with it."""
+        """Parse a headline with or without a marked span. A ValueError says what is wrong."""
         if not isinstance(text, str):
             raise ValueError(f"a headline must be text, not {type(text).__name__}")
         text = checked_text(text, "headline")
@@ -57,7 +59,7 @@ class Headline:
 
     @property
     def is_title_case(self) -> bool:
-        """Names alone would not give a capital to nearly all of its common words."""
+        """Whether nearly all its common words have capitals, which names could not explain."""
         capitals = [
             word[0].isupper()
             for word in re.findall(r"(?<=\W)[^\W\d_]{3,}", self.text)

@@ -18,7 +18,11 @@ _TOKEN = re.compile(
 
 
 def split_into_words(headlines: Sequence[Headline], proposer: Proposer) -> None:
-    """Lower each capital that may be there for style, then put back those the model expects."""
+    """Fill in the `words` and the `plain` text of each headline.
+
+    A capital does not show a name at the start of a sentence or in title case. Such capitals are
+    first lowered, and then put back wherever the language model finds a capital more likely.
+    """
     unsure = [(each, word) for each in headlines for word in _lower(each)[:MOST_READ]]
     _capitalise_names(unsure, proposer)
     # Once "White" is known to be part of a name, "house" is seen to be the rest.
@@ -39,7 +43,10 @@ def _capitalise_names(unsure: list[tuple[Headline, Word]], proposer: Proposer) -
 
 
 def _lower(headline: Headline) -> list[Word]:
-    """Split it into words and start its plain text. Returns the words that may yet be names."""
+    """Split a headline into words, and lower the capitals that may be there only for style.
+
+    Return the lowered words that could still be names.
+    """
     headline.words = [Word(*token.span(), token[0]) for token in _TOKEN.finditer(headline.text)]
     headline.plain, unsure = headline.text, []
     is_styled, is_upper = headline.is_title_case, headline.text.isupper()
@@ -87,7 +94,7 @@ def _join_names(headline: Headline) -> list[Word]:
 
 
 def _join_marked(headline: Headline, words: list[Word]) -> list[Word]:
-    """Make one word of the marked span, whatever words it cuts across."""
+    """Make one word of the marked span, in place of all the words that it overlaps."""
     if headline.marked is None:
         return words
     start, stop = headline.marked

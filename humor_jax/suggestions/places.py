@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
-from humor_jax.data.headlines import Edit
+from humor_jax.preprocessing import Edit
 from humor_jax.suggestions import english, subjects
 from humor_jax.suggestions import vocabulary as kinds
 from humor_jax.suggestions.encoders import Span
@@ -20,12 +20,17 @@ _END = Word(0, 0, ".")
 
 @dataclass(frozen=True, eq=False)
 class Place:
+    """A word of a headline that can be replaced, and the form that its replacement must have."""
+
     headline: Headline
     word: Word
     form: Form
 
     def edit(self, new: str) -> Edit:
-        """In the headline's own case. If the article must change too, it is part of the edit."""
+        """Return the edit that puts `new` here, capitalised in the headline's style.
+
+        If "a" has to become "an", or the reverse, the article becomes part of the edit.
+        """
         headline, text = self.headline, self.headline.text
         if text.isupper():
             cased = new.upper()
@@ -40,7 +45,7 @@ class Place:
         return Edit(text[:start], text[start:stop], text[stop:], article + cased)
 
     def plain(self, new: str) -> Span:
-        """The finished headline as the language model reads it."""
+        """Return the edited headline with capitals only on names, for the language model."""
         start, article = self._mended_article(new)
         plain = self.headline.plain
         return Span(plain[:start] + article, new, plain[self.word.stop :])
@@ -49,7 +54,7 @@ class Place:
         return bool(self._mended_article(new)[1])
 
     def _mended_article(self, new: str) -> tuple[int, str]:
-        """Where the edit starts, and what comes before the new word."""
+        """Return where the edit starts, and the corrected article or "" if none is needed."""
         found = _ARTICLE.search(self.headline.plain[: self.word.start])
         if not found or not found[1].islower() or found[1] == english.article_for(new):
             return self.word.start, ""
@@ -57,7 +62,13 @@ class Place:
 
 
 def places_in(headline: Headline, spare_people: bool) -> Iterator[Place]:
-    """Its marked span, or else each word that another can replace without breaking the sentence."""
+    """Yield the marked span, or else each word that can be replaced without breaking the sentence.
+
+    With `spare_people`, words that describe a person are skipped, and a headline that mentions
+    someone's origin, faith, sex or disability gets no animals.
+
+    In this file, `before` lists the earlier words from the nearest back, and `after` the rest.
+    """
     no_animals = spare_people and subjects.person_in(headline.text)
     for i, word in enumerate(headline.words):
         before, after = headline.words[:i][::-1], [*headline.words[i + 1 :], _END]
@@ -70,7 +81,7 @@ def places_in(headline: Headline, spare_people: bool) -> Iterator[Place]:
 
 
 def _is_needed(word: Word, before: list[Word], after: list[Word]) -> bool:
-    """Whether the words after it depend on this very word, as in "steps down" or "plans to"."""
+    """Whether the following words need this particular word, as in "steps down" or "plans to"."""
     following = after[0].text.lower()
     if word.tag in _VERBS:
         lemmas = english.lemmas_of(word.text)
@@ -98,6 +109,7 @@ def _starts_a_verb(words: list[Word]) -> bool:
 
 
 def _form(word: Word, before: list[Word], after: list[Word]) -> Form:
+    """Choose the inflection, and the kinds of word, that would be grammatical in this place."""
     if word.tag in _VERBS:
         return _verb_form(word, after[0])
     if word.tag in ("JJ", "JJR", "JJS"):
@@ -132,7 +144,7 @@ def _verb_form(word: Word, following: Word) -> Form:
 
 
 def _is_plural(word: Word, following: Word) -> bool:
-    """For a name the verb tells best: "Bernie Sanders calls", but "Yankees beat"."""
+    """A name's number is taken from its verb: "Bernie Sanders calls", but "Yankees beat"."""
     if word.tag != NAME:
         return word.tag == "NNS"
     verb = following.text.lower()
@@ -149,7 +161,7 @@ def _is_in_noun_phrase(word: Word) -> bool:
 
 
 def _describes_a_person(word: Word, before: list[Word], after: list[Word]) -> bool:
-    """Whether it is in one noun phrase with a word such as "woman", or says what that person is."""
+    """Whether the word shares a noun phrase with a word such as "woman", or follows "woman is"."""
     phrase = [word]
     if word.tag not in _VERBS:
         left, right = (list(takewhile(_is_in_noun_phrase, side)) for side in (before, after))

@@ -20,7 +20,7 @@ _CHILDS_AGE = re.compile(
 
 
 def listed_objection(headline: str) -> str | None:
-    """Why the lists forbid jokes about it, if they do."""
+    """Return the reason why the word lists forbid jokes about a headline, or None."""
     words = _words(headline)
     for subject in SUBJECTS:
         if found := _certain(subject).find(words):
@@ -35,12 +35,12 @@ def listed_objection(headline: str) -> str | None:
 
 
 def has_doubtful_word(headline: str) -> bool:
-    """Such as "crash" or "battle", which only the rest of the headline can make sensitive."""
+    """Whether it has a word such as "crash" or "battle", which is sensitive only in context."""
     return _doubtful().find(_words(headline)) is not None
 
 
 def person_in(text: str) -> str | None:
-    """A word that gives someone's origin, faith, sex or disability."""
+    """Return a word of the text that gives someone's origin, faith, sex or disability, or None."""
     words = _words(text)
     return next(
         filter(None, (_people(k).find(words) for k in ("groups", "origins", "persons"))), None
@@ -48,7 +48,7 @@ def person_in(text: str) -> str | None:
 
 
 def _group_by_origin(words: list[str]) -> str | None:
-    """ "Mexicans", "the French" or "Chinese workers", but not "French cheese"."""
+    """Find a people, as in "Mexicans" or "Chinese workers". "French cheese" names none."""
     for i, word in enumerate(words):
         if word.endswith("s") and word[:-1] in _people("origins"):
             return word
@@ -69,7 +69,10 @@ def _may_be_noun_or_adjective(word: str) -> bool:
 
 
 def _is_english(headline: str) -> bool:
-    """Names are in no dictionary, so capitalised words count only where there are few others."""
+    """Whether enough of the words are in the English dictionary.
+
+    Names are not in it, so capitalised words are counted only if there are hardly any others.
+    """
     words = re.findall(r"[^\W\d_]{3,}", headline)
     lower = [word for word in words if word.islower()]
     judged, least = (lower, 0.55) if len(lower) > 2 else (words, 0.2)
@@ -78,11 +81,13 @@ def _is_english(headline: str) -> bool:
 
 
 def _words(text: str) -> list[str]:
+    """Split a text into words, and blank out innocent phrases such as "price war"."""
     return _certain("innocent phrases").removed_from(plain_words(text))
 
 
 @cache
 def _certain(section: str) -> Phrases:
+    """The entries of a section of sensitive.txt that count wherever they occur."""
     entries = sections("sensitive.txt")[section]
     return Phrases((entry for entry in entries if not entry.endswith("?")), english.spellings_of)
 

@@ -1,49 +1,54 @@
-"""Funny edits of headlines: check each one, find its places, and search them."""
+"""The steps of `suggest` in order: check each headline, find its places, and search them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from humor_jax.data.headlines import Edit
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+from humor_jax.preprocessing import Edit
 from humor_jax.suggestions import subjects
 from humor_jax.suggestions.encoders import Proposer
 from humor_jax.suggestions.gate import Gate
 from humor_jax.suggestions.headline import Headline
 from humor_jax.suggestions.places import places_in
-from humor_jax.suggestions.search import Candidate, Grade, Search
+from humor_jax.suggestions.search import Grader, Proposal, Search
 from humor_jax.suggestions.tagging import Tagger
 from humor_jax.suggestions.user_files import read_words
 from humor_jax.suggestions.vocabulary import Vocabulary
 
-Words = PathLike | Iterable[str]  # A file of one word a line, or the words themselves.
+WordList = PathLike | Iterable[str]  # A file of one word a line, or the words themselves.
 
-MOST = 100
-_AT_ONCE = 32  # Headlines. Each word of one holds a row as long as the proposer's vocabulary.
+MOST = 100  # The largest `top` that can be asked for.
+# The headlines in one batch. Memory limits it: each word keeps a number for every token there is.
+_AT_ONCE = 32
 _LIFT = "--allow-offensive (allow_offensive=True) lifts this check."
 
 
 class Suggester:
-    """Opens its pretrained models when they are first needed, and keeps them."""
+    """Suggests edits. It opens its pretrained models when they are first needed, and keeps them."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate, self._proposers = gate, dict[str, tuple[Proposer, Tagger]]()
+    def __init__(self) -> None:
+        self.gate, self._proposers = Gate(), dict[str, tuple[Proposer, Tagger]]()
 
     def suggest(
         self,
         texts: Sequence[str],
         top: int,
-        grade: Grade,
+        grade: Grader,
         past_grades: Mapping[str, float],
         *,
         allow_offensive: bool,
         proposer: str,
-        words: Words | None,
-        block: Words | None,
+        words: WordList | None,
+        block: WordList | None,
     ) -> list[dict[str, Any]]:
-        """For each `headline`, its `suggestions`; or none, and why it was `refused`."""
+        """Return what `Model.suggest_each` does, which also describes the options.
+
+        `grade` scores a list of edits. `past_grades` gives the mean grade of each word that the
+        training edits used.
+        """
         if not (isinstance(top, int | np.integer) and 0 < top <= MOST):
             raise HumorJaxError(f"top is {top!r}, not a whole number from 1 to {MOST}.")
         vocabulary = Vocabulary(
@@ -77,7 +82,7 @@ class Suggester:
     def _accept(
         self, answers: list[dict[str, Any]], allow_offensive: bool
     ) -> list[tuple[dict[str, Any], Headline]]:
-        """The headlines to edit, with their answers. The others' answers are given the reason."""
+        """Return each headline that may be edited with its answer. Mark the others as refused."""
         parsed = []
         for answer in answers:
             try:
@@ -85,7 +90,7 @@ class Suggester:
             except ValueError as error:
                 answer["refused"] = f"Cannot suggest edits: {error}."
         if not allow_offensive:
-            objections = self._gate.objections([headline.text for _, headline in parsed])
+            objections = self.gate.objections([headline.text for _, headline in parsed])
             for (answer, _), why in zip(parsed, objections, strict=True):
                 answer["refused"] = why and f"No suggestions for this headline: {why}. {_LIFT}"
         return [(answer, headline) for answer, headline in parsed if not answer["refused"]]
@@ -97,7 +102,7 @@ class Suggester:
         return self._proposers[name]
 
 
-def _line(found: Candidate) -> dict[str, Any]:
+def _line(found: Proposal) -> dict[str, Any]:
     return {"original": found.edit.marked, "edit": found.edit.replacement, "grade": found.grade}
 
 

@@ -1,4 +1,4 @@
-"""A headline's words, with their parts of speech as found by the masked language model."""
+"""Finding the part of speech of each word in a headline, with a masked language model."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ class Tagger:
         self._can_be = np.array(can_be, bool).reshape(-1, len(_TAGS))
 
     def read(self, headlines: Sequence[Headline]) -> None:
-        """Fill in the `plain` text and the `words` of each."""
+        """Fill in the `plain` text and the tagged `words` of each headline."""
         split_into_words(headlines, self._proposer)
         wanted = []
         for headline in headlines:
@@ -43,9 +43,10 @@ class Tagger:
             _correct_tags(headline.words)
 
     def _tag(self, word: str, guesses: NDArray) -> str | None:
-        """Of the tags that it can have, the one that the model's guesses in its place have.
+        """Choose among the tags that the dictionary allows for a word, such as noun or verb.
 
-        Only a guess that can have just one of those tags tells them apart.
+        The words that the model would put in its place vote with their probabilities. A word votes
+        only if it can have exactly one of those tags.
         """
         possible = [i for i, tag in enumerate(_TAGS) if tag in _tags_of(word)]
         if not possible:
@@ -60,7 +61,7 @@ def _tags_of(word: str) -> set[str]:
 
 
 def _correct_tags(words: list[Word]) -> None:
-    """Headlines are terser than the model's training text, so it misses some of their verbs."""
+    """Correct the model's usual mistakes by rule. It misses verbs, as headlines are so terse."""
     has_verb = False
     edge = Word(0, 0, ".")
     for before, word, after in zip([edge, *words], words, [*words[1:], edge], strict=False):

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from humor_jax.data.headlines import checked_text
 from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+from humor_jax.preprocessing import checked_text
 
-_HEADLINE_COLUMNS = "headline", "headlines", "original", "title", "text"  # The first found is read.
+# Of these columns, the first that a table has is read.
+_HEADLINE_COLUMNS = "headline", "headlines", "original", "title", "text"
 _WORD_COLUMNS = "word", "words"
 _SHEETS = {".xlsx", ".xlsm", ".xls", ".parquet", ".json", ".jsonl"}
 _DELIMITED = {".csv", ".tsv"}
@@ -24,7 +25,10 @@ def read_headlines(path: PathLike) -> list[str]:
 
 
 def read_words(given: PathLike | Iterable[str], name: str, may_be_empty: bool = False) -> list[str]:
-    """The words of a file, in which a line that starts with # is a comment; or of a list."""
+    """Read words from a list, or from a file in which a line that starts with # is a comment.
+
+    `name` is what errors call the list.
+    """
     if isinstance(given, str | os.PathLike):
         name, lines = str(given), _read_items(given, _WORD_COLUMNS)
         given = [word for line in lines if line[0] != "#" for word in re.split("[,;\t]", line)]
@@ -41,7 +45,7 @@ def read_words(given: PathLike | Iterable[str], name: str, may_be_empty: bool = 
 
 
 def _read_items(path: PathLike, columns: tuple[str, ...]) -> list[str]:
-    """The lines of a text file, or the cells of a table's column. Blank ones are left out."""
+    """Read the lines of a text file, or the first of `columns` in a table. Skip blank items."""
     from humor_jax.data.formats import read_table, read_text  # It imports pandas.
 
     suffixes = {suffix.lower() for suffix in Path(path).suffixes}
@@ -52,7 +56,7 @@ def _read_items(path: PathLike, columns: tuple[str, ...]) -> list[str]:
             if not suffixes & _DELIMITED:
                 return lines
             rows = list(csv.reader(lines, delimiter="\t" if ".tsv" in suffixes else ","))
-            if all(len(row) == 1 for row in rows):  # One column, saved without a header.
+            if all(len(row) == 1 for row in rows):  # It is one column, saved without a header.
                 return [cell for (cell,) in rows if cell]
         elif len(first) == 1 and not suffixes & _DELIMITED:
             return lines[1:]

@@ -15,7 +15,7 @@ TRANSITIVE, INTRANSITIVE, ADJECTIVES = "verbs with an object", "verbs with no ob
 # The tag of a verb that could be a past tense or a participle, as "approved" could.
 PAST = "VBD or VBN"
 
-# Where a word that is not in the list goes, by the tags that it can have.
+# The sections in which a word that is not in harmless.txt is put, for each tag that it can have.
 _KINDS = {
     "NN": [COUNT],
     "NNS": [COUNT],
@@ -25,7 +25,7 @@ _KINDS = {
 
 
 class Form(NamedTuple):
-    """What a place can hold: words of some kinds, inflected for a tag."""
+    """What a place can hold: words from the sections `kinds`, inflected to have `tag`."""
 
     tag: str
     kinds: tuple[str, ...]
@@ -38,7 +38,10 @@ class Vocabulary:
         more: Iterable[str] = (),
         block: Iterable[str] = (),
     ) -> None:
-        """The packaged words, or else `words`; with `more`, and without any form of `block`."""
+        """Start from `words`, or by default from the packaged list, and add `more`.
+
+        Every form of a word in `block` is left out.
+        """
         self._blocked = {lemma for word in block for lemma in english.lemmas_of(word)}
         self._lemmas: dict[str, list[str]] = defaultdict(list)
         if words is None:
@@ -49,7 +52,7 @@ class Vocabulary:
         self._inflected: dict[Form, dict[str, str]] = {}
 
     def __getitem__(self, form: Form) -> dict[str, str]:
-        """The lemma of each word of that form."""
+        """Return the words that have this form, each with its lemma."""
         if form not in self._inflected:
             self._inflected[form] = {
                 word: lemma.lower()
@@ -77,7 +80,10 @@ def _inflect(lemma: str, tag: str) -> str | None:
 
 
 def _kinds_of(word: str) -> list[tuple[str, str]]:
-    """Kinds and lemmas for a word: the list's, or the dictionary's. Any other word is a noun."""
+    """Return each (section, lemma) that a word belongs to, by the packaged list or the dictionary.
+
+    An unlisted word with a capital is taken for a name, and any unknown word for a count noun.
+    """
     if listed := _listed().get(word.lower()):
         return listed
     if word[0].isupper():

@@ -7,30 +7,34 @@ from functools import cache
 from importlib.resources import files
 from itertools import product
 
-_LONGEST_PHRASE = 4  # Words.
+_LONGEST_PHRASE = 4  # The most words that an entry may have.
 
 
 def read_packaged(name: str) -> str:
-    """The text of a file in lists/, without its comments."""
+    """Return the text of a file in lists/, without its comments."""
     return re.sub(r"(?m)^#.*\n", "", (files(__package__) / "lists" / name).read_text("utf-8"))
 
 
 @cache
 def sections(name: str) -> dict[str, list[str]]:
-    """The entries under each `[heading]` of a packaged list."""
+    """Return the entries under each `[heading]` of a packaged list."""
     _, *parts = re.split(r"(?m)^\[(.+)\]$", read_packaged(name))
     return {title: body.split() for title, body in zip(parts[::2], parts[1::2], strict=True)}
 
 
 def plain_words(text: str) -> list[str]:
-    """Its words and numbers, in lower case and without accents or invisible characters."""
+    """Split a text into words and numbers, in lower case and without accents or hidden marks."""
     letters = unicodedata.normalize("NFKD", text).casefold()
     visible = "".join(char for char in letters if unicodedata.category(char) not in ("Mn", "Cf"))
     return re.findall(r"[^\W_]+", visible)
 
 
 class Phrases:
-    """Entries of a list, in which `_` joins words and `*` at either end stands for any letters."""
+    """A set of list entries that can be searched for in a text.
+
+    In an entry, `_` joins the words of a phrase, and a `*` at either end stands for any letters.
+    `spellings` gives the forms in which each word of an entry also matches.
+    """
 
     def __init__(
         self, entries: Iterable[str], spellings: Callable[[str], Iterable[str]] = lambda w: [w]
@@ -49,11 +53,11 @@ class Phrases:
         return is_whole or phrase.startswith(self._starts) or phrase.endswith(self._ends)
 
     def find(self, words: list[str]) -> str | None:
-        """The shortest run of `words` that is an entry."""
+        """Return the shortest run of `words` that is an entry, or None."""
         return next((" ".join(words[run]) for run in self._matches(words)), None)
 
     def removed_from(self, words: list[str]) -> list[str]:
-        """`words`, with each word of an entry replaced by a neutral one."""
+        """Return `words`, with a neutral word in place of each one that is part of an entry."""
         left = list(words)
         for run in self._matches(words):
             left[run] = ["thing"] * len(left[run])

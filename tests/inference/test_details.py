@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import humor_jax
-from humor_jax.data.profile import EXAMPLES_FILE, Profile
+from humor_jax.data.profile import EXAMPLES_FILE, Examples, Profile
 from humor_jax.data.sources import SAMPLE, open_source
 from humor_jax.inference.details import calibrated
 from humor_jax.inference.intervals import bounds, fit_interval
@@ -64,7 +64,24 @@ def test_calibration_leaves_out_the_rows_that_the_model_has_seen(runs):
     stored = open_stored(runs("baseline"))
     again = calibrated(stored, open_source({"train": train[:9], "dev": pd.concat([dev, train])}))
     assert again.summary["interval"] == pytest.approx(stored.summary["interval"], abs=1e-5)
-    assert again.attached.keys() == stored.attached.keys()
+    assert again.attached == stored.attached
+
+
+def test_calibrating_on_one_file_uses_all_of_it_and_records_none_of_it(runs, tmp_path):
+    humor_jax.load(runs("baseline")).export(tmp_path / "bare")
+    bare = open_stored(tmp_path / "bare")
+    again = calibrated(bare, open_source(SAMPLE / "dev.csv"))
+    assert again.summary["interval"]["rows"] == len(DEV)
+    assert again.attached == bare.attached and EXAMPLES_FILE not in again.attached
+
+
+def test_calibrating_recovers_only_the_rows_that_a_model_trained_on(runs, tmp_path):
+    train, dev = (pd.read_csv(SAMPLE / f"{split}.csv") for split in ("train", "dev"))
+    humor_jax.load(runs("baseline")).export(tmp_path / "bare")
+    source = open_source({"train": pd.concat([train, dev[:20]]), "dev": dev[20:]})
+    again = calibrated(open_stored(tmp_path / "bare"), source)
+    recorded = Examples.model_validate_json(again.attached[EXAMPLES_FILE])
+    assert [edit for edit, _ in recorded.rows] == TRAIN.edits
 
 
 def test_an_explanation_regrades_without_each_word_and_finds_a_training_edit(runs, cli):
@@ -77,7 +94,8 @@ def test_an_explanation_regrades_without_each_word_and_finds_a_training_edit(run
     assert [word["word"] for word in line["words"]] == ["Senate", "passes", "nap", "bill"]
     assert [word["effect"] for word in line["words"]] == pytest.approx(effects, abs=1e-5)
     assert [*again["nearest"][0].values()] == [seen.marked, seen.replacement, TRAIN.grades[7, 0]]
-    assert "Nearest training edits" in cli("score", runs("fast"), HEADLINE, "nap", "--explain").out
+    printed = cli("score", runs("fast"), HEADLINE, "nap", "--explain", "--allow-offensive")
+    assert "Nearest training edits" in printed.out
 
 
 def test_headlines_go_into_an_export_only_when_asked(runs, cli, tmp_path):
@@ -129,7 +147,7 @@ def test_predict_reads_standard_input_and_can_skip_bad_rows(runs, cli, monkeypat
     printed = predict("--skip-bad-rows")
     found = pd.read_csv(io.StringIO(printed.out))
     assert found.id.tolist() == ["a", "d"] and printed.err.count("Skipped") == 22
-    assert "row 4: The headline" in printed.err
+    assert "row 4: the headline" in printed.err
     assert_close(
         found.pred.to_numpy(), humor_jax.load(runs(FINETUNE)).score(HEADLINE, ["nap", "tax"])
     )

@@ -20,7 +20,7 @@ from tests.support import DEV, assert_close, assert_identical, small
 @pytest.fixture
 def encode(encoders, cache, monkeypatch):
     """Features for the sample's dev edits, and how many spans had to be encoded for them."""
-    monkeypatch.setattr(cached, "_SHARD_SPANS", 10)
+    monkeypatch.setattr(cached, "_ENTRY_SPANS", 10)
     pack = Calls.on_tokens
 
     def run(folder=encoders["roberta"], precision="float32", fail_after=None):
