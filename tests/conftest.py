@@ -3,7 +3,6 @@ import logging
 import os
 import shutil
 import sys
-from types import SimpleNamespace
 
 import hypothesis
 import jax
@@ -24,16 +23,16 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """JAX reads all this as it starts, here and in the processes that the tests start."""
-    gc.set_threshold(200_000)  # As in the command: JAX makes a million objects that last.
+    """Configure JAX before it starts, for this process and for those that the tests start."""
+    gc.set_threshold(200_000)  # As in the command: JAX makes a million long-lived objects.
     # Tiny models spend their time compiling, so LLVM's optimisations are skipped. Without AVX-512,
     # `train.precision=auto` means float32 on every CPU.
     flags = "--xla_backend_optimization_level=0 --xla_cpu_max_isa=AVX2"
-    if jax.__version_info__ < (0, 11):  # Its older code generator saves a quarter of their time.
+    if jax.__version_info__ < (0, 11):  # Its older code generator compiles a quarter sooner.
         flags += " --xla_cpu_use_fusion_emitters=false"
     if config.getoption("accelerator"):
         flags = "--xla_gpu_deterministic_ops=true"  # A resumed run is compared bit for bit.
-        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Those processes share the card.
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Child processes share the GPU.
     else:
         os.environ["JAX_PLATFORMS"] = "cpu"
         os.environ["OMP_NUM_THREADS"] = "1"  # Idle threads would spin on the other workers' cores.
@@ -57,8 +56,8 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(shared_folder):
-    """A cache of the tests' own, here and in the processes that they start."""
-    import tests.support  # noqa: F401  (it notes where the real data is, before that is hidden)
+    """Give the tests, and the processes that they start, caches apart from the user's."""
+    import tests.support  # noqa: F401  It reads HUMOR_JAX_DATA, which is unset below.
     from humor_jax.runtime import host
 
     compiled = os.environ.get("HUMOR_JAX_TEST_PROGRAMS") or str(shared_folder / "compiled")
@@ -69,16 +68,13 @@ def environment(shared_folder):
         patch.setenv("HUMOR_JAX_CACHE", str(shared_folder / "cache"))
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        # In place of suggest's topic model, which is downloaded. Its word lists still apply.
-        no_risk = SimpleNamespace(risks=lambda headlines: [0.0] * len(headlines))
-        patch.setattr("humor_jax.suggestions.gate.open_topic_model", lambda: no_risk)
         host.prepare()
         yield
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch, encoders):
-    """A cache with nothing but what saves each process from importing transformers."""
+    """An empty cache, but for the encoders' descriptions, which save importing transformers."""
     from humor_jax.files import cache_folder
 
     # Another worker may be writing a file there, under a name that starts with a dot.
@@ -89,7 +85,23 @@ def cache(tmp_path, monkeypatch, encoders):
 
 
 @pytest.fixture(scope="session")
+def topic_model():
+    """The topic model that `suggest` ships with. Its encoder is downloaded if it is not cached."""
+    from humor_jax.errors import HumorJaxError
+    from humor_jax.pretrained.huggingface import HuggingFaceFolder
+    from humor_jax.suggestions.encoders import TOPIC_ENCODER
+    from humor_jax.suggestions.gate import open_topic_model
+
+    try:
+        HuggingFaceFolder.find(TOPIC_ENCODER)
+    except HumorJaxError as error:
+        pytest.skip(f"{TOPIC_ENCODER} cannot be downloaded: {error}")
+    return open_topic_model()
+
+
+@pytest.fixture(scope="session")
 def encoders(shared_folder):
+    """The paths of tiny random encoders, by family, and of a file of word vectors."""
     from tests.encoders import write_encoder, write_vectors
 
     folder, families = shared_folder / "tiny-encoders", ("roberta", "bert", "distilbert")

@@ -1,12 +1,15 @@
+import csv
+
 import numpy as np
 import pytest
 
 from humor_jax import HumorJaxError
-from humor_jax.data.headlines import parse_edit
+from humor_jax.preprocessing import parse_edit
 from humor_jax.suggestions import gate
 from humor_jax.suggestions.encoders import SentenceEncoder
-from humor_jax.suggestions.gate import Gate, TopicModel, open_topic_model
+from humor_jax.suggestions.gate import Gate, TopicModel
 from humor_jax.suggestions.subjects import listed_objection
+from tests.support import ROOT
 
 PLAIN, DOUBTFUL = "Council approves new budget", "Council battles over new budget"
 
@@ -30,6 +33,8 @@ class Risks:
         ("Deadly week for a kid", "death"),
         ("Veterans remember the Somme", "violence"),
         ("Norovirus closes hotel", "illness"),
+        ("Airline lays off 300 pilots", "hardship"),
+        ("Family evicted after rent doubles", "hardship"),
         ("Actor has Alzheimer\u2019s", "illness"),
         ("A 5-year-old wins the race", "children"),
         ("Twelve year olds win the race", "children"),
@@ -73,8 +78,34 @@ def test_a_doubtful_word_makes_the_topic_model_stricter(risk, refused, monkeypat
     assert list(map(bool, Gate().objections([PLAIN, DOUBTFUL]))) == refused
 
 
+def test_the_shipped_weights_know_subjects_that_no_listed_word_gives_away(topic_model):
+    sensitive = [
+        "Factory to close, leaving 900 without jobs before Christmas",
+        "Couple sleep in their car after the bank takes the farm",
+        "Cyclist goes under the wheels of a lorry",
+        "Former champion has only weeks left, wife says",
+    ]
+    harmless = [PLAIN, "Factory to open, bringing 900 jobs", "Couple win the farm in a raffle"]
+    assert not any(map(listed_objection, sensitive + harmless))
+    risks = topic_model.risks(sensitive + harmless)
+    assert (risks > gate.MOST_RISK).tolist() == [True] * 4 + [False] * 3
+
+
+@pytest.mark.usefixtures("topic_model")
+def test_the_shipped_checks_pass_as_many_headlines_as_the_manual_says():
+    folder, name = ROOT / "experiments/results/suggestions", "hardship-unseen"
+    rows, checks = (
+        list(csv.DictReader((folder / f"{file}.csv").read_text("utf-8").splitlines()))
+        for file in (name, "checks")
+    )
+    (published,) = [row for row in checks if (row["headlines"], row["check"]) == (name, "both")]
+    objections = Gate().objections([row["headline"] for row in rows])
+    passed = [row["model_label"] for row, why in zip(rows, objections, strict=True) if not why]
+    for label in "sensitive", "harmless":
+        assert passed.count(label) == int(published[f"{label}_passed"])
+
+
 def test_without_its_model_no_headline_passes(monkeypatch, tmp_path):
-    monkeypatch.setattr(gate, "open_topic_model", open_topic_model)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(HumorJaxError, match=r"cannot be checked.*fetch RECIPE --suggest"):
@@ -102,6 +133,7 @@ def test_other_peoples_edits_pass_only_with_a_harmless_word_in_a_harmless_headli
         ("<Woman/> wins election", "goose"),
     ]
     edits = [parse_edit(*pair) for pair in pairs]
+    monkeypatch.setattr(gate, "open_topic_model", lambda: Risks(0.1))
     assert Gate().first_harmless(edits, 9) == [edits[1]]
     monkeypatch.setattr(gate, "open_topic_model", lambda: Risks(0.9))
     assert Gate().first_harmless(edits, 9) == []

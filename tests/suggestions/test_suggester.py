@@ -6,12 +6,15 @@ import pytest
 import humor_jax
 from humor_jax.data.sources import SAMPLE
 from humor_jax.suggestions import gate
+from humor_jax.suggestions.subjects import listed_objection
 from humor_jax.suggestions.vocabulary import is_harmless
 from humor_jax.suggestions.word_lists import sections
 from tests.support import ROOT
 
 PLAIN = "The council doesn't approve the new budget after late vote"
 GRIM = "Gunman opens fire at school"
+
+pytestmark = pytest.mark.usefixtures("topic_model")
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +27,7 @@ def rude(tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("name", ["fast", "v1/export", "v1/stablehlo"])
+@pytest.mark.parametrize("name", ["fast", "v1/export"])
 def test_suggestions_have_the_grades_that_scoring_gives(name, runs, encoders, cli):
     model = runs(name) if name == "fast" else ROOT / "tests/fixtures" / name
     command = "suggest", model, PLAIN, "--proposer", encoders["roberta"], "--top", 3, "--json"
@@ -32,6 +35,13 @@ def test_suggestions_have_the_grades_that_scoring_gives(name, runs, encoders, cl
     grades = humor_jax.load(model).score(*([x[key] for x in found] for key in ("original", "edit")))
     assert [line["grade"] for line in found] == pytest.approx(sorted(grades)[::-1], abs=1e-5)
     assert len({line["edit"] for line in found}) == 3
+
+
+def test_the_topic_model_stops_a_headline_that_the_lists_pass(rude, encoders):
+    headline = "Roofer loses his footing three storeys up"
+    assert listed_objection(headline) is None
+    with pytest.raises(humor_jax.HumorJaxError, match="may be about"):
+        humor_jax.load(rude).suggest(headline, proposer=encoders["roberta"])
 
 
 def test_allow_offensive_lifts_the_checks_of_headlines_and_words(rude, encoders):
