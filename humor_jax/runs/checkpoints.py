@@ -17,6 +17,7 @@ from etils import epath
 from humor_jax.batching.batch import Tensor
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import is_remote
+from humor_jax.models.stacks import by_layer
 from humor_jax.runs import migrations
 
 FORMAT = 1
@@ -71,7 +72,7 @@ class Checkpoints:
         """Save a step. Older steps of its kind beyond `KEPT` are deleted, unless `spared`."""
         from humor_jax.runs import orbax_steps
 
-        arrays = {name: np.asarray(array) for name, array in checkpoint.arrays.items()}
+        arrays = by_layer(checkpoint.arrays)
         record = {"format": FORMAT, "crc32": _crc(arrays), **checkpoint.record}
         arrays["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
         try:
