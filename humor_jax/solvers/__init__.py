@@ -1,1 +1,1 @@
-"""What is fitted in closed form: the baseline, kernel ridge and stacking."""
+"""Models that are fitted without the gradient loop: the baseline, kernel heads and stacks."""

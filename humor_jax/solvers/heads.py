@@ -1,4 +1,4 @@
-"""Heads that are solved for, not trained by gradient: the baseline and the kernel."""
+"""Fitting the two heads that need no gradient steps: the baseline's mean, and the kernel."""
 
 import json
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from humor_jax.inference.cached import vectors_shape
 from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.models.heads.kernel import Kernel
 from humor_jax.models.heads.mean import Mean
+from humor_jax.models.losses import RatingLoss
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.runs.checkpoints import Checkpoint
@@ -25,6 +26,7 @@ from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runtime.devices import Devices
 from humor_jax.solvers.kernel import Fitted, fit_kernel, kernel_cost
+from humor_jax.solvers.logistic import calibration_stages
 from humor_jax.training.logger import Callback, dev_line
 from humor_jax.training.validation import Validated
 
@@ -38,7 +40,10 @@ def solve(
     callbacks: Sequence[Callback],
     folds: Folds | None,
 ) -> tuple[dict[str, Any], NDArray | None]:
-    """Fit the head and store it as step 0. Returns the summary's facts, and out-of-fold grades."""
+    """Fit the head, and store it as the run's best checkpoint, at step 0.
+
+    Returns entries for the run's summary and, given `folds`, each edit's out-of-fold grade.
+    """
     model = Siamese.of(config, pretrained.architecture, devices.precision(config.train.precision))
     scorer = JaxScorer(config, pretrained, model, devices)
     params, (dev, interval), trials, unseen = _SOLVERS[config.head_type](scorer, splits, folds)
@@ -52,16 +57,17 @@ def solve(
 
 
 def solving_cost(scorer: JaxScorer, splits: Splits) -> tuple[float, float]:
-    """About how many FLOPs and bytes `solve` needs, beyond encoding."""
+    """Estimate the FLOPs and the peak bytes that `solve` needs, apart from the encoder's."""
     if not scorer.config.cacheable:
         return 0, 0
     rows, views = len(set(splits.train.edits)), scorer.tokenize(splits.dev.edits[:1])
     width = len(views.examples[0]) * prod(vectors_shape(scorer.model, views)[1:])
-    config = scorer.config
-    if not splits.validates:  # A refit solves for one setting.
+    config, calibrates = scorer.config, splits.train.target == "label"
+    if not splits.validates:  # A refit solves only for the width and ridge that dev chose.
         settings = config.kernel.model_copy(update={"widths": (1.0,), "ridges": (1.0,)})
-        return kernel_cost(settings, rows, 0, width, 0)
-    return kernel_cost(config.kernel, rows, len(splits.dev.edits), width, config.data.folds or 0)
+        return kernel_cost(settings, rows, 0, width, 0, calibrates)
+    folds = config.data.folds or 0
+    return kernel_cost(config.kernel, rows, len(splits.dev.edits), width, folds, calibrates)
 
 
 def _mean(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
@@ -79,11 +85,19 @@ def _mean(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
 
 def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
     config, train, dev, store = scorer.config, splits.train, splits.dev, DiskStore()
-    grades, sources = train.grades.ravel(), np.repeat(train.sources, train.subtask)
-    # An edit appears in several pairs, but is one observation.
-    keys = train.edits if train.subtask == 2 else range(len(grades))
-    places = {key: place for place, key in enumerate(keys)}
-    rows = list(places.values())
+    targets, sources = train.grades.ravel(), np.repeat(train.sources, train.subtask)
+    if isinstance(loss := scorer.model.loss, RatingLoss):
+        targets = np.asarray(loss.standardised(targets))
+    # An edit may appear in several pairs, but it is one observation and so one point of the fit.
+    keys: Sequence[Any] = train.edits if train.subtask == 2 else range(len(targets))
+    rows = np.fromiter({key: place for place, key in enumerate(keys)}.values(), int)
+    stages = None
+    if train.target == "label":  # The solver needs the points in the order of their stages.
+        stages = calibration_stages(headline_numbers(train).ravel())
+        rows = np.argsort(stages, kind="stable")
+        stages = stages[rows]
+    point_of = {keys[place]: point for point, place in enumerate(rows)}
+    points = np.array([point_of[key] for key in keys])  # For each of `train.edits`.
     features = train.features(config.features)[rows]
     views = scorer.tokenize([train.edits[i] for i in rows])
     prepared = scorer.prepare(dev, store)
@@ -103,23 +117,20 @@ def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
     weights, lengths = zip(*head.shares, strict=True)
     shares = np.repeat(weights, lengths)
     numbers = folds.of_edits[rows] if folds else None
-    pairs = tenths = None
+    pairs = None
     if train.target == "preference":
-        point_of = {key: point for point, key in enumerate(places)}
-        pairs = np.reshape([point_of[key] for key in keys], (-1, 2))
+        pairs = points.reshape(-1, 2)
         pairs = np.vstack([pairs[train.labels == 1], pairs[train.labels == 2, ::-1]])
-    elif train.target == "label":
-        tenths = 1 + headline_numbers(train).ravel() % 10
     fitted = fit_kernel(
-        config, x, shares, grades[rows], sources[rows], validate, numbers, pairs, tenths
+        config, x, shares, targets[rows], sources[rows], validate, numbers, pairs, stages
     )
     if fitted.out_of_fold is not None:
-        by_key = dict(zip(places, _grades(scorer, fitted.out_of_fold), strict=True))
-        fitted = fitted._replace(out_of_fold=np.array([by_key[key] for key in keys]))
+        fitted = fitted._replace(out_of_fold=_grades(scorer, fitted.out_of_fold)[points])
     return fitted._replace(params=fitted.params | scales)
 
 
 def _grades(scorer: JaxScorer, outputs: NDArray) -> NDArray:
+    """Turn the head's outputs into grades, as scoring does."""
     return scorer.clip(np.asarray(scorer.model.loss.grades(jax.device_put(outputs[:, None]))))
 
 

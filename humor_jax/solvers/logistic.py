@@ -10,24 +10,29 @@ from numpy.typing import NDArray
 from humor_jax.config.schema import KernelConfig
 from humor_jax.solvers.ridge import Points, Solution, bases, blocks
 
-# With it, the ranking loss near 0 is the squared error of a gap of 1, so the same ridges serve.
+# Score gaps are multiplied by this. Near 0 the ranking loss then matches a squared error against a
+# gap of 1, so the ridges that suit ratings suit preferences too.
 _SHARPNESS = 2
+FORECAST_STAGES = 5  # Platt's scaling is fitted on this many tenths of the training rows.
 
 
 def rankings(
     points: Points, pairs: NDArray, settings: KernelConfig, seed: int
 ) -> Iterator[Solution]:
-    """One for each width and ridge. `pairs` has the rows of a funnier and a less funny point."""
+    """Fit a ranking with each width and each ridge in turn.
+
+    Each row of `pairs` holds the index of a funnier point, and then that of a less funny one.
+    """
     for support, basis in bases(points, settings, seed):
         features = np.hstack([basis.whitened(block) for block in blocks(points)]).T
         for ridge in settings.ridges:
             coefficients = solve_triangular(basis.root.T, _rank(features, pairs, ridge))
             unseen = partial(_ranking_folds, features, pairs, ridge)
-            yield Solution(basis.width, ridge, support, coefficients, unseen)
+            yield Solution(basis.width, ridge, support, coefficients, unseen, np.zeros(0))
 
 
 def _rank(features: NDArray, pairs: NDArray, ridge: float) -> NDArray:
-    """The weights that minimise RankNet's loss."""
+    """Return the weights that minimise RankNet's loss plus the ridge penalty."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
@@ -44,6 +49,7 @@ def _rank(features: NDArray, pairs: NDArray, ridge: float) -> NDArray:
 
 
 def _ranking_folds(features: NDArray, pairs: NDArray, ridge: float, folds: NDArray) -> NDArray:
+    """Score each fold with a ranking fitted to the pairs that have no point in that fold."""
     scores = np.zeros(len(features))
     for fold in np.unique(folds[folds > 0]):
         own = folds == fold
@@ -51,13 +57,24 @@ def _ranking_folds(features: NDArray, pairs: NDArray, ridge: float, folds: NDArr
     return scores
 
 
+def calibration_stages(groups: NDArray) -> NDArray:
+    """Give each row its stage (see `Points`), from a random number that its group shares.
+
+    The first half of the groups is stage 0, and each further tenth is a stage of its own. So half
+    of the rows get a forecast, from fits that have seen between 50% and 90% of the groups.
+    """
+    distinct, ranks = np.unique(groups, return_inverse=True)
+    tenths_from_the_end = 10 * (len(distinct) - 1 - ranks) // len(distinct)
+    return np.maximum(FORECAST_STAGES - tenths_from_the_end, 0)
+
+
 def calibrate(scores: NDArray, labels: NDArray) -> tuple[float, float]:
-    """Platt's slope and offset, which turn held-out scores into log-odds."""
+    """Platt's scaling: fit the slope and offset that turn held-out scores into log-odds."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
     ones, zeros = labels.sum(), len(labels) - labels.sum()
-    # His targets stop short of 0 and 1, so that labels that separate give a finite slope.
+    # Platt's targets stop short of 0 and 1, so the slope is finite even for separable labels.
     targets = np.where(labels, (ones + 1) / (ones + 2), 1 / (zeros + 2))
     inputs = np.column_stack([scores, np.ones(len(scores))])
 

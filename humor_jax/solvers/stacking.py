@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.config.schema import DIFFERENT_READINGS
+from humor_jax.config.schema import DIFFERENT_READINGS, DataConfig
 from humor_jax.data.folds import OUT_OF_FOLD_FILE, read_out_of_fold
 from humor_jax.data.rows import Rows, evaluate_tables
 from humor_jax.data.sources import Source
@@ -20,13 +20,14 @@ from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import SELECTION
 from humor_jax.runs.held_out import unseen_split
 from humor_jax.runs.migrations import folds_are_held_out
+from humor_jax.runs.readings import reading_for
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel, open_stored
 
 _FOLDS = 10
 
 
 def fit_weights(grades: NDArray, gold: NDArray, method: str) -> tuple[NDArray, float]:
-    """A non-negative weight for each column of `grades`, and a bias."""
+    """Return a non-negative weight for each column of `grades`, and a bias."""
     if method == "average" or not len(gold):
         return np.full(grades.shape[1], 1 / grades.shape[1]), 0.0
     from scipy.optimize import nnls
@@ -42,9 +43,11 @@ def combine(
     method: str,
     unseen: tuple[NDArray, Sequence[NDArray]] | None = None,
 ) -> dict[str, Any]:
-    """The summary of an ensemble, from each member's grades for each table of `dev`.
+    """Fit an ensemble's weights, and return its summary.
 
-    `unseen` are the training rows' gold grades and the members' out-of-fold ones, if they have any.
+    `member_grades` has each member's grades for each table of `dev`. `unseen` holds the training
+    rows' gold grades and each member's out-of-fold grades, and the weights are fitted to those.
+    Without it they are fitted to dev, and the dev figures are cross-validated to stay unbiased.
     """
     tables = [np.stack(g, axis=1).astype(float) for g in zip(*member_grades.values(), strict=True)]
     gold, fitted = dev[0].grades.ravel(), tables[0]
@@ -76,7 +79,7 @@ def combine(
 
 
 def _comparable(grades: NDArray, rows: Rows) -> NDArray:
-    """A preference says only how the two of a pair differ, so each pair's mean is taken away."""
+    """For preferences, subtract each pair's mean, since only the gap within a pair is known."""
     if rows.target != "preference":
         return grades
     return grades - ((grades[::2] + grades[1::2]) / 2).repeat(2, axis=0)
@@ -85,7 +88,7 @@ def _comparable(grades: NDArray, rows: Rows) -> NDArray:
 def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> list[NDArray]:
     """Grade every row with weights that were fitted to the first table without its headline."""
     folds_of = [headline_numbers(rows).ravel() % _FOLDS for rows in dev]
-    if dev[0].target == "preference":  # The two of a pair hold one answer, and go together.
+    if dev[0].target == "preference":  # Both sides of a pair must be in one fold.
         folds_of[0] = folds_of[0][::2].repeat(2)
     folds = folds_of[0]
     gold, fitted = _comparable(dev[0].grades.ravel(), dev[0]), _comparable(tables[0], dev[0])
@@ -100,11 +103,12 @@ def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str)
 def fit_ensemble(
     members: Mapping[str, Stored], source: Source, method: str, precision: str | None = None
 ) -> StoredEnsemble:
-    """Without a `precision`, each member is scored in that of its training, which is cached."""
+    """Grade dev with each member, and combine the members by `method`.
+
+    Without a `precision`, each member uses that of its training, whose features are in the cache.
+    """
     chosen, grades = {name: _before_refit(member) for name, member in members.items()}, {}
-    data, *others = {member.data for member in members.values()}
-    if others:
-        raise HumorJaxError(DIFFERENT_READINGS + ".")
+    data = _shared_reading(members)
     dev, left_out, _ = unseen_split(list(chosen.values()), source.read_as(data), "dev")
     if data.target == "preference":
         dev = [rows for rows in dev if rows.subtask == 2]
@@ -121,8 +125,24 @@ def fit_ensemble(
     return StoredEnsemble.of(summary, members.__getitem__)
 
 
+def _shared_reading(members: Mapping[str, Stored]) -> DataConfig:
+    """Return how the members read a file, and refuse members that disagree about it."""
+    readings = {name: reading_for(member) for name, member in members.items()}
+    targets = {own.predicts.casefold(): (name, own.predicts) for name, own in readings.items()}
+    if len(targets) > 1:
+        listed = "; ".join(f"{name} predicts {target}" for name, target in targets.values())
+        raise HumorJaxError(f"An ensemble's members must predict the same thing, but {listed}.")
+    reading, *others = set(readings.values())
+    if others:
+        raise HumorJaxError(DIFFERENT_READINGS + ".")
+    return reading
+
+
 def _before_refit(stored: Stored) -> Stored:
-    """The model itself, unless it is a run that was refitted. An export has only the one model."""
+    """For a run that was refitted on dev, return the earlier model that has not seen dev.
+
+    Any other model is returned as it is. That includes an export, which keeps no earlier model.
+    """
     if isinstance(stored, StoredModel) and stored.summary.get("refit"):
         folder = locate(stored.folder) / SELECTION
         return open_stored(folder) if folder.exists() else stored
@@ -130,7 +150,7 @@ def _before_refit(stored: Stored) -> Stored:
 
 
 def _out_of_fold(models: Sequence[Stored]) -> tuple[NDArray, list[NDArray]] | None:
-    """The judges' grades and each model's, if all are runs cross-validated on the same rows."""
+    """Return the gold and the out-of-fold grades, if all are runs with folds of the same rows."""
     runs = [m for m in models if isinstance(m, StoredModel) and m.summary.get("folds")]
     paths = [locate(run.folder) / OUT_OF_FOLD_FILE for run in runs if folds_are_held_out(run)]
     same = len({run.summary["folds"]["fingerprint"] for run in runs}) == 1
