@@ -1,1 +1,1 @@
-"""Reports and plots."""
+"""Reports that describe and compare models: their statistics, tables and plots."""

@@ -1,8 +1,9 @@
-"""Naming what a report is given: models, files of predictions, and the rows of sweeps."""
+"""Naming the systems in a report: models, files of predictions, and the rows of sweeps."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from humor_jax.analysis.findings import BASELINE
@@ -12,14 +13,21 @@ from humor_jax.runs.stored import distinct_names
 from humor_jax.sweeps.folder import read_selected
 
 Arguments = PathLike | Iterable[PathLike] | Mapping[str, PathLike]
+SweepRows = dict[str, list[str]]  # For each row's name, the paths of its seeds.
 
 
-def systems_of(arguments: Arguments) -> dict[str, list[str]]:
-    """Each system's name, and a path for each of its seeds."""
+def systems_of(arguments: Arguments, only: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Return each system's name, with a path for each of its seeds.
+
+    Given patterns in `only`, a sweep's rows are left out unless their names match one of them.
+    """
     given = _given(arguments)
     defaults = iter(distinct_names([path for name, path in given if not name]))
     sweeps = [read_selected(path) for _, path in given]
-    found = []  # A full name, one that will do if no other system wants it, and the paths.
+    if only:
+        sweeps = _matching(sweeps, only)
+    # Each system has a full name, and a short one that is used if no other system has it too.
+    found = []
     for (name, path), rows in zip(given, sweeps, strict=True):
         full = name or next(defaults)
         if rows is None or (name and len(rows) == 1):
@@ -35,8 +43,25 @@ def systems_of(arguments: Arguments) -> dict[str, list[str]]:
     return {name: seeds for name, (*_, seeds) in zip(names, found, strict=True)}
 
 
+def _matching(sweeps: Sequence[SweepRows | None], only: Sequence[str]) -> list[SweepRows | None]:
+    names = [name for rows in sweeps for name in rows or ()]
+    if not names:
+        raise HumorJaxError("--only picks rows of a sweep, and none of the paths is a sweep.")
+
+    def matches(name: str, pattern: str) -> bool:
+        return name == pattern or fnmatchcase(name, pattern)  # A row's name may hold brackets.
+
+    for pattern in only:
+        if not any(matches(name, pattern) for name in names):
+            raise HumorJaxError(
+                f"--only {pattern!r} matches no row. The rows are: {', '.join(names)}."
+            )
+    kept = {name for name in names if any(matches(name, pattern) for pattern in only)}
+    return [rows and {name: rows[name] for name in rows if name in kept} for rows in sweeps]
+
+
 def _given(arguments: Arguments) -> list[tuple[str, str]]:
-    """Each argument's name, or "", and its path."""
+    """Return each argument's name and path. The name is "" if the user gave none."""
     named = dict(arguments) if isinstance(arguments, Mapping) else {}
     paths: list[Any] = [arguments]
     if isinstance(arguments, Iterable) and not isinstance(arguments, str):
@@ -52,11 +77,11 @@ def _given(arguments: Arguments) -> list[tuple[str, str]]:
 
 
 def _split(argument: str) -> tuple[str, str]:
-    """NAME=PATH. Both may hold `=`, as the folders of a sweep's cells do."""
+    """Split NAME=PATH where the path exists. Both may hold `=`, as a sweep's folders do."""
     parts = argument.split("=")
     splits = [("=".join(parts[:i]), "=".join(parts[i:])) for i in range(len(parts))]
     for name, path in splits:
         if os.path.exists(os.path.expanduser(path)):
             return name, path
-    # It may be in a bucket or on the hub.
+    # No such path is on this machine, so it may be in a bucket or on the hub.
     return splits[1] if len(parts) > 1 and parts[1] and "/" not in parts[0] else splits[0]

@@ -10,58 +10,94 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from humor_jax.models.losses import SquaredError
+from humor_jax.analysis.findings import has_scale
+from humor_jax.config.schema import Config
+from humor_jax.data.metrics import selection_metric
+from humor_jax.data.rows import Rows
+from humor_jax.models.losses import Logistic, SquaredError
 from humor_jax.runs.stored import Stored, StoredModel
 
+_METRIC_NAMES = {"rmse": "RMSE", "log_loss": "Log loss", "accuracy": "Accuracy"}
 
-def figures(gold: NDArray, grades: NDArray | None, stored: Stored | None) -> dict[str, str]:
-    found = {} if grades is None else {"Judges against the model": calibration(gold, grades)}
+
+def figures(rows: Rows, grades: NDArray | None, stored: Stored | None) -> dict[str, str]:
+    """Draw the plots that one system has the data for, and return them by title.
+
+    `grades` has the system's grades for `rows`, as [seeds, edits]. Only the first seed is drawn.
+    """
+    drawn = [calibration(rows, grades[0])] if grades is not None and has_scale(rows) else []
     if isinstance(stored, StoredModel):
-        if {"loss", "dev_rmse"} <= {key for line in stored.history for key in line}:
-            is_squared = stored.config.loss_type is SquaredError
-            kept = stored.summary["best_step"]
-            found["Learning curve"] = learning_curve(stored.history, kept, is_squared)
+        if curve := learning_curve(stored.history, stored.summary.get("best_step"), stored.config):
+            drawn.append(curve)
         mix = None if stored.is_onnx else stored.model.head.bind(stored.params).layer_weights()
         if mix is not None:
-            found["Learned layer mix"] = layer_mix(np.asarray(mix))
-    return found
+            drawn.append(layer_mix(np.asarray(mix)))
+    return {axes.get_title(): _embed(axes) for axes in drawn}
 
 
-def learning_curve(history: Sequence[dict[str, Any]], kept: int, is_squared: bool) -> str:
-    """The training loss is drawn only if it `is_squared` error, and so on the same scale."""
-    axes = _axes("Learning curve", "Step", "RMSE")
+def learning_curve(
+    history: Sequence[dict[str, Any]], kept: int | None, config: Config
+) -> Axes | None:
+    """Plot the dev metric that chose the `kept` step, and for labels F1 too.
+
+    A run that took no steps, or that had no dev rows, has no curve.
+    """
     losses = [line for line in history if "loss" in line]
-    dev = [line for line in history if "dev_rmse" in line]
-    if is_squared:
-        edits_per_row = 2 if "dev_accuracy" in dev[0] else 1  # A pair's two errors are added.
-        train = np.sqrt([line["loss"] / edits_per_row for line in losses])
-        axes.plot([line["step"] for line in losses], train, color="0.7", linewidth=1, label="train")
-    axes.plot([line["step"] for line in dev], [line["dev_rmse"] for line in dev], ".-", label="dev")
-    axes.axvline(kept, color="C3", linestyle="--", linewidth=1, label=f"kept: step {kept}")
-    axes.legend(frameon=False)
-    return _embed(axes)
+    dev = [line for line in history if any(key.startswith("dev_") for key in line)]
+    if not (losses and dev and kept is not None):
+        return None
+    metric = selection_metric({key.removeprefix("dev_"): value for key, value in dev[0].items()})
+    axes = _axes("Learning curve", "Step", _METRIC_NAMES[metric])
+
+    def draw(on: Axes, lines: Sequence[dict[str, Any]], values: Any, **style: Any) -> Any:
+        return on.plot([line["step"] for line in lines], np.array(values, float), **style)
+
+    # The training loss is drawn only where it can be put in the units of the dev metric.
+    train, drawn = np.array([line["loss"] for line in losses], float), []
+    if (metric, config.loss_type) == ("rmse", SquaredError):
+        train = np.sqrt(train) * config.loss.model_dump()["spread"]  # The loss is standardised.
+    if (metric, config.loss_type) in (("rmse", SquaredError), ("log_loss", Logistic)):
+        drawn += draw(axes, losses, train, color="0.7", linewidth=1, label="train")
+    drawn += draw(axes, dev, [line[f"dev_{metric}"] for line in dev], marker=".", label="dev")
+    if "dev_f1" in dev[0]:
+        (right := axes.twinx()).set_ylabel("F1")
+        right.spines["top"].set_visible(False)
+        f1 = [line["dev_f1"] for line in dev]
+        drawn += draw(right, dev, f1, color="C2", marker=".", label="dev F1")
+    drawn += [axes.axvline(kept, color="C3", linestyle="--", lw=1, label=f"kept: step {kept}")]
+    axes.legend(handles=drawn, frameon=False)
+    return axes
 
 
-def calibration(gold: NDArray, predicted: NDArray) -> str:
-    """For each tenth of the predictions, the judges' mean and their middle 80%."""
-    axes = _axes("Judges against the model", "Predicted grade", "Judges' mean grade")
+def calibration(rows: Rows, predicted: NDArray) -> Axes:
+    """Plot the mean gold grade for each tenth of the predictions, and for ratings its range."""
+    if rows.target == "label":
+        axes = _axes("Labels against the model", "Predicted probability", "Share of 1s")
+    elif rows.whole_texts:
+        axes = _axes("Gold grades against the model", "Predicted grade", "Gold grade")
+    else:
+        axes = _axes("Judges against the model", "Predicted grade", "Judges' mean grade")
+    gold = rows.grades.ravel()
     tenth = np.digitize(predicted, np.quantile(predicted, np.arange(1, 10) / 10))
     parts = [tenth == number for number in np.unique(tenth)]
     x, y = ([values[part].mean() for part in parts] for values in (predicted, gold))
-    low, high = np.transpose([np.quantile(gold[part], [0.1, 0.9]) for part in parts])
-    axes.vlines(x, low, high, color="C0", alpha=0.35, linewidth=4, label="80% of edits")
+    if rows.target == "rating":
+        low, high = np.transpose([np.quantile(gold[part], [0.1, 0.9]) for part in parts])
+        label = f"80% of {'texts' if rows.whole_texts else 'edits'}"
+        axes.vlines(x, low, high, color="C0", alpha=0.35, linewidth=4, label=label)
     axes.plot(x, y, "o", label="mean")
     axes.axline((x[0], x[0]), slope=1, color="0.5", linewidth=1)
     axes.legend(frameon=False, loc="upper left")
-    return _embed(axes)
+    return axes
 
 
-def layer_mix(weights: NDArray) -> str:
+def layer_mix(weights: NDArray) -> Axes:
+    """Plot how much the head weighs each of the encoder's layers. The line marks equal weights."""
     axes = _axes("Learned layer mix", "Layer (0 is the embeddings)", "Weight")
     axes.bar(np.arange(len(weights)), weights)
     axes.axhline(1 / len(weights), color="0.5", linewidth=1)
     axes.locator_params(axis="x", integer=True)
-    return _embed(axes)
+    return axes
 
 
 def _axes(title: str, x: str, y: str) -> Axes:

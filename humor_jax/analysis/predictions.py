@@ -1,4 +1,4 @@
-"""Gathering systems' predictions for the same held-out rows."""
+"""Gathering the predictions of models and of files, for the rows that a report judges."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from humor_jax.runs.stored import Stored, StoredModel
 
 
 def of_file(path: str, whole: Sequence[Rows], unseen: Unseen) -> Predictions:
-    """The file answers the `whole` tables, and is judged on the same rows as the models."""
+    """Read a file that answers the `whole` tables, and keep its answers for the unseen rows."""
     kept = {rows.subtask: own for rows, own in zip(unseen.tables, unseen.indices, strict=True)}
     answers = {
         rows.subtask: own[None, kept[rows.subtask]]
@@ -29,13 +29,17 @@ def of_file(path: str, whole: Sequence[Rows], unseen: Unseen) -> Predictions:
 
 
 def of_models(seeds: Iterable[Stored], tables: Sequence[Rows], precision: str) -> Predictions:
+    """Grade the tables with each seed of one system, holding only one in memory at a time."""
     grades, notes, interval = list[list[NDArray]](), list[str](), None
     for stored in seeds:
         if not grades:
             notes, interval = _notes(stored), stored.summary.get("interval")
         grades.append(open_scorer(stored, precision).grade_rows(tables, DiskStore()))
     if len(grades) > 1:
-        notes += [f"{len(grades)} seeds. Agreement and what follows here are the first seed's."]
+        notes += [
+            f"It has {len(grades)} seeds. Its agreement, and all that is in this section, are "
+            "those of the first seed."
+        ]
     answers = {
         rows.subtask: np.stack([rows.answers(seed[place]) for seed in grades])
         for place, rows in enumerate(tables)
@@ -44,7 +48,10 @@ def of_models(seeds: Iterable[Stored], tables: Sequence[Rows], precision: str) -
 
 
 def without_weights(stored: Stored) -> Stored:
-    """Enough to say which rows it has seen. All of a sweep's models would not fit in memory."""
+    """Drop a model's weights, and keep what says which target and which rows it was trained on.
+
+    A report needs that for all its models at once, and a sweep's weights would not fit in memory.
+    """
     if isinstance(stored, StoredModel):
         return replace(stored, params={})
     members: dict[str, Any] = {name: without_weights(own) for name, own in stored.members.items()}

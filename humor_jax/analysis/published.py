@@ -1,4 +1,4 @@
-"""Figures on the task's test split, as their authors give them: RMSE, and pair accuracy."""
+"""Published results on the task's test split, each as its RMSE and its accuracy on pairs."""
 
 PAPERS_BEST, RECORD = (0.516, 0.651), (0.4973, 0.6743)
 SYSTEMS = {

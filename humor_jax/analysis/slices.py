@@ -1,4 +1,4 @@
-"""Ways to divide graded edits, to see where a model's errors lie."""
+"""Ways to divide graded edits or texts, to see where a model's errors lie."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,15 +11,17 @@ from humor_jax.config.schema import HEADLINE_SCALE
 from humor_jax.data.rows import Rows
 from humor_jax.errors import HumorJaxError
 
-Slices = dict[str, NDArray]  # By name, which edits are in each.
+Slices = dict[str, NDArray]  # For each slice's name, a mask of the edits that are in it.
 
 
 def slices(rows: Rows, train: Rows | None) -> dict[str, Slices]:
-    """Those that the data allows, without any that are empty."""
-    gold, edges = rows.grades.ravel(), [0.5, 1, 1.5, 2]
-    if rows.scale != HEADLINE_SCALE:
-        edges = [0.5] if rows.target == "label" else _quartiles(gold)
-    found = {"Judges' mean grade": _between(gold, edges)}
+    """Divide the rows in every way that their columns allow. Empty slices are left out."""
+    gold = rows.grades.ravel()
+    if rows.target == "label":
+        found = {"Label": {"0": gold == 0, "1": gold == 1}}
+    else:
+        edges = [0.5, 1, 1.5, 2] if rows.scale == HEADLINE_SCALE else _quartiles(gold)
+        found = {"Gold grade" if rows.whole_texts else "Judges' mean grade": _between(gold, edges)}
     if rows.whole_texts:
         words = np.array([len(edit.word.split()) for edit in rows.edits])
         found["Words in the text"] = _between(words, _quartiles(words))

@@ -1,10 +1,10 @@
-"""Intervals and paired tests that allow for the choice of headlines and the luck of seeds.
+"""Intervals and paired tests that allow for the choice of rows and for the luck of seeds.
 
-Headlines are resampled whole, since the edits of one go together. Seeds are too few to draw from,
-so the variance that resampling them would give is computed exactly, and read with Student's t.
+The variance from the choice of rows comes from a bootstrap over clusters of rows (see `clusters`).
+Seeds are too few to resample, so their variance is computed directly and read with Student's t.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
+from humor_jax.analysis.clusters import Clusters
 from humor_jax.data.metrics import Metrics, pearson, spearman
 from humor_jax.data.rows import Rows
 
@@ -22,7 +23,7 @@ _SMALLEST_P = 1e-12
 
 
 class Estimate(NamedTuple):
-    """A value and its 95% interval, whose ends are NaN if there is only one headline."""
+    """A value and its 95% interval, whose ends are NaN if the rows are all one cluster."""
 
     value: float
     low: float
@@ -38,17 +39,17 @@ class _Noise(NamedTuple):
     """One source of error in an estimate."""
 
     variance: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
 
 
 class Bootstrap(NamedTuple):
     """One system's metrics on some rows, and on each resample of them."""
 
     rows: Rows
-    headlines: NDArray  # A number for each row.
+    clusters: Clusters
     answers: NDArray  # [seeds, rows]
-    by_seed: dict[str, NDArray]  # [seeds]
-    resampled: dict[str, NDArray]  # [resamples], each a mean over the seeds.
+    by_seed: dict[str, NDArray]  # For each metric, [seeds].
+    resampled: dict[str, NDArray]  # For each metric, [resamples] of means over the seeds.
 
     def value(self, metric: str) -> float:
         return float(self.by_seed[metric].mean())
@@ -57,22 +58,22 @@ class Bootstrap(NamedTuple):
         return self._estimate(self.value(metric), self.resampled[metric], self._seed_noise(metric))
 
     def compare(self, other: "Bootstrap", metric: str) -> Comparison | None:
-        """This system's metric less the other's, on the same resamples."""
+        """Test this system's metric minus the other's, on the same resamples."""
         draws = self.resampled[metric] - other.resampled[metric]
         seeds = self._seed_noise(metric) + other._seed_noise(metric)
         difference = self._estimate(self.value(metric) - other.value(metric), draws, seeds)
         if difference is None:
             return None
-        # Only headlines on which the two disagree are evidence, and tied pairs are not scored.
+        # Only rows on which the two disagree are evidence, and pairs that tie are not scored.
         disagree = np.ptp(np.vstack([self.answers, other.answers]), axis=0) > 0
         disagree &= (self.rows.subtask == 1) | (self.rows.labels != 0)
-        count = len(set(self.headlines[disagree]))
+        count = self.clusters.effective_count(disagree)
         if count < 2:
             return Comparison(difference, 1.0)
         # The resamples only estimate their variance, so it is raised by two of its standard errors.
         variance = np.nanvar(draws) * (1 + 2 * np.sqrt(2 / len(draws))) * count / (count - 1)
-        # It is taken about 0, as for equal systems, or a few headlines that happen to agree would
-        # look like no noise at all.
+        # The variance is taken about 0, which is the mean if the systems are equal. Otherwise a
+        # few clusters that happen to favour the same system would look like no noise at all.
         variance += difference.value**2 / count
         return Comparison(difference, _p(difference.value, [_Noise(variance, count - 1), *seeds]))
 
@@ -83,7 +84,7 @@ class Bootstrap(NamedTuple):
     def _estimate(self, value: float, draws: NDArray, seeds: Sequence[_Noise]) -> Estimate | None:
         if np.isnan(value) or np.isnan(draws).all():
             return None
-        if not self.headlines.any():
+        if len(self.clusters) == 1:
             return Estimate(value, np.nan, np.nan)
         low, high = np.nanpercentile(draws, [2.5, 97.5]).tolist()
         if margin := _margin(seeds, SIGNIFICANCE):
@@ -101,9 +102,12 @@ def bootstrap(
     *,
     judge: Callable[[Rows, NDArray, NDArray], Metrics] = Rows.judge,
 ) -> Bootstrap:
-    """`answers` is [rows] or [seeds, rows]. All systems get the same resamples of the same rows."""
-    answers, headlines = np.atleast_2d(answers), rows.headlines()
-    choices = chain([np.arange(len(rows))], resample(headlines, resamples))
+    """Judge `answers`, which is [rows] or [seeds, rows], on the rows and on resamples of them.
+
+    The resamples depend only on the rows, so two systems' results can be compared in pairs.
+    """
+    answers, clusters = np.atleast_2d(answers), Clusters.of(rows)
+    choices = chain([np.arange(len(rows))], clusters.resamples(resamples))
     judged = [[judge(rows, own[chosen], chosen) for own in answers] for chosen in choices]
     metrics = {  # An undefined metric, None, becomes NaN.
         name: np.array([[seed[name] for seed in seeds] for seeds in judged], float)
@@ -111,18 +115,18 @@ def bootstrap(
     }
     by_seed = {name: values[0] for name, values in metrics.items()}
     resampled = {name: values[1:].mean(axis=1) for name, values in metrics.items()}
-    return Bootstrap(rows, headlines, answers, by_seed, resampled)
+    return Bootstrap(rows, clusters, answers, by_seed, resampled)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction: of equal systems, any are called different as rarely as one pair is."""
+    """Apply Holm's correction, so that any false alarm among many tests is as rare as in one."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))
     corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
     return np.minimum(corrected, 1).tolist()
 
 
 def correlations(columns: Mapping[str, NDArray]) -> list[list[float | None]]:
-    """As in Duluth's Table 4: Pearson below the diagonal, Spearman above it."""
+    """Correlate every two columns: Pearson below the diagonal, and Spearman above it."""
     series = list(columns.values())
     return [
         [None if i == j else (pearson if i > j else spearman)(a, b) for j, b in enumerate(series)]
@@ -130,24 +134,18 @@ def correlations(columns: Mapping[str, NDArray]) -> list[list[float | None]]:
     ]
 
 
-def resample(groups: NDArray, count: int) -> Iterator[NDArray]:
-    """The rows of groups drawn with replacement, `count` times."""
-    random, size = np.random.RandomState(0), groups.max() + 1
-    for _ in range(count):
-        times = np.bincount(random.randint(size, size=size), minlength=size)
-        yield np.repeat(np.arange(len(groups)), times[groups])
-
-
 def _margin(noises: Sequence[_Noise], p: float) -> float:
-    """The error that a sum of noises exceeds with a probability of at most `p`.
+    """Return the error that a sum of noises exceeds with a probability of at most `p`.
 
-    Each gets its own t (Banerjee's bound). Welch's shared t is too bold when two seeds happen to
-    agree.
+    Each noise gets its own t quantile, which is Banerjee's bound. Welch's single t gives too many
+    false alarms when two seeds happen to agree.
     """
     return sum(variance * stdtrit(freedom, p / 2) ** 2 for variance, freedom in noises) ** 0.5
 
 
 def _p(difference: float, noises: Sequence[_Noise]) -> float:
+    """Find the probability whose margin equals the size of the difference."""
+
     def excess(log_p: float) -> float:
         return _margin(noises, np.exp(log_p)) - abs(difference)
 

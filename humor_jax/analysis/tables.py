@@ -1,4 +1,4 @@
-"""Text tables."""
+"""Markdown tables, and escaping users' text for Markdown and LaTeX."""
 
 import html
 import re
@@ -7,25 +7,33 @@ from collections.abc import Sequence
 # An underscore inside a word, as in learning_rate, is never emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+_LATEX_NAMES = {"\\": "backslash", "^": "asciicircum", "~": "asciitilde"}
+_LATEX_NAMES |= {"<": "less", ">": "greater", "|": "bar"}
 _LATEX = {
     **{ord(char): f"\\{char}" for char in "#$%&_{}"},
-    **{ord(char): f"{{{char}}}" for char in "[]*`"},  # Options of a line break, and a ligature.
-    **{ord(char): f"\\symbol{{{ord(char)}}}" for char in '\\^~<>|"'},
+    # In braces, these cannot be read as options of the line break before them, or as a ligature.
+    **{ord(char): f"{{{char}}}" for char in "[]*`"},
+    # Commands by name give the right character whichever font encoding the document uses.
+    **{ord(char): f"\\text{name}{{}}" for char, name in _LATEX_NAMES.items()},
+    ord('"'): r"\symbol{34}",
 }
 
 
 def latex(text: str) -> str:
-    """LaTeX that shows a user's text as it was typed, on one line."""
+    """Return LaTeX that shows a user's text as it was typed, on one line."""
     return _CONTROL.sub(" ", text).translate(_LATEX).replace("--", "-{}-")
 
 
 def literal(text: str) -> str:
-    """Markdown that shows a user's text as it was typed, on one line."""
+    """Return Markdown that shows a user's text as it was typed, on one line."""
     return html.escape(_MARKUP.sub(r"\\\g<0>", _CONTROL.sub(" ", text)), quote=False)
 
 
 def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A table whose columns also line up in a terminal. Cells are Markdown: see `literal`."""
+    """Return a Markdown table whose columns also line up in a terminal.
+
+    The cells are Markdown, so pass any user's text through `literal` first.
+    """
     cells = [
         [_CONTROL.sub(" ", cell).replace("|", r"\|") for cell in row] for row in (headings, *rows)
     ]

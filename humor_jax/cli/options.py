@@ -25,7 +25,10 @@ Overrides = Annotated[
 Reading = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="KEY=VALUE", help="How to read the data, such as data.columns.grade=NAME."
+        "--set",
+        metavar="KEY=VALUE",
+        help="How the graded file is read: data.columns, data.header, data.positive, data.scale "
+        "or data.target.",
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -34,6 +37,14 @@ Precision = Annotated[
     Literal["float32", "bfloat16"],
     typer.Option(help="The precision of the encoder's matrix products."),
 ]
+
+# The entries of `evaluate`'s result that are not metrics, but count the rows that it left out.
+_LEFT_OUT = {
+    "left_out": "that the model has seen",
+    "ungraded": "whose grade is empty",
+    "empty_text": "whose text is empty",
+    "too_long": "with too many tokens",
+}
 
 
 def guard_output(path: Path, force: bool, is_ours: Callable[[Path], bool]) -> None:
@@ -50,9 +61,7 @@ def print_metrics(metrics: Mapping[str, Any], as_json: bool = False) -> None:
     for name, value in metrics.items():
         if name == "training_figure":
             print("These are training figures: the model has seen these rows.")
-        elif name == "ungraded":
-            print(f"{name:<10}{value} rows whose grade is empty")
-        elif name == "left_out":
-            print(f"{name:<10}{value} rows that the model has seen")
+        elif name in _LEFT_OUT:
+            print(f"{name:<9} {value} rows {_LEFT_OUT[name]}")
         else:
-            print(f"{name:<10}{'undefined' if value is None else f'{value:.5f}'}")
+            print(f"{name:<9} {'undefined' if value is None else f'{value:.5f}'}")

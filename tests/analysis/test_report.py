@@ -107,8 +107,15 @@ def test_one_headline_gives_no_interval_and_no_verdict(cli, tmp_path, monkeypatc
 
 def test_users_text_stays_text_in_markdown_and_latex(report):
     assert r"a\|b \*c\* \$x_1\$ 5% \\input{y} &lt;i&gt;" in report("r.md")
-    escaped = r"a\symbol{124}b {*}c{*} \$x\_1\$ 5\% \symbol{92}input\{y\} \symbol{60}i\symbol{62}"
+    escaped = r"a\textbar{}b {*}c{*} \$x\_1\$ 5\% \textbackslash{}input\{y\} \textless{}i"
     assert escaped in report("r.tex")
+
+
+def test_a_column_with_nothing_in_it_is_left_out(report, cli, runs):
+    assert "| Judges " in report("r.md") and "In the 80% interval" not in report("r.md")
+    constant = cli("report", runs("baseline"), "-o", "-").out
+    assert "In the 80% interval" in constant
+    assert "pearson" not in constant.lower() and "Agreement" not in constant
 
 
 @needs_data

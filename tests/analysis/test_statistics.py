@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+from experiments.accuracy import false_alarms
 from experiments.accuracy.false_alarms import resampled, share_called_different
 from humor_jax.analysis.statistics import bootstrap, correlations, holm
 from humor_jax.data.metrics import rmse
+from humor_jax.data.rows import rows_from_frame
 from tests.support import TRAIN
 
 GOLD = TRAIN.grades[:, 0]
@@ -59,6 +62,39 @@ def test_the_simulation_resamples_as_a_report_does():
     quick = resampled(NOISE[:, :30])
     plain = bootstrap(quick.rows, NOISE[:, :30], judge=judge)
     assert quick.interval("rmse") == pytest.approx(plain.interval("rmse"))
+
+
+@pytest.mark.parametrize("pairing", false_alarms.PAIRINGS)
+def test_pairs_that_share_texts_or_prompts_give_no_false_alarms(pairing):
+    # At a true rate of 5%, 200 trials give more than 9% one time in a hundred.
+    assert false_alarms.share_called_better_than_chance(pairing, trials=200) <= 0.09
+
+
+@pytest.mark.parametrize("pairing", ["Nothing is shared", "All linked: a chain of texts"])
+def test_a_better_scorer_of_pairs_is_found(pairing):
+    assert false_alarms.share_called_better_than_chance(pairing, trials=20, gain=1) >= 0.9
+
+
+def test_the_simulation_resamples_pairs_as_a_report_does():
+    rows = false_alarms.pairs_of("All linked: 30 prompts across 29 rejected texts")
+    choices = np.random.default_rng(0).integers(0, 3, len(rows))
+    quick, plain = false_alarms.resampled_choices(rows, choices), bootstrap(rows, choices)
+    assert quick.interval("accuracy") == pytest.approx(plain.interval("accuracy"))
+
+
+def test_independent_pairs_get_the_binomial_interval():
+    rows = false_alarms.pairs_of("Nothing is shared")
+    _, low, high = bootstrap(rows, 1 + np.arange(300) % 2).interval("accuracy")
+    assert (low, high) == pytest.approx(
+        stats.binom.interval(0.95, 300, 0.5) / np.float64(300), 0.02
+    )
+
+
+def test_pairs_that_all_share_one_text_give_no_interval_and_no_verdict():
+    frame = pd.DataFrame({"chosen": [f"joke {i}" for i in range(50)], "rejected": "No."})
+    rows = rows_from_frame(frame, "pairs", graded=True)
+    right, tied = (bootstrap(rows, np.full(50, choice), 10) for choice in (1, 0))
+    assert np.isnan(right.interval("accuracy").low) and right.compare(tied, "accuracy").p == 1
 
 
 def test_a_better_system_is_found_with_three_seeds():
