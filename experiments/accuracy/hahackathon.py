@@ -52,10 +52,11 @@ def main():
     (rows,), left_out, _ = unseen_split(stored, source_for(stored, None), "test")
     (grades,) = open_scorer(stored).grade_rows([rows], DiskStore())
     write_text(folder / "test.csv", submissions.to_csv(rows, {"pred": grades}))
-    draws = bootstrap(rows, grades.astype(float).round(6))  # As written, so anyone can check them.
+    # The grades are rounded as they are in the file, so that anyone can check the figures.
+    draws = bootstrap(rows, grades.astype(float).round(6))
     test = {m: found._asdict() for m in draws.by_seed if (found := draws.interval(m))}
     facts = {"commit": options.commit, "test_rows": len(rows), "test_rows_left_out": left_out}
-    # A run's time depends on what the feature cache already held.
+    # The run's time is not kept, because it depends on what the feature cache already held.
     kept = {key: value for key, value in stored.summary.items() if key != "wall_seconds"}
     config = stored.config.model_dump(mode="json")
     write_json(folder / "summary.json", {**facts, "test": test, **kept, "config": config})

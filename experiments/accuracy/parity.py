@@ -1,4 +1,4 @@
-"""How far our hidden states are from transformers', on real weights and real headlines, in float32.
+"""Compare our hidden states with those of transformers, on real weights and headlines in float32.
 
 python -m experiments.accuracy.parity SmolLM2-1.7B-Instruct gpt2 xlm-roberta-base ModernBERT-large
 """
@@ -21,7 +21,7 @@ WIDTH = 64
 
 
 def ours(pretrained, views):
-    """Each sequence's [layers, tokens, size]: packed, and then a sequence to a row."""
+    """Return each sequence's states as [layers, tokens, size], first packed and then unpacked."""
     encoder, weights = Siamese.of(Config(), pretrained.architecture).encoder, pretrained.weights()
     params = {name: jax.device_put(weights.pop(name)) for name in list(weights)}
     run = jax.jit(lambda params, batch: encoder.bind(params).hidden_states(batch))

@@ -17,7 +17,7 @@ from humor_jax.runtime import host
 
 
 def without_folders(value):
-    """A run names its files by absolute path, which means nothing on another machine."""
+    """Shorten every absolute path in a summary to its name, which is all that others can use."""
     if isinstance(value, dict):
         return {key: without_folders(part) for key, part in value.items()}
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
@@ -46,7 +46,7 @@ def main():
         text = submissions.to_csv(rows, {"pred": rows.answers(part)})
         write_text(folder / submissions.file_name(rows.subtask), text)
     test = {}
-    for rows in tables:  # From the files as written, so that anyone can check them.
+    for rows in tables:  # The figures come from the written files, so that anyone can check them.
         ((_, answers),) = submissions.read_answers(
             folder / submissions.file_name(rows.subtask), [rows]
         )

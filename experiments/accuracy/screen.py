@@ -1,4 +1,4 @@
-"""Which frozen encoders earn a place in a stack, by cross-validation and on dev.
+"""Compare frozen encoders by cross-validation and on dev, alone and as members of a stack.
 
     python -m experiments.accuracy.screen --out runs/screen [--only NAME]...
 
@@ -83,14 +83,14 @@ STACKS = {
 
 
 def gigaflops(config, edits):
-    """A count of the encoder's products for one row."""
+    """Count the GFLOP of the encoder's matrix products for an average row."""
     pretrained = open_pretrained(config.encoder)
-    shape = pretrained.architecture
-    layers = Siamese.of(config, shape).as_far_as_read().execution.layers
+    architecture = pretrained.architecture
+    layers = Siamese.of(config, architecture).as_far_as_read().execution.layers
     lengths = make_views(edits, config.views, pretrained.tokenizer).lengths
-    flops = forward_flops(replace(shape, layers=layers or shape.layers), lengths)
+    flops = forward_flops(replace(architecture, layers=layers or architecture.layers), lengths)
     if config.encoder.kind == "surprise":
-        flops += 2 * shape.size * shape.vocabulary * lengths.sum()
+        flops += 2 * architecture.size * architecture.vocabulary * lengths.sum()
     return flops / len(edits) / 1e9
 
 
@@ -109,13 +109,13 @@ def screen(name, out):
 
 
 def folds_rmse(train, grades, folds):
-    """The mean of the folds' RMSEs, as the table's rows have it. A summary pools the errors."""
+    """Return the mean of the folds' RMSEs. A run's summary differs: it pools all the errors."""
     gold, grades, folds = train.grades.ravel(), np.asarray(grades), np.asarray(folds)
     return np.mean([rmse(gold[folds == fold], grades[folds == fold]) for fold in np.unique(folds)])
 
 
 def pair_accuracy(rows, grades):
-    """Over all pairs of one headline's edits whose grades differ."""
+    """Return the accuracy over all pairs of one headline's edits whose gold grades differ."""
     gold, groups = rows.grades.ravel(), pd.Series(rows.headlines()).groupby(rows.headlines())
     first, second = np.array([p for g in groups.indices.values() for p in combinations(g, 2)]).T
     wanted = np.sign(gold[first] - gold[second])
@@ -123,7 +123,7 @@ def pair_accuracy(rows, grades):
 
 
 def stacked(train, members):
-    """The mean RMSE over the folds, and the accuracy, of a stack of out-of-fold grades."""
+    """Stack the members' out-of-fold grades, and return "RMSE / accuracy" for the table."""
     columns = np.stack([member.pred for member in members], axis=1)
     weights, bias = fit_weights(columns, train.grades.ravel(), "stack")
     grades = columns @ weights + bias

@@ -1,11 +1,11 @@
-"""Each result's test RMSE against its training time."""
+"""The plot of each result's test RMSE against its training time."""
 
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from humor_jax.analysis.published import PAPERS_BEST, RECORD
 
-# Where a label may go, best first: its offset from the point, and its alignment.
+# The places where a label may go, best first. Each is an offset from the point, and a side.
 _PLACES = [((6 * side, rise), side) for rise in (0, 7, -7, 12, -12) for side in (1, -1)]
 
 
@@ -30,7 +30,7 @@ def draw(results):
 
 
 def label(axes, points):
-    """From the right, each name takes the first place where it covers no point and no name."""
+    """Label the points from right to left, each in the first place where it covers nothing."""
     taken = [Bbox([at, at]).padded(4) for at in axes.transData.transform(list(points.values()))]
     for name, point in sorted(points.items(), key=lambda item: item[1], reverse=True):
         text = axes.annotate(name, point, (0, 0), textcoords="offset points", va="center", size=8)

@@ -39,7 +39,7 @@ def summaries():
 
 
 def ranked(results):
-    """Our own recipes, best first, and then the papers'."""
+    """Order the recipes for the table: our own, best first, and then those of the papers."""
     ours = sorted(results.keys() - PUBLISHED.keys(), key=lambda n: results[n]["test"]["rmse"])
     return [*ours, *PUBLISHED]
 
@@ -50,7 +50,7 @@ def answers_of(name, gold):
 
 
 def resampled(gold, answers):
-    """Without subtask 1's other metrics, which the pages omit and which take ten times as long."""
+    """Bootstrap only the metrics that the page shows. The others would take ten times as long."""
 
     def judge(rows, own, chosen):
         if rows.subtask == 1:
@@ -61,7 +61,7 @@ def resampled(gold, answers):
 
 
 def machines(results):
-    """A letter for each machine."""
+    """Give each machine a letter, by which the table refers to it."""
     return dict(
         zip(sorted({s["hardware"] for s in results.values()}), ascii_uppercase, strict=False)
     )
@@ -136,7 +136,7 @@ def blocks(data=None):
         "recipes": recipes_table(results, draws),
         "machines": "".join(f"- {letter}: {name}\n" for name, letter in machines(results).items()),
         "notes": "".join(f"- `{name}`: {s['note']}\n" for name, s in results.items() if s["note"]),
-        "paired": markdown(["Metric", "`best-xl` less `best`", "p"], gaps),
+        "paired": markdown(["Metric", "`best-xl` minus `best`", "p"], gaps),
         "screen": screen.table(source.read(1, "train")),
         "best": members_table(results["best"]),
         "best-xl": members_table(results["best-xl"]),
