@@ -1,4 +1,4 @@
-"""Timing a recipe's training step and scoring path."""
+"""`bench`: time a recipe's training step or scoring pass."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,11 +22,11 @@ def bench(
     steps: int = 5,
     profile: str | None = None,
 ) -> dict[str, Any]:
-    """The machine's facts, and timings of the recipe as `train` runs it and of each comparison."""
+    """Describe the machine, then time the recipe as `train` runs it and in each compared case."""
     comparisons = parse_comparisons(compare)
     if random and data:
         raise HumorJaxError("--random makes its own rows, so it takes no --data.")
-    load_recipe(recipe, overrides)  # It warns of overrides that the recipe ignores.
+    load_recipe(recipe, overrides)  # This warns of overrides that the recipe ignores.
     reference = Case(recipe, dict(overrides), data, steps, profile=profile)
     config = reference.config()
     label = config.encoder.name

@@ -1,1 +1,1 @@
-"""Timing the training step and the scoring path against what the machine can do."""
+"""Timing a recipe on this machine (`bench`), and estimating one from its programs (`plan`)."""

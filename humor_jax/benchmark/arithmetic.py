@@ -1,6 +1,5 @@
-"""How much arithmetic a batch needs, and how fast this machine can do it at best."""
+"""Counting a batch's FLOPs, and measuring this machine's peak rates and memory use."""
 
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from humor_jax.models.architecture import Architecture
@@ -16,21 +16,23 @@ from humor_jax.models.ops import matmul
 _SECONDS_PER_SHAPE = 0.7
 
 
-def forward_flops(shape: Architecture, lengths: NDArray, span_tokens: int | None = None) -> float:
-    """The matrix products on real tokens. A backward pass takes twice as many again.
+def forward_flops(
+    architecture: Architecture, lengths: NDArray, span_tokens: int | None = None
+) -> float:
+    """The FLOPs of a forward pass's matrix products on real tokens. A backward pass has twice that.
 
-    Given `span_tokens`, the top layer is counted after its attention for those tokens alone: work
-    that is skipped is not credited.
+    If `span_tokens` is given, the part of the top layer after its attention is counted for only
+    that many tokens, because the model skips the others there.
     """
-    tokens = float(lengths.sum())
-    before, after = (2 * count for count in shape.layer_weights)
-    attention = before * tokens + 4 * shape.size * float(np.square(lengths).sum())
+    tokens, layers = float(lengths.sum()), architecture.layers
+    before, after = (2 * count for count in architecture.layer_weights)
+    attention = before * tokens + 4 * architecture.size * float(np.square(lengths).sum())
     top = tokens if span_tokens is None else span_tokens
-    return shape.layers * attention + after * ((shape.layers - 1) * tokens + top)
+    return layers * attention + after * ((layers - 1) * tokens + top)
 
 
 def ceiling(precision: str) -> float:
-    """One device's FLOP/s on the matrix product that suits it best, of a few tried."""
+    """One device's best rate, in FLOP/s, over a few sizes of large matrix product."""
     sizes = [(1024, 768, 3072), (2048, 2048, 2048)]
     if jax.default_backend() != "cpu":
         sizes += [(16384, 768, 3072), (8192, 8192, 8192)]
@@ -38,12 +40,12 @@ def ceiling(precision: str) -> float:
 
 
 def _rate(rows: int, inputs: int, outputs: int, precision: str) -> float:
-    # Random values, since a chip multiplies zeros on less power and so at a higher clock.
+    # The values are random because a chip needs less power for zeros, and then clocks higher.
     a, b = (
         jax.random.normal(jax.random.key(0), shape, jnp.dtype(precision))
         for shape in ((rows, inputs), (inputs, outputs))
     )
-    # Summed in float32, so that a CPU is not charged for rounding the result.
+    # The result stays in float32, so that a CPU's time does not include rounding it.
     product = jax.jit(lambda a, b: jnp.dot(a, b, preferred_element_type="float32"))
     if jax.default_backend() != "cpu":
         product = jax.jit(lambda a, b: matmul(a, b, precision))
@@ -51,7 +53,7 @@ def _rate(rows: int, inputs: int, outputs: int, precision: str) -> float:
 
 
 def bandwidth() -> float:
-    """One device's bytes a second, read and written, on arrays that overflow its caches."""
+    """The bytes a second that one device reads and writes, on an array larger than its caches."""
     arrays = [jnp.ones(2**24 if jax.default_backend() == "cpu" else 2**27, jnp.float32)]
     add = jax.jit(lambda x: x + 1, donate_argnums=0)
 
@@ -63,9 +65,13 @@ def bandwidth() -> float:
 
 
 def peak_memory() -> int:
-    """The most bytes that the first device, or on a CPU this process, has held."""
+    """The most bytes that the first device has held. On a CPU, the most that this process has."""
     if statistics := jax.devices()[0].memory_stats():
         return statistics["peak_bytes_in_use"]
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource  # Windows has no such module.
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 

@@ -1,4 +1,7 @@
-"""What can be timed: one reference case, and cases that each differ from it in one way."""
+"""The cases that `bench` times.
+
+The reference is the recipe's compiled step, and every other case differs from it in one way.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +11,13 @@ from humor_jax.config.recipes import resolve
 from humor_jax.config.schema import Config
 from humor_jax.errors import HumorJaxError, suggestion
 
+# What tables and plots call the cases whose names in the JSON would not explain themselves.
+_LABELS = {
+    "reference": "compiled",
+    "eager": "eager (JAX, op by op)",
+    "scoring": "scoring, compiled",
+    "scoring, eager": "scoring, eager (JAX, op by op)",
+}
 COMPARISONS = (
     "eager",
     "padded",
@@ -26,11 +36,11 @@ class Case:
     recipe: str
     settings: dict[str, Any] = field(default_factory=dict)  # Overrides of the recipe's keys.
     data: str | None = None
-    steps: int = 5  # Timings taken after the warm-up.
+    steps: int = 5  # How many timings are taken after the warm-up.
     name: str = "reference"
-    scoring: bool = False
+    scoring: bool = False  # Whether a scoring pass is timed, and not a training step.
     compiled: bool = True
-    rows: int | None = None  # How many dev rows are scored; all of them if None.
+    rows: int | None = None  # How many dev rows are scored. None means all of them.
     profile: str | None = None  # The folder for a JAX trace.
 
     def with_train(self, **keys: Any) -> Self:
@@ -43,9 +53,14 @@ class Case:
         config, _ = resolve(self.recipe, case.settings)
         if not isinstance(config, Config):
             raise HumorJaxError(
-                f"{self.recipe} is an ensemble. bench times one model; plan takes them all."
+                f"{self.recipe} is an ensemble. bench times one model, but plan can estimate it."
             )
         return config
+
+
+def label(name: str) -> str:
+    """The name by which a case is shown to people."""
+    return _LABELS.get(name, name)
 
 
 def parse_comparisons(text: str) -> list[str]:
@@ -59,7 +74,7 @@ def parse_comparisons(text: str) -> list[str]:
 def vary(
     reference: Case, comparisons: Sequence[str], batch_sizes: Sequence[int], devices: Sequence[int]
 ) -> list[Case]:
-    """The reference, and each case of the comparisons that differs from it."""
+    """The reference, followed by those cases of the comparisons that differ from it."""
     config, changed = reference.config(), reference.with_train
     other = "float32" if config.train.precision == "bfloat16" else "bfloat16"
     choices = {
@@ -79,7 +94,7 @@ def vary(
         },
         "remat": {"remat": changed(remat=True)},
     }
-    if reference.scoring:  # Its head takes no steps.
+    if reference.scoring:  # Its head is solved for, so there is no training step to vary.
         choices = {name: choices[name] for name in ("eager", "precision", "devices")}
     return [reference] + [
         replace(case, name=name, profile=None)

@@ -1,4 +1,4 @@
-"""What a compiled program launches, read from its HLO text. These are counts and not timings."""
+"""Counting a compiled program's kernel launches, FLOPs and bytes from its HLO text."""
 
 import re
 from collections.abc import Iterator
@@ -11,25 +11,28 @@ _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 _TRIPS = re.compile(r"known_trip_count\D+(\d+)")
 _CONTRACTED = re.compile(r'lhs_contracting_dim\w+\W{1,3}([\d",]+)')
 
+# These operations launch no kernel.
 _BOOKKEEPING = (
     *("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"),
     *("partition-id", "replica-id", "after-all", "add-dependency"),
 )
 _EXCHANGES = ("all-", "reduce-scatter", "collective-", "async-start")
-_READS_PART, _WRITES_PART = (
-    ("slice", "dynamic-slice", "gather"),
-    ("dynamic-update-slice", "scatter"),
-)
+# These operations touch only a part of their first operand.
+_READS_PART = ("slice", "dynamic-slice", "gather")
+_WRITES_PART = ("dynamic-update-slice", "scatter")
+_CALLEE = re.compile(r"(?:body|calls|to_apply|computations?)=\{?%([\w.-]+)")
 
 
 class Launch(NamedTuple):
-    flops: float = 0  # Of matrix products.
+    """The work of one kernel."""
+
+    flops: float = 0  # Only matrix products are counted.
     moved: int = 0  # Bytes read from and written to the device's memory.
     exchanged: int = 0  # Bytes given to a collective.
 
 
 class _Instruction(NamedTuple):
-    arrays: list[tuple[int, list[int]]]  # Each result's bytes for an element, and its shape.
+    arrays: list[tuple[int, list[int]]]  # The element size in bytes, and the shape, of each result.
     opcode: str
     operands: list[str]
     attributes: str
@@ -40,9 +43,7 @@ class _Instruction(NamedTuple):
 
     @property
     def callee(self) -> str:
-        return re.findall(r"(?:body|calls|to_apply|computations?)=\{?%([\w.-]+)", self.attributes)[
-            0
-        ]
+        return _CALLEE.findall(self.attributes)[0]
 
     @property
     def trips(self) -> int | None:
@@ -53,6 +54,8 @@ _Computation = dict[str, _Instruction]
 
 
 class Program:
+    """An optimised HLO module, parsed from the text that `Compiled.as_text` gives."""
+
     def __init__(self, text: str) -> None:
         self._computations: dict[str, _Computation] = {}
         current: _Computation = {}
@@ -65,12 +68,12 @@ class Program:
                     for bits, shape in _ARRAY.findall(found[2])
                 ]
                 if found[3] == "custom-call" and len(arrays) > 1:
-                    arrays.pop()  # cuBLAS's workspace.
+                    arrays.pop()  # The last result is cuBLAS's workspace.
                 operands = re.findall(r"%([\w.-]+)", found[4])
                 current[found[1]] = _Instruction(arrays, found[3], operands, found[5])
 
     def kernels(self, steps: int = 1) -> list[Launch]:
-        """Every launch of a call; or of one step, if the call is a loop over several `steps`."""
+        """The launches of one call. If the call loops over several `steps`, those of one step."""
         loops = [i for i in self._computations[""].values() if steps > 1 and i.trips == steps]
         bodies = [loop.callee for loop in loops] or [""]
         return max((list(self._launches(body)) for body in bodies), key=len)
@@ -93,7 +96,7 @@ class Program:
 
 
 def _flops(instruction: _Instruction, body: _Computation) -> float:
-    """A product has contracting dimensions, whether it is a `dot` or a call to cuBLAS."""
+    """A matrix product's FLOPs, or 0. Both `dot` and cuBLAS calls name contracting dimensions."""
     if not (found := _CONTRACTED.search(instruction.attributes)):
         return 0
     left = body[instruction.operands[0]].arrays[0][1]
@@ -102,7 +105,7 @@ def _flops(instruction: _Instruction, body: _Computation) -> float:
 
 
 def _traffic(fused: _Computation) -> int:
-    """A fusion moves its parameters and results, or just the parts of them that it touches."""
+    """The bytes that a fusion reads and writes. A sliced array counts only for the slice."""
     source, touched = {}, dict[str, int]()
     for name, instruction in fused.items():
         opcode, operands = instruction.opcode, instruction.operands
@@ -122,7 +125,7 @@ def _traffic(fused: _Computation) -> int:
 def _written(fused: _Computation, result: _Instruction) -> int:
     if result.opcode in ("tuple", "bitcast"):
         return sum(_written(fused, fused[name]) for name in result.operands)
-    if result.opcode == "get-tuple-element":  # Of a product, whose second result is workspace.
+    if result.opcode == "get-tuple-element":  # A product's second result is only workspace.
         return result.size if "index=0" in result.attributes else 0
     if result.opcode in _WRITES_PART:
         return fused[result.operands[-1 if result.opcode == "scatter" else 1]].size

@@ -1,4 +1,4 @@
-"""The machine's devices and matrix-product ceilings, printed from a process of their own."""
+"""A script that prints this machine's devices and peak FLOP/s as JSON, for `suite` to read."""
 
 import json
 

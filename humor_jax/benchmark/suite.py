@@ -1,4 +1,7 @@
-"""Running cases one after another. This process never touches a device, so each case can."""
+"""Timing cases one after another, each in a process of its own.
+
+This process never uses a device, which leaves the devices free for each of those.
+"""
 
 import json
 import subprocess
@@ -7,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from humor_jax.benchmark.cases import Case
+from humor_jax.benchmark.cases import Case, label
 from humor_jax.errors import HumorJaxError
 from humor_jax.runtime.allocator import huge_page_environment
 
@@ -19,11 +22,11 @@ def describe_machine() -> dict[str, Any]:
 
 
 def run_case(case: Case, machine: dict[str, Any]) -> dict[str, Any]:
-    print(f"Timing: {case.name}", file=sys.stderr, flush=True)
+    print(f"Timing: {label(case.name)}", file=sys.stderr, flush=True)
     train = case.config().train
     result = asdict(case) | {key: getattr(train, key) for key in _REPORTED_KEYS}
     result |= _in_own_process("measure", json.dumps(asdict(case)))
-    # Several CPU devices share the cores that one had to itself.
+    # The ceiling was measured on one device, but several CPU devices share the same cores.
     chips = 1 if machine["platform"] == "cpu" else result["devices"]
     peak = chips * machine["ceiling_flops"][train.precision]
     if "flops_per_second" in result:
@@ -33,6 +36,7 @@ def run_case(case: Case, machine: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_cases(cases: Sequence[Case], machine: dict[str, Any]) -> list[dict[str, Any]]:
+    """Time every case, and work out after how many steps compiling has repaid its cost."""
     results = [run_case(case, machine) for case in cases]
     for eager in (result for result in results if not result["compiled"]):
         compiled = next(r for r in results if r["compiled"] and r["scoring"] == eager["scoring"])

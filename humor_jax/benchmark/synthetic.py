@@ -1,6 +1,6 @@
-"""Stand-ins for an encoder and for the task's data: real shapes and lengths, random contents.
+"""Random stand-ins for an encoder and for the task's data, with the real sizes and lengths.
 
-Both are written as ordinary folders, so a benchmark takes the paths that a real run does.
+Both are written as ordinary folders, so a benchmark runs the same code as a real run.
 """
 
 from pathlib import Path
@@ -17,16 +17,18 @@ from humor_jax.models.families.known import FAMILIES
 from humor_jax.pretrained.description import Description, memo_of
 from humor_jax.pretrained.tensors import save_tensors
 
-# Size, layers, heads and vocabulary. `thin` has as many arrays as roberta-base, and little else.
-SHAPES = {
+# Each encoder's hidden size, layers, heads and vocabulary. `thin` has as many arrays as
+# roberta-base but almost no arithmetic, so it shows the host's share of a step.
+_SIZES = {
     "tiny": (32, 1, 1, 16_000),
     "thin": (8, 12, 1, 16_000),
     "all-MiniLM-L6-v2": (384, 6, 12, 30_522),
     "roberta-base": (768, 12, 12, 50_265),
     "roberta-large": (1024, 24, 16, 50_265),
 }
-# Counted on the task's training set under RoBERTa's tokenizer: how many headlines have 6, 7, ...
-# tokens; how many spans and edits have 1, 2, ...; and how many different tokens there are.
+# These were counted on the task's training set with RoBERTa's tokenizer. _HEADLINES is how many
+# headlines have 6, 7, ... tokens, and _SPANS and _EDITS are how many of those have 1, 2, ...
+# tokens. _WORDS is the number of different tokens.
 _HEADLINES = (
     *(6, 26, 95, 179, 358, 520, 667, 777, 903, 928, 798, 760, 702, 579, 539, 481, 376, 263, 210),
     *(149, 95, 63, 32, 38, 21, 21, 37, 9, 8, 3, 0, 0, 0, 0, 0, 3, 0, 3, 0, 0, 0, 0, 3),
@@ -37,13 +39,13 @@ _SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
 def random_encoder(name: str) -> Path:
-    if name not in SHAPES:
-        raise HumorJaxError(f"No random encoder has the shape {name}.{suggestion(name, SHAPES)}")
+    if name not in _SIZES:
+        raise HumorJaxError(f"No random encoder is named {name}.{suggestion(name, _SIZES)}")
     folder = cache_folder("synthetic", f"v3-{name}")
     if not folder.exists():
         with staged(folder) as scratch:
             scratch.mkdir()
-            _write_encoder(scratch, *SHAPES[name])
+            _write_encoder(scratch, *_SIZES[name])
     return folder
 
 
@@ -79,7 +81,7 @@ def _write_encoder(folder: Path, size: int, layers: int, heads: int, vocabulary:
 
 
 def random_weights(config: dict[str, Any], spread: float = 0.02) -> Params:
-    """An encoder's tensors under Hugging Face's names."""
+    """Random tensors for an encoder, under Hugging Face's names."""
     family, random = FAMILIES[config["model_type"]], np.random.default_rng(0)
     return {
         name: spread * random.standard_normal(size, np.float32) + ours.endswith("scale")
@@ -89,7 +91,7 @@ def random_weights(config: dict[str, Any], spread: float = 0.02) -> Params:
 
 
 def _rows(count: int, random: np.random.Generator) -> str:
-    """Three edits a headline, at two different spans: close to the task's own proportions."""
+    """A CSV file's text. As in the task, a headline has about three edits at two spans."""
 
     def draw(counts: tuple[int, ...]) -> NDArray:
         return 1 + random.choice(len(counts), count, p=np.array(counts) / sum(counts))

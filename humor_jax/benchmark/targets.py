@@ -1,38 +1,38 @@
-"""What a plan is made for: the devices at hand, or a card that XLA is only told about."""
+"""The hardware that a plan is for: the devices at hand, or a GPU that is described to XLA."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import jax
+import psutil
 from jax.experimental import topologies
 
 from humor_jax.benchmark.arithmetic import bandwidth, ceiling
 from humor_jax.benchmark.hlo import Launch
 from humor_jax.errors import HumorJaxError, suggestion
-from humor_jax.runtime import host
+from humor_jax.runtime import accelerators, host
 from humor_jax.runtime.devices import Devices
 
-_LAUNCH_SECONDS = 2e-6  # Assumed: about the gap between two kernels of a CUDA graph.
+_LAUNCH_SECONDS = 2e-6  # This is assumed. It is about the gap between kernels in a CUDA graph.
 
 
 class Card(NamedTuple):
-    """From NVIDIA's data sheets. Rates are peaks, for dense products."""
+    """A GPU's figures from NVIDIA's data sheets. Rates are peaks for dense products."""
 
     name: str
     capability: tuple[int, int]
-    cores: int
-    units: int  # Float32 units in a core.
-    threads: int  # For a core.
-    shared_kb: int  # For a core.
+    cores: int  # Streaming multiprocessors.
+    units: int  # Float32 units in each core.
+    threads: int  # Resident threads in each core.
+    shared_kb: int  # Shared memory in each core.
     l2_mb: int
     gigahertz: float
     memory: float
     bandwidth: float
     link: float  # Bytes a second to the other cards.
-    bfloat16: float
+    bfloat16: float  # FLOP/s.
 
 
 CARDS = {
@@ -43,48 +43,53 @@ CARDS = {
 
 
 class Hardware(NamedTuple):
+    """Devices to compile for, with the memory and the rates of one of them."""
+
     name: str
     devices: Devices
-    memory: float  # This and the rates are one device's.
-    flops: Callable[[str], float]  # By precision.
+    memory: float  # The bytes that XLA may allocate, which on a GPU is less than the card has.
+    flops: Callable[[str], float]  # The FLOP/s in a given precision.
     bandwidth: float
     link: float
     compiler_options: dict[str, Any] | None = None
 
     def seconds(self, kernels: Iterable[Launch], precision: str) -> dict[str, float]:
-        """An estimate by cause: a kernel takes as long as its arithmetic or its traffic does."""
+        """Estimate the kernels' time, split by its cause.
+
+        Each kernel takes the longer of the times that its arithmetic and its memory traffic need.
+        """
         total: Any = Counter()
         for kernel in kernels:
             computing, moving = kernel.flops / self.flops(precision), kernel.moved / self.bandwidth
-            total["arithmetic" if computing > moving else "memory traffic"] += max(
-                computing, moving
-            )
+            cause = "arithmetic" if computing > moving else "memory traffic"
+            total[cause] += max(computing, moving)
             total["exchange"] += kernel.exchanged / self.link
             total["launches"] += _LAUNCH_SECONDS
         return total
 
 
 def at_hand(count: int | None, method: str) -> Hardware:
-    """Its rates are measured now. Several CPU devices share one machine's."""
+    """This machine's devices, with rates measured now. CPU devices share the machine's rates."""
     devices = Devices.choose(count, method)
     sharing = len(devices) if devices.is_cpu else 1
     statistics, traffic = devices.members[0].memory_stats(), bandwidth() / sharing
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / sharing
+    memory = psutil.virtual_memory().total / sharing
     return Hardware(
         host.hardware() if devices.is_cpu else f"{len(devices)} x {devices.members[0].device_kind}",
         devices,
         statistics["bytes_limit"] if statistics else memory,
         cache(lambda precision: ceiling(precision) / sharing),
         traffic,
-        traffic / 8,  # Assumed: about NVLink's share.
+        traffic / 8,  # The link is assumed to be this much slower than memory, as NVLink is.
     )
 
 
 def described(name: str, count: int, method: str) -> Hardware:
+    """A card that need not be present. XLA compiles for it from its description."""
     if name.lower() not in CARDS:
         raise HumorJaxError(f"--for takes {', '.join(CARDS)}, not {name}.{suggestion(name, CARDS)}")
     card = CARDS[name.lower()]
-    jax.devices()  # Which is when JAX looks for plugins.
+    jax.devices()  # This makes JAX load its plugins.
     try:
         topology = topologies.get_topology_desc(
             name, "cuda", target_config=_target_config(card), topology=f"1x1x{count}"
@@ -95,11 +100,11 @@ def described(name: str, count: int, method: str) -> Hardware:
     return Hardware(
         f"{count} x NVIDIA {card.name}",
         Devices(tuple(topology.devices), method),
-        card.memory,
+        card.memory * accelerators.memory_fraction(),
         rates.__getitem__,
         card.bandwidth,
         card.link,
-        {"xla_gpu_enable_triton_gemm": False},  # Triton's products are tuned on the device.
+        {"xla_gpu_enable_triton_gemm": False},  # Triton's products need a device to tune on.
     )
 
 
@@ -111,7 +116,7 @@ def missing_compiler(cause: Exception) -> HumorJaxError:
 
 
 def _target_config(card: Card) -> str:
-    """XLA's GpuTargetConfigProto, as text."""
+    """The card as XLA's GpuTargetConfigProto, in the protobuf text format."""
     figures = {
         "core_count": card.cores,
         "fpus_per_core": card.units,
@@ -122,7 +127,7 @@ def _target_config(card: Card) -> str:
         "l2_cache_size": card.l2_mb << 20,
         "device_memory_size": int(card.memory),
         "memory_bandwidth": int(card.bandwidth),
-        # The same on every card since Volta.
+        # These limits are the same on every card since Volta.
         **{"threads_per_warp": 32, "threads_per_block_limit": 1024},
         **{"shared_memory_per_block": 48 << 10, "block_dim_limit_x": 2**31 - 1},
         **dict.fromkeys(["block_dim_limit_y", "block_dim_limit_z"], 65535),

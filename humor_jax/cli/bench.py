@@ -19,34 +19,35 @@ def bench(
         bool,
         typer.Option(
             "--random/--real",
-            help="Random weights and rows of the real shapes, which need no network.",
+            help="Use random weights and rows of the real sizes, which need no network.",
         ),
     ] = False,
     data: Data = None,
     compare: Annotated[
         str,
         typer.Option(
-            help="Any of eager,padded,precision,pmap,batch,devices,scoring,scan,remat; all; none."
+            help="The cases to time beside the compiled step: all, none, or a list from "
+            "eager,padded,precision,pmap,batch,devices,scoring,scan,remat."
         ),
     ] = "eager",
     batch_size: Annotated[
         list[int] | None,
-        typer.Option(min=1, help="For --compare batch. [default: 8; accelerators, 512]"),
+        typer.Option(min=1, help="A size for --compare batch. [default: 512, or 8 on a CPU]"),
     ] = None,
     devices: Annotated[
         list[int] | None,
-        typer.Option(min=1, help="For --compare devices. [default: all; on a CPU, 2]"),
+        typer.Option(min=1, help="A count for --compare devices. [default: all, or 2 on a CPU]"),
     ] = None,
     precision: Annotated[Literal["auto", "float32", "bfloat16"], typer.Option()] = "auto",
-    steps: Annotated[int, typer.Option(min=1, help="Timings after the warm-up.")] = 5,
-    plot: Annotated[Path | None, typer.Option(help="Draw rows/s into a .png or .svg.")] = None,
+    steps: Annotated[int, typer.Option(min=1, help="How many timings to take after warm-up.")] = 5,
+    plot: Annotated[Path | None, typer.Option(help="Plot rows a second in a .png or .svg.")] = None,
     profile: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a JAX trace of the reference.")
+        Path | None, typer.Option(metavar="DIR", help="Write a JAX trace of the compiled case.")
     ] = None,
     as_json: AsJson = False,
     force: Force = False,
 ) -> None:
-    """Time a recipe's training step or scoring path: compiled against eager, and more."""
+    """Time a recipe's compiled training step or scoring pass against eager JAX and other cases."""
     from humor_jax.api.bench import bench
     from humor_jax.benchmark import display
     from humor_jax.config.recipes import parse_overrides
