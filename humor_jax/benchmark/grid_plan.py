@@ -1,56 +1,114 @@
-"""Estimating the time and disk space of a sweep, from one plan for each group of its cells."""
+"""Estimating the time and disk space of a sweep, with one compilation for each set of programs."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from humor_jax.benchmark.plan import jobs_of, plan_recipe
+from humor_jax.benchmark.plan import plan_recipe
 from humor_jax.benchmark.targets import Hardware
 from humor_jax.config.schema import Config, models_of
-from humor_jax.data.rows import Rows
-from humor_jax.stages.recipe import source_of
-from humor_jax.sweeps.disk import Keep, bytes_needed
-from humor_jax.sweeps.grid import System, by_program, select_cells
+from humor_jax.pretrained.opening import reusing_encoders
+from humor_jax.stages.job import splits_of
+from humor_jax.stages.programs import program_keys
+from humor_jax.sweeps.disk import KeptWeights, bytes_needed
+from humor_jax.sweeps.grid import Cell, Grid, by_compiled_settings, select_cells
+from humor_jax.sweeps.sources import Sources
 from humor_jax.training.calendar import Calendar
 from humor_jax.training.setup import order_of
 
+log = logging.getLogger(__name__)
 
-def plan_grid(
-    systems: Sequence[System], data: str | None, target: Hardware, workers: int
+
+@dataclass
+class _Group:
+    """Cells that run the same programs, so that planning the first one tells the cost of all."""
+
+    programs: frozenset[str]
+    cells: list[Cell] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)  # How many each cell takes.
+
+
+def plan_grids(
+    grids: Sequence[Grid], data: str | None, hardware: Hardware, workers: int
 ) -> dict[str, Any]:
-    """Each group of cells compiles once. Its cells cost in proportion to the first one's steps."""
-    groups: list[dict[str, Any]] = []
-    for cells in by_program(select_cells(systems)):
-        recipe = cells[0].recipe
-        source = source_of(recipe, data)
-        first, _ = plan_recipe(recipe, source, target)
-        rows = [job.stages[-1].splits.train for job in jobs_of(recipe, source, target).values()]
-        steps = [sum(map(_steps, models_of(cell.recipe), rows)) for cell in cells]
-        # The feature cache lets every later cell skip the encoding.
-        once = sum(
-            s["estimated_seconds"] for s in first["stages"] if s["name"].endswith("encoding")
-        )
-        each = first["estimated_seconds"] - first["compile_seconds"] - once
-        groups.append(
-            {key: first[key] for key in ("memory_bytes", "fits", "compile_seconds")}
-            | {"name": cells[0].folder.as_posix(), "cells": len(cells)}
-            | {"estimated_seconds": once + each * sum(steps) / steps[0]}
-        )
-    cells_in_all = sum(group["cells"] for group in groups)
-    workers = min(workers, cells_in_all)
-    compiling = sum(group["compile_seconds"] for group in groups)  # Every worker waits for it.
-    running = sum(group["estimated_seconds"] for group in groups) / workers
+    """The figures for a sweep with one worker on each of `workers` devices like `hardware`.
+
+    Each program is compiled once and each set of frozen features is encoded once, as in a sweep.
+    """
+    sources, cells = Sources(data), select_cells(grids)
+    workers = min(workers, len(cells))
+    compiled, encoded, lines = set[str](), set[str | None](), []
+    with reusing_encoders():
+        groups = _groups(cells, sources, hardware)
+        for number, group in enumerate(groups, 1):
+            log.info("Group %d of %d: %s", number, len(groups), group.cells[0].folder)
+            lines.append(_plan_group(group, sources, hardware, compiled, encoded))
+            compiled |= group.programs
+            encoded |= {cell.frozen_features for cell in group.cells}
+        disk = {k: bytes_needed(grids, cells, sources, k, workers) for k in get_args(KeptWeights)}
+
+    compiling = [line["compile_seconds"] for line in lines]
+    running = sum(line["estimated_seconds"] for line in lines)
     return {
         "format": 1,
-        "devices": target.name,
+        "devices": hardware.name,
         "workers": workers,
-        "cells": cells_in_all,
-        "fits": all(group["fits"] for group in groups),
-        "compile_seconds": compiling,
-        "estimated_seconds": compiling + running,
-        "disk_bytes": {keep: bytes_needed(systems, data, keep, workers) for keep in get_args(Keep)},
-        "groups": groups,
+        "cells": len(cells),
+        "shared_cells": sum(len(grid.cells) for grid in grids) - len(cells),
+        "step_programs": len(compiled),
+        "fits": all(line["fits"] for line in lines),
+        "compile_seconds": sum(compiling),
+        "device_seconds": sum(compiling) + running,
+        # Workers compile different programs at the same time, but cannot share one's compilation.
+        "estimated_seconds": max(sum(compiling) / workers, *compiling) + running / workers,
+        "disk_bytes": disk,
+        "groups": lines,
     }
 
 
-def _steps(config: Config, train: Rows) -> int:
-    return Calendar.of(config.train, order_of(config, train).steps_per_epoch, 1).total
+def _groups(cells: Sequence[Cell], sources: Sources, hardware: Hardware) -> list[_Group]:
+    groups: dict[Hashable, _Group] = {}
+    for alike in by_compiled_settings(cells):
+        recipe, source = alike[0].recipe, sources.for_recipe(alike[0].recipe)
+        keys = [program_keys(model, source, hardware.devices) for model in models_of(recipe)]
+        programs = frozenset[str]().union(*keys)
+        # Only a run of a single stage costs in proportion to its steps. Others are planned apart.
+        identity: Hashable = alike[0].compiled_settings
+        steps = 1
+        if isinstance(recipe, Config) and programs and _has_one_stage(recipe):
+            per_epoch = order_of(recipe, splits_of(recipe, source).train).steps_per_epoch
+            identity, steps = programs, Calendar.of(recipe.train, per_epoch, 1).total
+        group = groups.setdefault(identity, _Group(programs))
+        group.cells += alike
+        group.steps += [steps] * len(alike)
+    return list(groups.values())
+
+
+def _has_one_stage(config: Config) -> bool:
+    return not (config.data.folds or config.data.refit or config.adapt.epochs)
+
+
+def _plan_group(
+    group: _Group,
+    sources: Sources,
+    hardware: Hardware,
+    compiled: set[str],
+    encoded: set[str | None],
+) -> dict[str, Any]:
+    """A group's line of the plan. What earlier groups have `compiled` or `encoded` is free."""
+    recipe = group.cells[0].recipe
+    first, _ = plan_recipe(recipe, sources.for_recipe(recipe), hardware)
+    stages = first["stages"]
+    encoding = sum(own["estimated_seconds"] for own in stages if own["name"].endswith("encoding"))
+    encodings = len({cell.frozen_features for cell in group.cells} - encoded)
+    one_cell = first["estimated_seconds"] - first["compile_seconds"] - encoding
+    new_share = len(group.programs - compiled) / len(group.programs) if group.programs else 1
+    return {
+        "name": group.cells[0].folder.as_posix(),
+        "cells": len(group.cells),
+        "memory_bytes": first["memory_bytes"],
+        "fits": first["fits"],
+        "compile_seconds": new_share * first["compile_seconds"],
+        "estimated_seconds": encodings * encoding + one_cell * sum(group.steps) / group.steps[0],
+    }

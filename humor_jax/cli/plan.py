@@ -11,15 +11,25 @@ from humor_jax.errors import HumorJaxError
 
 
 def plan(
-    recipe: Annotated[
-        str, typer.Argument(metavar="RECIPE", help="A packaged recipe, a YAML file or a grid.")
+    recipes: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RECIPE|GRID...", help="A packaged or YAML recipe, or any number of grids."
+        ),
     ],
     card: Annotated[
         str | None,
-        typer.Option("--for", metavar="CARD", help="h100, a100 or l4. [default: this machine]"),
+        typer.Option(
+            "--for", metavar="CARD", help="Plan for an h100, a100 or l4. [default: this machine]"
+        ),
     ] = None,
     devices: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="[default: all here; with --for, 1]")
+        int | None,
+        typer.Option(
+            min=1,
+            max=4096,
+            help="How many devices to plan for. [default: all that are here, or 1 with --for]",
+        ),
     ] = None,
     data: Data = None,
     overrides: Overrides = None,
@@ -29,16 +39,16 @@ def plan(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Say whether a recipe or a grid will fit, and how long it will take. Nothing is run."""
+    """Estimate whether a recipe or a sweep fits, and how long it takes, without training it."""
     from humor_jax.api import planning
     from humor_jax.files import write_text
 
     if hlo:
         guard_output(hlo, force, _is_hlo)
-    made = planning.plan(recipe, overrides or [], data, card, devices)
+    made = planning.plan(recipes, overrides or [], data, card, devices)
     print(json.dumps(made.figures) if as_json else made.text)
     if hlo and not made.hlo:
-        raise HumorJaxError(f"{recipe} has no one step, so there is nothing to write to {hlo}.")
+        raise HumorJaxError(f"{recipes[0]} has no single step to write to {hlo}.")
     if hlo:
         write_text(hlo, made.hlo)
 

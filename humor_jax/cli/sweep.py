@@ -10,15 +10,19 @@ from humor_jax.cli.options import Data, Overrides
 
 
 def sweep(
-    grid: Annotated[Path, typer.Argument(metavar="GRID.yaml")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="For the runs and the tables.")],
+    grids: Annotated[
+        list[Path],
+        typer.Argument(metavar="GRID.yaml...", help="Several grids share their workers and cells."),
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the runs and tables.")],
     data: Data = None,
     overrides: Overrides = None,
     only: Annotated[
-        str, typer.Option(metavar="PATTERN", help="Run the rows whose name matches this glob.")
+        str, typer.Option(metavar="PATTERN", help="Train the rows that match: ROW or GRID/ROW.")
     ] = "*",
     shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Run every Nth cell, from cell I (from 0).")
+        str | None,
+        typer.Option(metavar="I/N", help="Train every Nth cell, starting at I (from 0)."),
     ] = None,
     workers: Annotated[
         int | None,
@@ -26,25 +30,29 @@ def sweep(
             min=1,
             max=256,
             metavar="N",
-            help="Cells at once. With 1, each has all the devices. [default: one for each device]",
+            help="How many cells train at once. With 1, each cell has all the devices. "
+            "[default: one for each device, or two on a GPU that has room]",
         ),
     ] = None,
     keep: Annotated[
         Literal["all", "selected"], typer.Option(help="Which cells keep their weights.")
     ] = "all",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the cells, and train nothing.")
+    ] = False,
 ) -> None:
-    """Run a grid of recipes, settings and seeds; select on dev; print the table."""
+    """Train grids of recipes, settings and seeds, select on dev, and print a table for each."""
     from humor_jax.api import sweeps
     from humor_jax.config.recipes import parse_overrides
     from humor_jax.files import is_remote, locate
 
     changes, shown = parse_overrides(overrides or []), locate(out) if is_remote(out) else Path(out)
     if dry_run:
-        print(*(shown / cell for cell in sweeps.cell_folders(grid, changes, only, shard)), sep="\n")
+        for cell in sweeps.cell_folders(grids, out, changes, only, shard):
+            print(shown / cell)
         return
     result = sweeps.sweep(
-        grid,
+        grids,
         out=out,
         data=data,
         overrides=changes,

@@ -1,1 +1,6 @@
-"""Grids of runs, and placing their cells on devices."""
+"""Sweeps: training grids of recipes, settings and seeds, and selecting among them on dev.
+
+A grid has a row (`System`) for each thing that it compares. A row has a `Candidate` for each
+combination of settings, and a candidate has a `Cell`, which is one run, for each seed. Start
+reading at `sweep.run_sweep`.
+"""

@@ -1,4 +1,4 @@
-"""A sweep's YAML: systems to compare, the settings that dev chooses among for each, and seeds."""
+"""Reading a grid: the systems to compare, the settings to select among for each, and the seeds."""
 
 import hashlib
 import itertools
@@ -27,9 +27,8 @@ GridLike = PathLike | Mapping[str, Any]
 MAX_CELLS = 10_000
 _ALL_ROWS = 2**31 - 1
 _SWEEP_FILES = ("sweep.json", "results.csv", "results.md")
-# A step reads these as arguments, or never, so changing them compiles nothing.
-_NOT_COMPILED = {"seed", "learning_rate", "schedule", "warmup", "epochs", "max_steps", "patience"}
-_NOT_DEV = {"funlines", "features", "folds", "refit"}  # Keys of `data` that leave dev as it is.
+# A step takes these keys of `train` as arguments, or never reads them.
+_NOT_COMPILED = {"seed", "learning_rate", "schedule", "warmup", "patience"}
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +41,8 @@ class _Entry(Section):
     published: dict[str, float] = Field(default_factory=dict)
 
 
-class _Grid(Section):
+class _GridFile(Section):
+    name: str = ""
     description: str = ""
     recipes: Annotated[list[_Entry], Field(min_length=1)]
     set: dict[str, Any] = Field(default_factory=dict)
@@ -52,8 +52,10 @@ class _Grid(Section):
 
 @dataclass(frozen=True)
 class Cell:
+    """One run of a sweep."""
+
     recipe: Recipe
-    folder: Path  # Within the sweep's.
+    folder: Path  # Relative to the sweep's folder.
 
     @property
     def needs_several_devices(self) -> bool:
@@ -61,25 +63,31 @@ class Cell:
 
     @cached_property
     def frozen_features(self) -> str | None:
-        """Equal for cells that pass the same rows through the same frozen encoders."""
+        """A key that is equal for cells that pass the same rows through the same frozen encoders.
+
+        It is None for a cell that does not use the feature cache.
+        """
         inputs = [(m.data, m.views, m.encoder) for m in models_of(self.recipe) if m.cacheable]
         return repr(inputs) if inputs else None
 
     @cached_property
     def starts_from(self) -> tuple[str, ...]:
-        """The encoders and stored models whose weights it reads."""
+        """The names of the encoders and stored models whose weights the cell reads."""
         return tuple(m.train.init_from or m.encoder.name for m in models_of(self.recipe))
 
     @cached_property
-    def program(self) -> str:
-        """Equal for cells that run the same compiled programs."""
+    def compiled_settings(self) -> str:
+        """A key made of all the settings that can change which programs the cell compiles.
+
+        Cells with different keys may still share programs, which `program_keys` reveals.
+        """
         others: Any = {"description": True, "kernel": {"widths", "ridges"}, "train": _NOT_COMPILED}
         return repr([model.model_dump(exclude=others) for model in models_of(self.recipe)])
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One point of a system's grid, with a cell for each seed."""
+    """One combination of a system's settings, with a cell for each seed."""
 
     settings: dict[str, Any]
     cells: list[Cell]
@@ -87,7 +95,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class System:
-    """An entry of `recipes`, and a row of the sweep's table. Dev selects one of its candidates."""
+    """An entry of `recipes`, and a row of the grid's table. Dev selects one of its candidates."""
 
     name: str
     published: dict[str, float]
@@ -98,84 +106,131 @@ class System:
         return [cell for candidate in self.candidates for cell in candidate.cells]
 
     @cached_property
-    def varies_dev(self) -> bool:
-        """Whether its candidates may be validated on different rows.
-
-        The `data` keys choose the rows, and any that `train.init_from` has seen are left out.
-        """
-        choices = {
-            repr([(m.data.model_dump(exclude=_NOT_DEV), m.train.init_from) for m in models])
-            for models in (models_of(candidate.cells[0].recipe) for candidate in self.candidates)
-        }
-        return len(choices) > 1
-
-    @cached_property
     def judged_as(self) -> Recipe:
-        """The recipe on whose data and subtask all candidates are scored, where theirs differ."""
+        """The recipe whose data source and subtask are used to score every candidate.
+
+        Where the candidates differ, real data is preferred to the sample, and edits to pairs.
+        """
         recipes = [candidate.cells[0].recipe for candidate in self.candidates]
         return min(
             recipes, key=lambda r: min((m.data.sample, m.data.subtask) for m in models_of(r))
         )
 
 
+@dataclass(frozen=True)
+class Grid:
+    """The rows of one table."""
+
+    name: str
+    systems: list[System]
+    folder: Path = Path()  # Where its tables are written, relative to the sweep's folder.
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for system in self.systems for cell in system.cells]
+
+
 def is_grid(path: Path) -> bool:
     return os.path.isfile(path) and "recipes" in read_yaml(path)
 
 
+def load_grids(sources: GridLike | Sequence[GridLike], overrides: Mapping[str, Any]) -> list[Grid]:
+    """Read one grid or several. A grid is named by its key `name`, or else after its file."""
+    listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
+    if not listed:
+        raise HumorJaxError("The list of grids is empty.")
+    grids: dict[str, Grid] = {}
+    for number, source in enumerate(listed, 1):
+        path, content, _ = _read(source)
+        name = content.name or (f"grid-{number}" if isinstance(source, Mapping) else path.stem)
+        if name in grids:
+            raise HumorJaxError(
+                f"Two grids are named {name}. List each grid once, or give one the key `name`."
+            )
+        grids[name] = Grid(name, load_grid(source, overrides))
+    return list(grids.values())
+
+
 def load_grid(source: GridLike, overrides: Mapping[str, Any]) -> list[System]:
-    """Resolve every cell, so that a mistake in any is found before the first one trains."""
-    if isinstance(source, Mapping):
-        path = Path("The grid")
-        grid = spelled = _validated(source, path)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        grid = _validated(read_yaml(path), path)
-        # Folders are named after values as plain YAML reads them: 3e-4 stays 3e-4.
-        spelled = _validated(yaml.safe_load(path.read_bytes()), path)
-    else:
-        raise HumorJaxError(f"A grid is a YAML file or a dictionary, not {source!r:.80}.")
+    """Resolve every cell's recipe, so that a mistake in any is found before the first trains."""
+    path, grid, spelled = _read(source)
     axes = [_axes(entry, grid, path, overrides) for entry in grid.recipes]
     labels = [_axes(entry, spelled, path, overrides) for entry in spelled.recipes]
     seeds = [{"train.seed": seed} for seed in grid.seeds if "train.seed" not in overrides] or [{}]
     if len(seeds) * sum(math.prod(map(len, own.values())) for own in axes) > MAX_CELLS:
-        raise HumorJaxError(f"{path} has over {MAX_CELLS:,} cells. Split it into several sweeps.")
+        raise HumorJaxError(f"{path} has over {MAX_CELLS:,} cells. Split it into several grids.")
     systems = []
     for entry, own, shown in zip(grid.recipes, axes, labels, strict=True):
         fixed = flatten(grid.set) | flatten(entry.set) | dict(overrides)
         points = zip(_points(own), _points(shown), strict=True)
         systems.append(_resolve(entry, path, fixed, points, seeds))
-    folders = [cell.folder for cell in select_cells(systems)]
+    folders = [cell.folder for system in systems for cell in system.cells]
     if len(set(folders)) < len(folders) or len({own.name for own in systems}) < len(systems):
         raise HumorJaxError(f"{path} repeats a row's name, a seed or a value in a grid.")
     return systems
 
 
-def select_cells(
-    systems: Sequence[System], only: str = "*", shard: str | None = None
-) -> list[Cell]:
-    cells = [cell for own in systems if fnmatchcase(own.name, only) for cell in own.cells]
-    if not cells:
+def select_cells(grids: Sequence[Grid], only: str = "*", shard: str | None = None) -> list[Cell]:
+    """The cells to train, each listed once. `only` is a glob for ROW or for GRID/ROW."""
+    by_folder = {
+        cell.folder: cell
+        for grid in grids
+        for system in grid.systems
+        if fnmatchcase(system.name, only) or _matches_with_grid(grid, system, only)
+        for cell in system.cells
+    }
+    if not by_folder:
         raise HumorJaxError(f"No row's name matches {only!r}.")
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard or "0/1")
     if not match or int(match[1]) >= int(match[2]):
         raise HumorJaxError(f"--shard takes I/N with I from 0 to N-1, not {shard}.")
-    return cells[int(match[1]) :: int(match[2])]
+    return list(by_folder.values())[int(match[1]) :: int(match[2])]
 
 
-def by_program(cells: Sequence[Cell]) -> list[list[Cell]]:
-    """Cells that share their programs. Groups that read the same weights are neighbours."""
+def by_compiled_settings(cells: Sequence[Cell]) -> list[list[Cell]]:
+    """Group cells by `Cell.compiled_settings`. Groups that read the same weights are adjacent."""
     by_weights: dict[tuple[str, ...], dict[str, list[Cell]]] = {}
     for cell in cells:
-        by_weights.setdefault(cell.starts_from, {}).setdefault(cell.program, []).append(cell)
+        groups = by_weights.setdefault(cell.starts_from, {})
+        groups.setdefault(cell.compiled_settings, []).append(cell)
     return [group for groups in by_weights.values() for group in groups.values()]
 
 
-def _validated(content: Mapping[str, Any], path: Path) -> _Grid:
+def folder_name(text: str) -> str:
+    """A safe folder name for the text. If the text had to change, a digest keeps it distinct."""
+    slug = re.sub(r"[^\w=+.-]+", "-", text).strip("-.")[:80]
+    slug = slug.encode()[:248].decode(errors="ignore")  # A file's name has at most 255 bytes.
+    if slug == text and slug not in _SWEEP_FILES:
+        return slug
+    return f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def _matches_with_grid(grid: Grid, system: System, pattern: str) -> bool:
+    return "/" in pattern and fnmatchcase(f"{grid.name}/{system.name}", pattern)
+
+
+def _read(source: GridLike) -> tuple[Path, _GridFile, _GridFile]:
+    """The grid's path, its content, and its content with the values spelt as in the file.
+
+    Folders are named from the last, in which 3e-4 stays the text "3e-4".
+    """
+    if isinstance(source, Mapping):
+        path = Path("The grid")
+        content = _validated(source, path)
+        return path, content, content
+    if not isinstance(source, str | os.PathLike):
+        raise HumorJaxError(f"A grid is a YAML file or a dictionary, not {source!r:.80}.")
+    path = Path(source)
+    content = _validated(read_yaml(path), path)
+    return path, content, _validated(yaml.safe_load(path.read_bytes()), path)
+
+
+def _validated(content: Mapping[str, Any], path: Path) -> _GridFile:
     if isinstance(entries := content.get("recipes"), list):
         recipes = [{"recipe": e} if isinstance(e, str) else e for e in entries]
         content = {**content, "recipes": recipes}
     try:
-        return _Grid.model_validate(content)
+        return _GridFile.model_validate(content)
     except ValidationError as error:
         raise HumorJaxError(f"{path}: {explain(error)}") from None
 
@@ -184,7 +239,9 @@ def _points(axes: Mapping[str, list]) -> list[dict[str, Any]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def _axes(entry: _Entry, grid: _Grid, path: Path, overrides: Mapping[str, Any]) -> dict[str, list]:
+def _axes(
+    entry: _Entry, grid: _GridFile, path: Path, overrides: Mapping[str, Any]
+) -> dict[str, list]:
     axes = flatten(grid.grid) | flatten(entry.grid)
     axes = {key: values for key, values in axes.items() if key not in overrides}
     for key, values in axes.items():
@@ -207,22 +264,28 @@ def _resolve(
     candidates, warnings = [], []
     for settings, shown in points:
         label = "_".join(f"{key.rpartition('.')[2]}={value}" for key, value in shown.items())
-        folder = Path(_slug(name), _slug(label or "recipe"))
+        folder = Path(folder_name(name), folder_name(label or "recipe"))
         cells, settings = [], settings | _whole_dev(recipe, fixed, settings)
         for seed in seeds:
             config, ignored = resolve(recipe, fixed | settings | seed)
             cells.append(Cell(config, folder / f"seed-{seed.get('train.seed', 'default')}"))
             warnings += ignored
         candidates.append(Candidate(shown, cells))
+    readings = [models_of(candidate.cells[0].recipe)[0].data for candidate in candidates]
+    if len({(data.columns.grade, data.target) for data in readings}) > 1:
+        raise HumorJaxError(
+            f"{path}: the settings of {name} differ in data.columns.grade or data.target, so dev "
+            "cannot compare them. Give each target its own entry under `recipes`."
+        )
     for warning in dict.fromkeys(warnings):
         log.warning("%s: %s", name, warning)
     return System(name, entry.published, candidates)
 
 
 def _whole_dev(recipe: PathLike, fixed: dict[str, Any], settings: dict[str, Any]) -> dict[str, int]:
-    """`data.limit` would cut dev too, and a grid over it would validate on different rows.
+    """The overrides that keep dev whole in a grid over `data.limit`, which would also cut dev.
 
-    All of dev is used, and not the largest limit, so that the grid can grow later.
+    Using all of dev, and not as many rows as the largest limit, lets the grid grow later.
     """
     keys = [
         key.removesuffix("limit") + "dev_limit" for key in settings if key.endswith("data.limit")
@@ -230,12 +293,3 @@ def _whole_dev(recipe: PathLike, fixed: dict[str, Any], settings: dict[str, Any]
     if keys and not any(m.data.dev_limit for m in models_of(resolve(recipe, fixed | settings)[0])):
         return dict.fromkeys(keys, _ALL_ROWS)
     return {}
-
-
-def _slug(text: str) -> str:
-    """A folder name. Where the text had to be changed, a digest keeps it distinct."""
-    slug = re.sub(r"[^\w=+.-]+", "-", text).strip("-.")[:80]
-    slug = slug.encode()[:248].decode(errors="ignore")  # A file's name has at most 255 bytes.
-    if slug == text and slug not in _SWEEP_FILES:
-        return slug
-    return f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"

@@ -1,73 +1,70 @@
-"""A cell's scores on dev or test, which it keeps so that they outlast its weights."""
+"""Scoring a cell on dev or test. The scores are stored in its folder, and outlast its weights."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
-import numpy as np
 from etils import epath
 
 from humor_jax.config.schema import Recipe, models_of
-from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import Rows
-from humor_jax.data.sources import Source
 from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import locate, read_json, write_json
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.folder import SELECTION
+from humor_jax.runs.folder import SELECTION, RunFolder
 from humor_jax.runs.held_out import unseen_rows
 from humor_jax.runs.stored import Stored, StoredEnsemble, open_stored
+from humor_jax.sweeps.sources import Sources
+
+# The content of dev.json or test.json: `metrics`, and the counts `left_out` and `too_long`. For
+# dev it also has the indices of the `rows` that were scored, and their `grades`.
+Scores = dict[str, Any]
 
 
 def subtask_of(recipe: Recipe) -> int:
-    """An ensemble is judged on pairs only if all its members are trained on them."""
+    """An ensemble is judged on pairs only if all its members are trained on pairs."""
     return min(model.data.subtask for model in models_of(recipe))
 
 
-def rows_for(recipe: Recipe, source: Source, split: str) -> Rows:
-    """The split's rows for the recipe's subtask, or the only ones that the data has."""
+def rows_for(run: epath.Path, judged_as: Recipe, sources: Sources, split: str) -> Rows:
+    """A split of the source of `judged_as`, read with the columns that the run was trained on.
+
+    The rows are those of that recipe's subtask, or the only ones that the source has.
+    """
+    source = sources.for_recipe(judged_as).read_as(models_of(RunFolder(run).config)[0].data)
     tables = evaluation_rows(source, split)
-    return next((rows for rows in tables if rows.subtask == subtask_of(recipe)), tables[0])
+    return next((rows for rows in tables if rows.subtask == subtask_of(judged_as)), tables[0])
 
 
-def score(run: epath.Path, rows: Rows, split: str) -> None:
-    """Write SPLIT.json in the run, unless it is there for these rows. It is as `evaluate` gives."""
+def score(run: epath.Path, rows: Rows, split: str) -> Scores:
+    """The run's scores as `evaluate` gives them, taken from SPLIT.json if that is up to date.
+
+    Rows that the run trained on are left out, as are rows that are too long for its encoder.
+    """
     path, facts = run / f"{split}.json", {"fingerprint": rows.fingerprint(), "precision": "float32"}
     wanted = {"metrics", "left_out", *(("rows", "grades") if split == "dev" else ())}
-    with suppress(HumorJaxError, AttributeError):  # Not scored yet, or damaged.
+    with suppress(HumorJaxError, AttributeError):  # The file is missing or damaged.
         if facts.items() <= (found := read_json(path)).items() and wanted <= found.keys():
-            return
-    stored = _without_dev(open_stored(run)) if split == "dev" else open_stored(run)
+            return found
+
+    stored = _before_refitting(open_stored(run)) if split == "dev" else open_stored(run)
     unseen = unseen_rows(stored, [rows])
     (grades,) = open_scorer(stored, "float32").grade_rows(unseen.tables, DiskStore())
-    scores: dict[str, Any] = {
-        "metrics": unseen.tables[0].evaluate(grades),
-        "left_out": unseen.left_out,
-        "rows": unseen.indices[0].tolist(),
-        "grades": grades.reshape(-1, rows.subtask).tolist(),
-    }
-    write_json(path, {"format": 1, **facts, **{key: scores[key] for key in sorted(wanted)}})
+    scores: Scores = {"format": 1, **facts, "metrics": unseen.tables[0].evaluate(grades)}
+    scores["left_out"] = unseen.left_out
+    scores["too_long"] = len(unseen.tables[0].left_out.get("too_long", ()))
+    if split == "dev":
+        scores["rows"] = unseen.indices[0].tolist()
+        scores["grades"] = grades.reshape(-1, rows.subtask).tolist()
+    write_json(path, scores)
+    return scores
 
 
-def on_common_dev(runs: Sequence[epath.Path], rows: Rows) -> list[Metrics]:
-    """Each run's metrics on those of the dev `rows` that none of them trained on."""
-    scores = [read_json(run / "dev.json") for run in runs]
-    common = reduce(np.intersect1d, (own["rows"] for own in scores))
-    if not len(common):
-        raise HumorJaxError(f"each row of {rows.name} is a training row of one of its cells.")
-    shared = rows.take(common)
-    return [
-        shared.evaluate(np.array(own["grades"])[np.isin(own["rows"], common)].ravel())
-        for own in scores
-    ]
-
-
-def _without_dev(stored: Stored) -> Stored:
-    """The model as it was before any refit on dev."""
+def _before_refitting(stored: Stored) -> Stored:
+    """The model as it was before `data.refit` trained it on dev."""
     if isinstance(stored, StoredEnsemble):
-        return replace(stored, members={n: _without_dev(m) for n, m in stored.members.items()})
+        members = {name: _before_refitting(member) for name, member in stored.members.items()}
+        return replace(stored, members=members)
     return open_stored(locate(stored.folder) / SELECTION) if stored.config.data.refit else stored

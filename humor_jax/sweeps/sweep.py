@@ -1,77 +1,89 @@
-"""Running a grid: its cells side by side or in turn, selection on dev, and test for the winners."""
+"""Running a sweep: training its cells, selecting on dev, and scoring the winners on test."""
 
+import math
 from collections.abc import Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from etils import epath
 
+from humor_jax.config.schema import models_of
 from humor_jax.files import is_remote
+from humor_jax.pretrained.opening import reusing_encoders
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runtime import host
-from humor_jax.sweeps.disk import Keep, bytes_needed, require_room
-from humor_jax.sweeps.folder import claim_folder, write_selected
-from humor_jax.sweeps.grid import Cell, System
-from humor_jax.sweeps.jobs import CellJob, JobQueue
+from humor_jax.sweeps.disk import KeptWeights, bytes_needed, require_room
+from humor_jax.sweeps.grid import Cell, Grid, System, by_compiled_settings
+from humor_jax.sweeps.jobs import JobQueue
 from humor_jax.sweeps.placement import worker_environments
 from humor_jax.sweeps.pool import run_side_by_side
+from humor_jax.sweeps.runner import run_job
 from humor_jax.sweeps.selection import Selection
-from humor_jax.sweeps.worker import Runner, failure_of
+from humor_jax.sweeps.sharing import claim_folders
+from humor_jax.sweeps.sizes import device_bytes
+from humor_jax.sweeps.sources import Sources
 
 if TYPE_CHECKING:
     from humor_jax.data.sources import Data
 
 
 def run_sweep(
-    systems: Sequence[System],
+    grids: Sequence[Grid],
     cells: Sequence[Cell],
     data: "Data | None",
     out: epath.Path,
     workers: int | None,
-    keep: Keep,
+    keep: KeptWeights,
     is_shard: bool,
 ) -> Selection:
-    """Train those of `cells` that have not finished, `workers` at once or one on each device.
+    """Train those of `cells` that have not finished, and return what became of every row.
 
-    A shard selects nothing, since it has only some of each system's cells.
+    With one worker, the jobs run in this process. Otherwise they run in worker processes, and this
+    process uses no device until those have ended. A shard selects nothing, because it has only
+    some of each row's cells.
     """
     host.prepare()
-    to_train = {cell.folder for cell in cells if not RunFolder(out / cell.folder).is_finished}
-    to_test = [] if is_shard else [system for system in systems if _awaits_test(system, out)]
-    environments = worker_environments(workers) if workers != 1 and (to_train or to_test) else []
-    if not is_remote(out):
-        at_once = max(1, len(environments))
-        kept: Keep = "all" if is_shard else keep  # A shard seldom has all of a candidate's seeds.
-        needed = bytes_needed(systems, data, kept, at_once, lambda cell: cell.folder in to_train)
-        require_room(Path(out), needed, keep)
-    claim_folder(out)
+    sources = Sources(data)
+    to_train = [cell for cell in cells if not RunFolder(out / cell.folder).is_finished]
+    systems = [] if is_shard else [system for grid in grids for system in grid.systems]
+    to_test = [cell for own in systems if _awaits_test(own, out) for cell in own.cells]
 
-    selection = Selection(systems, cells, data, out, keep, whole=not is_shard)
-    queue = JobQueue(selection.first_jobs(), selection.after, out)
-    if len(environments) > 1:
-        run_side_by_side(queue, data, out, environments)
-    # Only now does this process take the devices, for the cells that need several or for them all.
-    _run_in_turn(queue, data, out)
+    with reusing_encoders():
+        environments = []
+        if workers != 1 and (to_train or to_test):
+            environments = worker_environments(workers, lambda: _largest(to_train, sources))
+        if not is_remote(out):
+            # A shard seldom has all the seeds of a candidate, so it seldom deletes anything.
+            kept: KeptWeights = "all" if is_shard else keep
+            needed = bytes_needed(grids, to_train, sources, kept, max(1, len(environments)))
+            require_room(Path(out), needed, keep)
+        claim_folders(grids, out)
 
-    if not is_shard:
-        chosen = [outcome for outcome in selection.outcomes if outcome.status == "selected"]
-        write_selected(out, {o.system.name: [c.folder for c in o.candidate.cells] for o in chosen})
+        selection = Selection(grids, cells, sources, out, keep, is_shard)
+        queue = JobQueue(selection.first_jobs(), selection.after, out, len(to_train))
+        if len(environments) > 1:
+            run_side_by_side(queue, data, out, environments[: len(to_train) + len(to_test)])
+        # After workers, only the cells that need several devices are left.
+        while queue.waiting:
+            job = queue.take_next()
+            queue.finish(job, run_job(job, sources, out))
     return selection
-
-
-def _run_in_turn(queue: JobQueue, data: "Data | None", out: epath.Path) -> None:
-    with Runner(data, out) as runner:
-        started: list[tuple[CellJob, Future]] = []
-        while queue.waiting or started:
-            if started and (started[0][1].done() or not queue.waiting):
-                job, future = started.pop(0)
-                queue.finish(job, failure_of(future))
-            else:
-                job = queue.take_next()
-                started.append((job, runner.start(job)))
 
 
 def _awaits_test(system: System, out: epath.Path) -> bool:
     scored = any((out / cell.folder / "test.json").exists() for cell in system.cells)
     return not scored and all(RunFolder(out / cell.folder).is_finished for cell in system.cells)
+
+
+def _largest(cells: Sequence[Cell], sources: Sources) -> float:
+    """The most device memory that a worker will need, which is infinite if that is not known.
+
+    XLA never returns memory to the card, so a worker holds as much as its largest cell took.
+    """
+    recipes = [g[0].recipe for g in by_compiled_settings(cells) if not g[0].needs_several_devices]
+    if len(cells) < 2 or not recipes:  # A second worker would have nothing to train.
+        return math.inf
+    try:
+        return max(device_bytes(m, sources.for_recipe(r)) for r in recipes for m in models_of(r))
+    except Exception:  # The cell reports its own error when its turn comes.
+        return math.inf

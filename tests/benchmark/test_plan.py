@@ -1,11 +1,12 @@
 import importlib.util
 import json
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import pytest
 
-from humor_jax.benchmark import display
+from humor_jax.benchmark import display, grid_plan, targets
 from humor_jax.benchmark.hlo import Launch, Program
 from humor_jax.benchmark.targets import Hardware
 from tests.support import as_arguments, finish, make_task, small, start
@@ -95,25 +96,50 @@ def test_what_train_refuses_plan_does(cli, encoders, tmp_path, setting):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_grid_compiles_once_for_cells_that_share_programs(cli, encoders, tmp_path):
-    grid = tmp_path / "grid.yaml"
-    grid.write_text(f"recipes: [{FROZEN}]\nseeds: [1, 2]\ngrid: {{train.epochs: [1, 3, 5]}}")
+def test_grids_compile_once_for_cells_that_share_programs(cli, encoders, tmp_path, monkeypatch):
+    def noting(*arguments):
+        plans.append(real(*arguments)[0])
+        return plans[-1], ""
+
+    plans, real = [], grid_plan.plan_recipe
+    monkeypatch.setattr(grid_plan, "plan_recipe", noting)
+    grids = [tmp_path / "a.yaml", tmp_path / "b.yaml"]
+    for grid, epochs in zip(grids, ([1, 3], [3, 5]), strict=True):
+        grid.write_text(f"recipes: [{FROZEN}]\nseeds: [1, 2]\ngrid: {{train.epochs: {epochs}}}")
     overrides = small(FROZEN, encoders)
     del overrides["train.epochs"]
-    figures = planned(cli, grid, overrides, "--devices", 2)
-    (group,) = figures["groups"]
-    assert (figures["cells"], figures["workers"]) == (6, 2)
-    assert figures["estimated_seconds"] == pytest.approx(
-        group["compile_seconds"] + group["estimated_seconds"] / 2
-    )
+    figures = planned(cli, grids[0], overrides, grids[1], "--devices", 2)
+    assert (figures["cells"], figures["shared_cells"], figures["step_programs"]) == (6, 2, 1)
+
+    (first,) = plans  # It is of one epoch, and the sweep has 18 in all.
+    encoding, *others = (stage["estimated_seconds"] for stage in first["stages"])
+    work, compiling = encoding + 18 * sum(others), first["compile_seconds"]
+    assert figures["device_seconds"] == pytest.approx(compiling + work)
+    assert figures["estimated_seconds"] == pytest.approx(compiling + work / 2)
     assert 0 < figures["disk_bytes"]["selected"] <= figures["disk_bytes"]["all"]
     assert "--keep selected" in display.grid_plan(figures)
+
+
+def test_a_card_offers_only_the_memory_that_xla_may_use(monkeypatch):
+    topology = SimpleNamespace(devices=jax.devices()[:1])
+    monkeypatch.setattr(targets.topologies, "get_topology_desc", lambda *_, **__: topology)
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_MEM_FRACTION", raising=False)
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", "0.5")
+    assert targets.described("l4", 1, "shard_map").memory == 12e9
+
+
+def test_the_machine_at_hand_is_described_without_unix_calls(monkeypatch):
+    monkeypatch.setattr(targets, "bandwidth", lambda: 1.0)
+    monkeypatch.setattr(targets.psutil, "virtual_memory", lambda: SimpleNamespace(total=8e9))
+    monkeypatch.delattr("os.sysconf")
+    assert targets.at_hand(2, "shard_map").memory == 4e9
 
 
 def test_an_unknown_card_is_named(cli):
     assert "h100, a100, l4, not h200" in cli("plan", "quickstart", "--for", "h200", status=2).err
 
 
+@pytest.mark.slow
 def test_a_card_that_is_not_there(encoders, tmp_path):
     if not importlib.util.find_spec("jax_cuda13_plugin"):
         pytest.skip("Nothing was compiled for a GPU: the extra `plan` is not installed.")

@@ -1,11 +1,10 @@
-"""The real worker around a stand-in for training, so that it starts without JAX."""
+"""The real worker loop around a stand-in for training, so that its jobs compile nothing."""
 
 import logging
 import os
 import signal
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -14,18 +13,15 @@ from humor_jax.sweeps import worker
 
 
 def serve(parent, environment):
+    if environment["DEVICE"] == "slow to start":
+        os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(600)
     host = SimpleNamespace(prepare=lambda: None, log=logging.getLogger("humor_jax"))
     humor_jax.runtime.host = sys.modules["humor_jax.runtime.host"] = host
     sys.modules["humor_jax.pretrained.opening"] = SimpleNamespace(reusing_encoders=nullcontext)
-    sys.modules["humor_jax.stages.series"] = SimpleNamespace(Series=Series)
-    sys.modules["humor_jax.sweeps.scores"] = SimpleNamespace(rows_for=None, score=None)
+    sys.modules["humor_jax.sweeps.runner"] = SimpleNamespace(run_job=run_job)
+    sys.modules["humor_jax.sweeps.sources"] = SimpleNamespace(Sources=lambda data: None)
     worker.serve(parent, environment)
-
-
-class Series(ThreadPoolExecutor):
-    def train(self, recipe, data, out):
-        act(out)
-        return self.submit(conclude, out)
 
 
 def wait_for(path):
@@ -35,28 +31,29 @@ def wait_for(path):
         time.sleep(0.01)
 
 
-def conclude(out):
-    if out.name == "slow-disk":
-        wait_for(out.parent / "next/device")
-        raise humor_jax.HumorJaxError("The disk is full.")
-
-
-def act(out):
-    """Do what the folder's name says."""
+def run_job(job, sources, sweep):
+    """Do what the name of the cell's folder says."""
+    out = sweep / job.cell.folder
 
     def save(number, _):
         (out / "saved").touch()
         raise humor_jax.Interrupted("Saved.", number)
 
-    signal.signal(signal.SIGTERM, save)
+    def press_again(*_):
+        os.kill(os.getppid(), signal.SIGINT)
+
+    signal.signal(signal.SIGTERM, press_again if out.name == "stuck" else save)
     out.mkdir()
     (out / "device").write_text(os.environ["DEVICE"])
     if out.name == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     if out.name == "mistake":
-        raise humor_jax.HumorJaxError("A mistake.")
+        return SimpleNamespace(error="A mistake.")
     if out.name == "signal":
         wait_for(out.parent / "wait/device")
         os.kill(os.getppid(), signal.SIGTERM)
-    if out.name in ("signal", "wait"):
-        time.sleep(60)
+    if out.name == "stuck":
+        os.kill(os.getppid(), signal.SIGINT)
+    if out.name in ("signal", "wait", "stuck"):
+        time.sleep(600)
+    return SimpleNamespace(error=None)

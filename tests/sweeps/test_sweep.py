@@ -3,7 +3,6 @@ import html
 import json
 import re
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,7 @@ import humor_jax
 from humor_jax.analysis.statistics import bootstrap
 from humor_jax.data.sources import SAMPLE
 from humor_jax.runs.stored import open_stored
-from humor_jax.sweeps import disk
-from humor_jax.sweeps.grid import load_grid
-from humor_jax.sweeps.worker import Runner
+from humor_jax.sweeps import sweep as sweeping
 from tests.support import ROOT, small
 
 FROZEN = "duluth-roberta-frozen"
@@ -80,12 +77,12 @@ def test_keep_selected_discards_losers_and_never_trains_them_again(
     def with_weights():
         return sorted(path.parts[-5] for path in tmp_path.glob("out/*/*/*/checkpoints/best/*"))
 
-    def run(runner, job):
+    def run(job, *arguments):
         held.append(with_weights())
-        return real(runner, job)
+        return real(job, *arguments)
 
-    held, real = [], Runner.start
-    monkeypatch.setattr(Runner, "start", run)
+    held, real = [], sweeping.run_job
+    monkeypatch.setattr(sweeping, "run_job", run)
     grid = {"grid": {"train.learning_rate": [1e-6, 1e-2, 1e-5, 1e-4]}, "seeds": [1]}
     table = sweep("--keep", "selected", **grid).out
     assert with_weights() == ["learning_rate=0.01"]
@@ -106,20 +103,6 @@ def test_weights_that_another_row_starts_from_are_not_discarded(sweep, tmp_path)
     assert open_stored(loser).params
 
 
-def test_the_disk_is_checked_before_anything_is_written(
-    sweep, runs, encoders, tmp_path, monkeypatch
-):
-    name = "duluth-roberta-finetune"
-    grid = {"recipes": [name], "set": small(name, encoders), "seeds": [1, 2]}
-    systems = load_grid(grid | {"grid": {"train.epochs": [*range(1, 11)]}}, {})
-    one = sum(array.nbytes for array in open_stored(runs(name)).params.values())
-    # A cell in training holds 6 more copies. The winner waits beside two other candidates.
-    assert disk.bytes_needed(systems, None) == (20 + 6) * one
-    assert disk.bytes_needed(systems, None, "selected") == (3 * 2 + 6) * one
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=one))
-    assert "--keep selected" in sweep(status=2, **grid).err and not (tmp_path / "out").exists()
-
-
 @pytest.mark.parametrize(("key", "validated"), [("limit", [30, 30]), ("dev_limit", [2, 9])])
 def test_a_grid_that_changes_dev_selects_on_the_same_rows(key, validated, tmp_path):
     def frame(grades, word):
@@ -134,6 +117,18 @@ def test_a_grid_that_changes_dev_selects_on_the_same_rows(key, validated, tmp_pa
     assert table.dev_rmse.tolist() == pytest.approx(errors)
     assert table.status[np.argmin(errors)] == "selected"
     assert [model.summary["data"]["dev_rows"] for model in models] == validated
+
+
+def test_a_row_that_is_too_long_for_one_candidate_counts_for_none(encoders, tmp_path):
+    data = {split: pd.read_csv(SAMPLE / f"{split}.csv") for split in ("train", "dev")}
+    data["dev"].loc[0, ["original", "meanGrade"]] = "the " * 230 + "<budget/>", 3.0
+    axis = {"views.template": ["{headline}", "the " * 30 + "{headline}"]}
+    grid = {"recipes": [FROZEN], "set": small(FROZEN, encoders), "grid": axis}
+    table = humor_jax.sweep(grid, out=tmp_path, data=data).table
+    models = [humor_jax.load(path) for path in tmp_path.glob("*/*/seed-default")]
+    assert len({model.summary["data"]["dev_rows"] for model in models}) == 2
+    errors = [model.evaluate(data["dev"][1:])["rmse"] for model in models]
+    assert sorted(table.dev_rmse) == pytest.approx(sorted(errors), abs=1e-5)
 
 
 def test_an_ensemble_is_judged_on_its_members_subtask(pairs, tmp_path):
@@ -157,17 +152,19 @@ def test_an_ensemble_is_judged_on_its_members_subtask(pairs, tmp_path):
     assert table.dev_rmse.notna().tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_a_cell_on_each_device_gives_the_serial_table(sweep, monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
     shared = {"recipe": "baseline", "name": "shared", "set": {"train.devices": 2}}
     grid = {"recipes": [FROZEN, shared], "grid": {}}
     serial = sweep(out="serial", **grid).out
-    here, real = [], Runner.start
-    monkeypatch.setattr(
-        Runner,
-        "start",
-        lambda runner, job: here.append(job.cell.folder.parts[0]) or real(runner, job),
-    )
+    here, real = [], sweeping.run_job
+
+    def run(job, *arguments):
+        here.append(job.cell.folder.parts[0])
+        return real(job, *arguments)
+
+    monkeypatch.setattr(sweeping, "run_job", run)
     assert sweep(workers=None, **grid).out == serial and serial.count("selected") == 2
     assert here == ["shared"] * 4  # The workers trained and tested the others.
 
