@@ -1,4 +1,4 @@
-"""Every row of the papers' tables beside ours."""
+"""The tables of docs/paper-tables.md, which show each published figure beside ours."""
 
 from functools import cache
 
@@ -15,7 +15,7 @@ recipe = cache(load_recipe)
 
 
 def named_result(row, results):
-    """The recipe that was run with the settings of one of the row's cells, if any was."""
+    """The name of a recorded recipe that has the settings of one of the row's candidates."""
 
     def settings(config):
         return config.model_dump(exclude={"description": True, "train": {"seed"}})
@@ -25,6 +25,7 @@ def named_result(row, results):
 
 
 def grid_table(name, results):
+    """A row shows its recorded sweep, or else a recorded recipe with its settings, or "not run"."""
     chosen = {
         line["row"]: line for line in read(RESULTS / f"{name}.csv") if line["status"] == "selected"
     }
@@ -60,6 +61,7 @@ def grid_table(name, results):
 
 
 def agreement_table(gold, results):
+    """The correlations among the judges and the recorded recipes. A constant has none."""
     grades = {"judges": gold.grades[:, 0]}
     grades |= {name: answers_of(name, gold) for name in ranked(results) if name in results}
     grades = {name: values for name, values in grades.items() if values.min() < values.max()}
