@@ -31,6 +31,7 @@ from humor_jax.runs import checksums, manifest
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.migrations import without_recipe_description
 from humor_jax.runs.records import EnsembleSummary, Summary, checked, read_history
+from humor_jax.runtime.forks import refuse_forked_child
 
 HEAD_FILE, PARAMS_FILE, PROGRAM_FILE = "head.safetensors", "params.safetensors", "scoring.stablehlo"
 
@@ -43,11 +44,9 @@ class StoredModel:
     pretrained: Pretrained
     params: Params  # These leave out any weights that are still to be read from `pretrained`.
     summary: dict[str, Any]
-    program: bytes | None = None  # The scoring function of a StableHLO export.
     history: list[dict[str, Any]] = field(default_factory=list)  # The lines of metrics.jsonl.
     source: str | None = None  # The name or path of the data that a run trained on.
     folder: str = ""  # The folder that the model was opened from.
-    jax_version: str | None = None  # The version of JAX that wrote `program`.
     attached: dict[str, bytes] = field(default_factory=dict)  # Files on its training rows.
     is_onnx: bool = False  # An ONNX export's weights are in its graph, so its `params` are empty.
 
@@ -220,6 +219,7 @@ def _one_model(settings: dict[str, Any], origin: epath.Path) -> Config:
 
 
 def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
+    refuse_forked_child()
     run = RunFolder(folder)
     if not (facts["data"] and facts["encoder"]):
         raise HumorJaxError(f"{folder / manifest.NAME} is damaged: it names no data or encoder.")
@@ -291,17 +291,8 @@ def _open_export(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
     if facts["kind"] == "onnx":
         return StoredModel(config, Pretrained(), {}, summary, folder=str(folder), is_onnx=True)
     pretrained = open_pretrained(config.encoder.model_copy(update={"name": str(folder)}))
-    program = (folder / PROGRAM_FILE).read_bytes() if facts["kind"] == "stablehlo" else None
-    params = load_tensors(Path(folder) / (HEAD_FILE if program is None else PARAMS_FILE))
-    return StoredModel(
-        config,
-        pretrained,
-        params,
-        summary,
-        program,
-        folder=str(folder),
-        jax_version=facts.get("jax"),
-    )
+    params = load_tensors(Path(folder, PARAMS_FILE if facts["kind"] == "stablehlo" else HEAD_FILE))
+    return StoredModel(config, pretrained, params, summary, folder=str(folder))
 
 
 def _open_ensemble(folder: epath.Path, facts: dict[str, Any]) -> StoredEnsemble:

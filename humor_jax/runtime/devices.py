@@ -13,6 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from humor_jax.errors import HumorJaxError
+from humor_jax.runtime.forks import refuse_forked_child
 
 AXIS = "batch"
 
@@ -39,6 +40,7 @@ class Devices:
 
     @classmethod
     def choose(cls, count: int | None = None, method: str = "shard_map") -> Self:
+        refuse_forked_child()
         available = jax.devices()
         if jax.process_count() > 1 and (method == "pmap" or count):
             raise HumorJaxError(
