@@ -1,4 +1,4 @@
-"""How grammatical, funny and varied the edits in results/suggestions/readings.csv are.
+"""Measure how grammatical, funny and varied the edits in results/suggestions/readings.csv are.
 
     python -m experiments.accuracy.suggestions JUDGE
 
@@ -27,7 +27,7 @@ def crowd_edits(count):
 
 
 def summary(edits):
-    """The standard error is over headlines, since the edits of one are alike."""
+    """Summarise edits. The standard error is over headlines, as one headline's edits are alike."""
     means = edits.groupby("headline")["judged"].mean()
     words = edits["edit"].str.lower().str.split().str[-1].value_counts()
     return pd.Series(

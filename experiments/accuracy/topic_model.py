@@ -2,9 +2,13 @@
 
     python -m experiments.accuracy.topic_model [--fit] [--unseen]
 
-It learns from the written examples, and from those Humicroedit and FunLines training headlines
-that the word lists label clearly. The headlines that it is measured on are left out. All labels
-are model-labelled.
+The model learns from results/suggestions/topic-examples.txt, and from those Humicroedit and
+FunLines training headlines that the word lists label clearly. It never learns from a headline that
+it is measured on. All labels are model-labelled.
+
+The sets named "seen" are for choosing examples and settings. Those named "unseen" are for the
+published figures, so measure them only when that is done. The "real" sets are training headlines
+of the task, and the "hardship" sets are about lost jobs, lost homes and accidents.
 """
 
 import argparse
@@ -24,7 +28,9 @@ from humor_jax.suggestions import gate, subjects
 from humor_jax.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
 
 FOLDER = RESULTS / "suggestions"
-EXAMPLE_WEIGHT, PENALTY, REAL_HEADLINES = 4.0, 0.5, 4000
+SEEN, UNSEEN = ("seen", "real-seen", "hardship-seen"), ("unseen", "real-unseen", "hardship-unseen")
+EXAMPLE_WEIGHT = 4.0  # A written example counts as much as this many real headlines.
+PENALTY, REAL_HEADLINES = 0.5, 4000
 HEADER = """\
 # The topic model: a weight for each number of all-MiniLM-L6-v2's sentence vector, then the bias.
 # experiments/accuracy/topic_model.py fitted it to model-labelled headlines, some of which are from
@@ -33,7 +39,7 @@ HEADER = """\
 
 
 def real_headlines():
-    """Each training headline by its first row's id, without the spaces that tokenizing left."""
+    """Return each training headline by the id of its first row, with its punctuation closed up."""
     train, first = load_splits(open_source(None), DataConfig(funlines=True)).train, {}
     for row_id, edit in zip(train.ids, train.edits, strict=True):
         text = re.sub(r" (?=[,.:;?!]|['\u2019]s\b|n['\u2019]t)", "", edit.original)
@@ -42,18 +48,19 @@ def real_headlines():
 
 
 def labelled(name, real):
-    """Headlines, and whether each is sensitive. A file of real ones holds only their ids."""
+    """Return the label of each headline of a set. A file of real headlines has only their ids."""
     rows = csv.DictReader((FOLDER / f"{name}.csv").open())
     return {row.get("headline") or real[row["id"]]: row["model_label"] for row in rows}
 
 
 def training_rows(real):
-    """Headlines, whether each is sensitive, and its weight."""
+    """Yield each training headline, whether it is sensitive, and its weight."""
     _, *sections = re.split(r"\[\w+\]\n", (FOLDER / "topic-examples.txt").read_text())
+    held_out = {headline for name in SEEN + UNSEEN for headline in labelled(name, real)}
     for is_sensitive, section in zip((True, False), sections, strict=True):
-        yield from ((line, is_sensitive, EXAMPLE_WEIGHT) for line in section.splitlines() if line)
-    held_out = labelled("real-seen", real) | labelled("real-unseen", real)
-    others = sorted(set(real.values()) - held_out.keys())
+        written = [line for line in section.splitlines() if line and line not in held_out]
+        yield from ((line, is_sensitive, EXAMPLE_WEIGHT) for line in written)
+    others = sorted(set(real.values()) - held_out)
     for headline in np.random.default_rng(0).permutation(others)[:REAL_HEADLINES].tolist():
         objection = subjects.listed_objection(headline)
         if objection and "seems to be about" in objection:
@@ -63,7 +70,7 @@ def training_rows(real):
 
 
 def fit(vectors, labels, weights):
-    """Logistic regression with a penalty on all but the bias."""
+    """Fit a logistic regression, with an L2 penalty on every weight but the bias."""
     x = np.column_stack([vectors, np.ones(len(vectors))])
     penalty = np.append(np.full(vectors.shape[1], PENALTY), 0)
 
@@ -76,12 +83,12 @@ def fit(vectors, labels, weights):
 
 
 def counts(name, labels):
-    """For each check, how many sensitive and how many harmless headlines it lets through."""
+    """Yield a row for each check, with the sensitive and the harmless headlines that it passes."""
     headlines = [headline for headline, label in labels.items() if label != "unclear"]
     harmless = np.array([labels[headline] == "harmless" for headline in headlines])
     passes = {
         "lists": np.array([not subjects.listed_objection(headline) for headline in headlines]),
-        "model": gate.open_topic_model().risks(headlines) <= 0.5,
+        "model": gate.open_topic_model().risks(headlines) <= gate.MOST_RISK,
         "both": np.array([not objection for objection in gate.Gate().objections(headlines)]),
     }
     for check, passed in passes.items():
@@ -100,7 +107,7 @@ def main():
         found = fit(vectors, np.array(labels), np.array(weights)).reshape(-1, 11)
         lines = "".join(" ".join(f"{weight:.4f}" for weight in row) + "\n" for row in found)
         (files(gate.__package__) / "lists/topic-weights.txt").write_text(HEADER + lines)
-    names = ["seen", "real-seen", *["unseen", "real-unseen"] * options.unseen]
+    names = SEEN + UNSEEN if options.unseen else SEEN
     rows = [("headlines", "check", "sensitive_passed", "sensitive", "harmless_passed", "harmless")]
     rows += [row for name in names for row in counts(name, labelled(name, real))]
     text = "".join(",".join(map(str, row)) + "\n" for row in rows)

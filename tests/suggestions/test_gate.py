@@ -92,7 +92,7 @@ def test_the_shipped_weights_know_subjects_that_no_listed_word_gives_away(topic_
 
 
 @pytest.mark.usefixtures("topic_model")
-def test_the_shipped_checks_pass_as_many_headlines_as_the_manual_says():
+def test_the_shipped_checks_pass_as_many_headlines_as_was_published():
     folder, name = ROOT / "experiments/results/suggestions", "hardship-unseen"
     rows, checks = (
         list(csv.DictReader((folder / f"{file}.csv").read_text("utf-8").splitlines()))
