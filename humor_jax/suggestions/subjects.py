@@ -6,7 +6,8 @@ from functools import cache
 from humor_jax.suggestions import english
 from humor_jax.suggestions.word_lists import Phrases, plain_words, sections
 
-SUBJECTS = "death", "violence", "abuse", "children", "disaster", "illness"
+# These are the sections of sensitive.txt, and the words that a refusal uses.
+SUBJECTS = "death", "violence", "abuse", "children", "disaster", "accidents", "illness", "hardship"
 
 _UNDER_18 = (
     r"(?:1[0-7]|\d|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
