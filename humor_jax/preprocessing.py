@@ -83,6 +83,11 @@ def named(edit: Edit, is_whole_text: bool) -> dict[str, Any]:
     return {"original": edit.marked, "edit": edit.replacement}
 
 
+def column_key(name: Any) -> str:
+    """A name without case or punctuation, so that `Mean Grade` and `mean_grade` are `meanGrade`."""
+    return re.sub(r"[\W_]", "", "" if name is None else str(name).lower())
+
+
 def tidy(text: str) -> str:
     """Collapse white space, drop invisible marks and compose accents, which all change tokens."""
     if text.isprintable() and "  " not in text:  # The common case: its spaces are already tidy.

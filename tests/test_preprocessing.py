@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from humor_jax.preprocessing import Edit, parse_edit, tidy
+from humor_jax.preprocessing import Edit, parse_edit, parse_text, tidy
 
 words = st.text(st.characters(categories=["Lu", "Ll", "Nd"], max_codepoint=0x24F), min_size=1)
 around = st.text("ab <>^$.*\\[]é", max_size=20)
@@ -26,6 +26,14 @@ def test_a_headline_is_either_refused_or_kept_whole(headline):
 
 def test_odd_spaces_and_decomposed_accents_are_tidied():
     assert parse_edit(" A\u00a0 <b/>  c ", "\tcafe\u0301 ") == Edit("A ", "b", " c", "café")
+
+
+def test_a_prompt_is_given_back_and_is_never_taken_for_a_headline():
+    joke = parse_text(" To get\nover. ", " Why\n cross? ")
+    assert (joke.is_whole, joke.prompt, joke.word) == (True, "Why cross?", "To get over.")
+    assert parse_text("A joke", " ") == parse_text("A joke") == Edit("", "A joke", "", "A joke")
+    unchanged = parse_edit("Senate\n<naps/>", "naps")
+    assert (unchanged.is_whole, unchanged.prompt) == (False, "")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A model's exports beside PyTorch, on this machine's CPU. Run nothing else meanwhile.
+"""Time a model's exports beside PyTorch on this machine's CPU. Run nothing else meanwhile.
 
     humor-jax export RUN onnx --format onnx
     humor-jax export RUN int8 --format onnx --int8
@@ -29,7 +29,7 @@ from humor_jax.batching.views import make_views
 from humor_jax.data.sources import open_source
 from humor_jax.export.in_torch.graph import Grader
 from humor_jax.files import write_json
-from humor_jax.inference import standalone
+from humor_jax.inference.standalone import model as standalone
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 
@@ -37,7 +37,7 @@ SEQUENCES_PER_CALL, SAMPLE = 64, 128
 
 
 def in_pytorch(grader, stored):
-    """A function from edits to grades."""
+    """Return a function that grades a list of edits with the PyTorch model `grader`."""
 
     @torch.inference_mode()
     def grades(edits):
@@ -61,6 +61,7 @@ def in_pytorch(grader, stored):
 
 
 def tuned_forms(grader):
+    """The PyTorch model as it is, with its weights packed for oneDNN, and compiled."""
     packed, compiled = copy.deepcopy(grader), copy.deepcopy(grader)
     for name, layer in list(packed.encoder.named_modules()):
         if isinstance(layer, torch.nn.Linear):
@@ -72,13 +73,13 @@ def tuned_forms(grader):
 
 
 def take_turns(systems, rounds):
-    """Each system's median seconds for a call, and its last result.
+    """Time the systems in turn. Return each one's median seconds for a call, and its last result.
 
     A round is a list of arguments, which one system works through before the next begins.
     """
     seconds, results = {name: [] for name in systems}, {}
     for number, arguments in enumerate(rounds):
-        for name in sorted(systems, reverse=number % 2):  # None always goes first.
+        for name in sorted(systems, reverse=number % 2):  # They take turns to go first.
             for argument in arguments:
                 started = time.perf_counter()
                 results[name] = systems[name](argument)
@@ -113,7 +114,7 @@ def time_file(options, forms, dev):
 
 
 def time_first_grade(options, dev, scratch):
-    """From the start of a process to its end, with warm caches."""
+    """Time whole processes that grade one edit, with the caches already warm."""
     edit, file = dev.edits[0], scratch / "one.csv"
     commands.write_rows(file, dev, 1)
     lines = {
@@ -137,10 +138,10 @@ def main():
     )
     for name in "run", "onnx", "int8":
         parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("--calls", type=int, default=100, help="of one edit")
-    parser.add_argument("--passes", type=int, default=1, help="over the dev file")
-    parser.add_argument("--starts", type=int, default=3, help="of each command")
-    parser.add_argument("--rows", type=int, help="of the dev file; default: all")
+    parser.add_argument("--calls", type=int, default=100, help="how many single edits to time")
+    parser.add_argument("--passes", type=int, default=1, help="how often to grade the dev file")
+    parser.add_argument("--starts", type=int, default=3, help="how often to start each command")
+    parser.add_argument("--rows", type=int, help="how many dev rows to grade; default: all")
     parser.add_argument("--out", type=Path, help="default: experiments/results/exports-RUN.json")
     options = parser.parse_args()
 

@@ -1,4 +1,4 @@
-"""The files of an ONNX export, and the check that they grade as the model does."""
+"""Writing the files of an ONNX export, and checking that they grade as the model does."""
 
 import logging
 import shutil
@@ -11,25 +11,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.batching.tokenization import SubwordTokenizer
-from humor_jax.data.headlines import Edit
+from humor_jax.config.schema import READING_KEYS
 from humor_jax.data.rows import Rows
 from humor_jax.errors import HumorJaxError
-from humor_jax.files import write_json
+from humor_jax.export.script import script_source
+from humor_jax.files import locate, read_json, write_json
+from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
+from humor_jax.preprocessing import Edit
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
-SCRIPT_FILE, _WEIGHTS_FILE = "score.py", "model.onnx.data"
-# Both are for grades from 0 to 3, and grow with a wider scale.
-TOLERANCE = 1e-4  # Of a float32 graph's grades.
+SCRIPT_FILE, WEIGHTS_FILE = "score.py", "model.onnx.data"
+# These two limits are for grades from 0 to 3. On a wider scale they grow in proportion.
+TOLERANCE = 1e-4  # How far a float32 graph's grade may be from the model's.
 INT8_ALLOWANCE = 0.003  # How much quantising may add to the RMSE.
-_RANKING_ALLOWANCE = 0.01  # And take from a ranking's accuracy or correlation.
+_RANKING_ALLOWANCE = 0.01  # How much it may take from a ranking's accuracy or correlation.
 _CHECKED_EDITS = 128
 
 log = logging.getLogger(__name__)
 
 
 def require_convertible(stored: Stored, int8: bool) -> None:
+    """Refuse an ONNX export, before anything is written, if a package or a part is missing."""
     missing = [name for name in ("onnx", "onnxruntime", "torch") if not find_spec(name)]
     if missing:
         raise HumorJaxError(f"--format onnx needs {missing[0]}: pip install 'humor-jax[onnx]'")
@@ -46,14 +50,16 @@ def require_convertible(stored: Stored, int8: bool) -> None:
 
 
 def write_files(stored: Stored, folder: Path, int8: bool) -> None:
-    """All that score.py needs, but for an ensemble's members."""
-    from humor_jax.inference import standalone
-    from humor_jax.inference.standalone import GRAPH_FILE, SETTINGS_FILE, TOKENIZER_FILE
+    """Write score.py and the files that it reads. The caller writes an ensemble's members."""
+    from humor_jax.inference.standalone.model import GRAPH_FILE, SETTINGS_FILE, TOKENIZER_FILE
 
-    shutil.copyfile(standalone.__file__, folder / SCRIPT_FILE)
+    (folder / SCRIPT_FILE).write_bytes(script_source().encode())
     if isinstance(stored, StoredModel) and stored.is_onnx:
-        for name in SETTINGS_FILE, TOKENIZER_FILE, GRAPH_FILE, _WEIGHTS_FILE:
+        for name in TOKENIZER_FILE, GRAPH_FILE, WEIGHTS_FILE:
             shutil.copyfile(Path(stored.folder, name), folder / name)
+        # An older export lacks some of the settings that today's script reads files by.
+        saved = read_json(locate(stored.folder) / SETTINGS_FILE)
+        write_json(folder / SETTINGS_FILE, saved | _row_settings(stored))
         return
     write_json(folder / SETTINGS_FILE, settings(stored))
     if isinstance(stored, StoredModel):
@@ -63,43 +69,52 @@ def write_files(stored: Stored, folder: Path, int8: bool) -> None:
         assert isinstance(tokenizer, SubwordTokenizer)
         (folder / TOKENIZER_FILE).write_bytes(tokenizer.definition.encode())
         log.info("Converting %s to ONNX.", stored.folder)
-        write_graph(stored, folder / GRAPH_FILE, _WEIGHTS_FILE, int8)
+        write_graph(stored, folder / GRAPH_FILE, WEIGHTS_FILE, int8)
 
 
 def features_of(stored: Stored) -> list[str]:
-    """The columns that it needs beside each edit, in the order in which it takes them."""
+    """The numeric columns that the model reads beside each edit, in the order of its input."""
     return list(dict.fromkeys(name for model in stored.models for name in model.config.features))
 
 
 def settings(stored: Stored) -> dict[str, Any]:
-    """What score.py has to know beside the graph and the tokenizer."""
-    data = stored.data
-    common: dict[str, Any] = {
-        "scale": data.bounds,
-        "features": features_of(stored),
-        "whole_texts": data.whole_texts,
-        "columns": data.columns.model_dump(exclude_none=True),
-    }
+    """The content of scoring.json: what score.py must know beside the graph and the tokenizer."""
     if isinstance(stored, StoredEnsemble):
-        return common | {"bias": stored.bias, "weights": stored.weights}
+        return _row_settings(stored) | {"bias": stored.bias, "weights": stored.weights}
     views, tokenizer = stored.config.views, stored.pretrained.tokenizer
     facts = ["opening", "between", "closing", "unknown", "max_length", "has_types"]
     facts += ["mask"] if "context" in views.names else []
     return {
-        **common,
+        **_row_settings(stored),
         **{"views": views.names, "marked": views.marked, "joint": views.joint},
         "template": views.template,
         **{name: getattr(tokenizer, name) for name in facts},
     }
 
 
+def _row_settings(stored: Stored) -> dict[str, Any]:
+    """How the model reads the rows of a file, and what it predicts for them."""
+    data = stored.data
+    return {
+        **data.model_dump(mode="json", include=set(READING_KEYS)),
+        "columns": data.columns.model_dump(exclude_none=True),
+        "features": features_of(stored),
+        "scale": data.bounds,
+    }
+
+
 def check_float(
     stored: Stored, edits: Sequence[Edit], features: NDArray, folder: Path
 ) -> dict[str, Any]:
-    """On an even sample of `edits`, from the shortest to the longest."""
-    by_length = np.argsort([len(edit.edited) for edit in edits], kind="stable")
-    chosen = by_length[np.unique(np.linspace(0, len(edits) - 1, _CHECKED_EDITS).astype(int))]
-    ours, exported = _both_grades(stored, folder, [edits[i] for i in chosen], features[chosen])
+    """Refuse a float32 graph whose grades are not the model's. It adds nothing to the summary.
+
+    The two are compared on a sample of `edits` that runs from the shortest to the longest.
+    """
+    scorer = open_scorer(stored)
+    usable = np.flatnonzero(_fitting(scorer, edits))
+    by_length = usable[np.argsort([len(edits[i].edited) for i in usable], kind="stable")]
+    chosen = by_length[np.unique(np.linspace(0, len(usable) - 1, _CHECKED_EDITS).astype(int))]
+    ours, exported = _both_grades(scorer, folder, [edits[i] for i in chosen], features[chosen])
     change = float(np.abs(exported - ours).max())
     if change > (allowed := TOLERANCE * max(1, np.abs(ours).max() / 3)):
         raise HumorJaxError(
@@ -111,10 +126,12 @@ def check_float(
 
 
 def check_int8(stored: Stored, dev: Rows, folder: Path) -> dict[str, Any]:
-    """What quantising did to the grades of `dev`, as the summary records it."""
+    """Refuse an int8 graph that does much worse on `dev`, or return the figures for the summary."""
     log.info("Measuring the int8 model on %s.", dev.name)
+    scorer = open_scorer(stored)
+    dev = dev.take(np.flatnonzero(_fitting(scorer, dev.edits).reshape(len(dev), -1).all(axis=1)))
     features = dev.features(features_of(stored))
-    before, after = _both_grades(stored, folder, dev.edits, features)
+    before, after = _both_grades(scorer, folder, dev.edits, features)
     name, sign, allowed = "rmse", 1, INT8_ALLOWANCE * max(1, np.ptp(dev.grades) / 3)
     if dev.target == "preference":
         name, sign, allowed = dev.metric, -1, _RANKING_ALLOWANCE
@@ -135,14 +152,23 @@ def check_int8(stored: Stored, dev: Rows, folder: Path) -> dict[str, Any]:
     return {"int8": figures}
 
 
-def _both_grades(
-    stored: Stored, folder: Path, edits: Sequence[Edit], features: NDArray
-) -> tuple[NDArray, NDArray]:
-    """The model's grades in float32, and those that the folder's score.py gives."""
-    from humor_jax.inference import standalone
+def _fitting(scorer: Scorer, edits: Sequence[Edit]) -> NDArray:
+    """For each edit, whether the encoder takes it. Training left the others out of dev too."""
+    too_long = scorer.too_long(edits)
+    fits = np.array([edit not in too_long for edit in edits])
+    if not fits.any():
+        raise HumorJaxError("Every dev row is too long for the encoder. Pass other rows as --data.")
+    return fits
 
-    ours = open_scorer(stored).grades(edits, DiskStore(), features)
+
+def _both_grades(
+    scorer: Scorer, folder: Path, edits: Sequence[Edit], features: NDArray
+) -> tuple[NDArray, NDArray]:
+    """The model's own grades in float32, and those of the graph that was written to `folder`."""
+    from humor_jax.inference.standalone.model import Model
+
+    ours = scorer.grades(edits, DiskStore(), features)
     try:
-        return ours, standalone.Model(folder).grades(edits, features)
+        return ours, Model(folder, verify=False).grades(edits, features)  # It has no manifest yet.
     except Exception as error:  # ONNX Runtime raises plain Exceptions.
         raise HumorJaxError(f"The ONNX graph failed, so nothing was written: {error}") from error

@@ -3,13 +3,15 @@ from functools import cache
 import pytest
 import tokenizers
 
-from humor_jax import HumorJaxError
-from humor_jax.batching.views import make_views
+from humor_jax.batching import tokenization
+from humor_jax.batching.views import TooLongError, make_views, too_long
 from humor_jax.config.schema import ViewsConfig
-from humor_jax.data.headlines import parse_edit
 from humor_jax.data.sources import open_source
+from humor_jax.preprocessing import parse_edit, parse_text
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import REAL_DATA, needs_data
+
+EDIT_VIEW = ViewsConfig(feature="edit")
 
 
 def spans_of(encoder, headline, edit, **config):
@@ -71,8 +73,74 @@ def test_an_edit_that_the_tokenizer_drops_becomes_unknown(encoders):
 
 
 def test_too_many_tokens_are_refused_and_never_cut(encoders):
-    with pytest.raises(HumorJaxError, match="the encoder takes 256"):
+    with pytest.raises(TooLongError, match="the encoder takes 256"):
         spans_of(encoders["roberta"], "~ " * 400 + "<b/>", "c")
+
+
+def test_a_long_text_is_refused_before_the_later_ones_are_tokenized(encoders, monkeypatch):
+    tokenizer, encoded = HuggingFaceFolder(encoders["bert"]).tokenizer, []
+    encode = tokenization._encode
+    monkeypatch.setattr(
+        tokenization, "_encode", lambda how, texts: encode(how, encoded.extend(texts) or texts)
+    )
+    texts = [parse_text("short"), *(parse_text(f"{n} " + "the " * 20_000) for n in range(50))]
+    with pytest.raises(TooLongError, match=r"The text '0 the .* makes 20003 tokens") as refusal:
+        make_views(texts, EDIT_VIEW, tokenizer)
+    assert refusal.value.edit == texts[1] and len(encoded) <= 3
+
+
+@pytest.mark.parametrize("family", ["roberta", "bert"])
+@pytest.mark.parametrize(
+    "config", [EDIT_VIEW, ViewsConfig(), ViewsConfig(feature="original", joint=True, marked=True)]
+)
+def test_too_long_finds_exactly_what_make_views_refuses(encoders, family, config):
+    tokenizer = HuggingFaceFolder(encoders[family]).tokenizer
+    fillers = [unit * count for unit in ("~", "~ ", "\u4e2d") for count in range(40, 300, 13)]
+    edits, refused = [parse_edit(f"{filler} <b/>", "c") for filler in fillers], {}
+    for edit in edits:
+        try:
+            make_views([edit], config, tokenizer)
+        except TooLongError as error:
+            refused[edit] = error.reason
+    assert 0 < len(refused) < len(edits)
+    assert too_long(edits, config, tokenizer) == refused
+
+
+def whole_view(encoder, edit, max_tokens=None, template="{headline}"):
+    """The text of a whole text's sequence, and that of its span."""
+    config = ViewsConfig(feature="edit", template=template)
+    views = make_views([edit], config, HuggingFaceFolder(encoder).tokenizer, max_tokens)
+    (*_, start, stop), ids = views.spans[0], views.tokens.tolist()
+    return text(encoder, ids), text(encoder, ids[start:stop])
+
+
+def test_a_prompt_stands_before_the_span(encoders):
+    found = whole_view(encoders["roberta"], parse_text("To get over.", "Why cross?"))
+    assert found == ("<s>Why cross?\nTo get over.</s>", "To get over.")
+
+
+@pytest.mark.parametrize(
+    ("max_tokens", "sequence", "span"),
+    [
+        (9, "1 2 3 4 5", "3 4 5"),
+        (5, "1 2 3 4 5", "3 4 5"),
+        (4, "2 3 4 5", "3 4 5"),
+        (2, "4 5", "4 5"),
+    ],
+)
+def test_max_tokens_keeps_the_end_and_the_template(encoders, max_tokens, sequence, span):
+    edit = parse_text("3 4 5", prompt="1 2")
+    found = whole_view(encoders["bert"], edit, max_tokens, template="a b {headline} c")
+    assert found == (f"[CLS] a b {sequence} c [SEP]", span)
+
+
+def test_max_tokens_beyond_the_encoders_limit_fills_the_encoder(encoders):
+    tokenizer = HuggingFaceFolder(encoders["bert"]).tokenizer
+    edits = [parse_text("1 " * 900 + "2")]
+    views = make_views(edits, EDIT_VIEW, tokenizer, max_tokens=512)
+    assert views.lengths.tolist() == [tokenizer.max_length]
+    assert text(encoders["bert"], views.tokens[-3:].tolist()) == "1 2 [SEP]"
+    assert not too_long(edits, EDIT_VIEW, tokenizer, max_tokens=512)
 
 
 @needs_data

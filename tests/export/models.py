@@ -11,7 +11,7 @@ from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.runs.stored import StoredModel
 from tests.support import GOLDEN
 
-# Short, since the golden tokenizers spell letter by letter.
+# These are short, since the golden tokenizers make a token of nearly every letter.
 FRAME = pd.DataFrame(
     [
         ("Senate passes <tax/> bill", "nap"),
@@ -26,10 +26,50 @@ FRAME = pd.DataFrame(
     columns=["original", "edit"],
 ).assign(meanGrade=np.linspace(0, 3, 8), year=np.arange(2012, 2020), size=np.arange(8) % 3)
 DATA = {"train": FRAME, "dev": FRAME}
+TEXTS = pd.DataFrame(
+    [
+        ("a cat naps", "tell a joke"),
+        ("pie, and more pie", ""),
+        ('"tax" is a bill', "why"),
+        ("caf\u00e9 <mask> [SEP]", "a pun, please"),
+        ("a dog eats the bill " * 6 + "and naps", "go on"),  # Too long for the encoders.
+        ("no", "is this very long question a joke " * 3),
+    ],
+    columns=["text", "prompt"],
+).assign(score=np.linspace(10, 90, 6))
+
+FROZEN = {"encoder__frozen": True}
+KERNEL = FROZEN | {"head__kind": "kernel"}
+BANDS = [{"pool": pool, "depth": [0, 0.5]} for pool in ("span", "headline", "last")]
+TEMPLATE = "{original}\n{span}:{edit} {headline}."
+# A model of edits for each family. Between them they have every head, every kind of view and every
+# way in which a loss makes a grade.
+MODELS = {
+    "bert": {"head__kind": "focus", "views": {"feature": "original", "joint": True}},
+    "roberta": {"data__features": ["year", "size"]},
+    "distilbert": {"head__kind": "average", "train__loss": "judges", "views__feature": "edit"},
+    "xlm-roberta": FROZEN | {"views": {"feature": "original", "marked": True}},
+    "modernbert": KERNEL | {"views__marked": True, "data__features": ["size"]},
+    "gpt2": KERNEL | {"head__bands": BANDS, "views": {"feature": "edit", "template": TEMPLATE}},
+    "llama": {"head__kind": "focus", "views__feature": "original"},
+}
+# A model of whole texts that uses every setting which an export has to remember.
+OF_TEXTS = {
+    "views": {"feature": "edit", "template": "joke: {headline}!"},
+    "loss": {"centre": 20, "spread": 15},
+    "data": {
+        "whole_texts": True,
+        "target": "rating",
+        "prompts": True,
+        "max_tokens": 30,
+        "header": ["score", "text"],
+        "columns": {"grade": "score"},
+    },
+}
 
 
 def random_model(family, **settings):
-    """Keyword names have `__` for a dot."""
+    """A stored model on a golden encoder. In the names of `settings`, `__` stands for a dot."""
     settings = {key.replace("__", "."): value for key, value in settings.items()}
     config = from_settings({"encoder.name": str(GOLDEN / family), **settings}, "a test")
     pretrained = HuggingFaceFolder(GOLDEN / family)
