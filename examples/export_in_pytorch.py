@@ -17,7 +17,10 @@ from transformers import AutoModel, AutoTokenizer
 
 
 def pool(tokenizer, encoder, before, span, after):
-    """The means of the span and of the headline, each [layers, size]. No span means a mask."""
+    """Average each layer's token vectors over the span, and over the whole headline.
+
+    Both results are [layers, size]. If `span` is None, a mask token stands in its place.
+    """
     if span is None:
         left, right = tokenizer([before.rstrip(), after]).input_ids
         tokens, inside = [*left[:-1], tokenizer.mask_token_id, *right[1:]], [len(left) - 1]
@@ -50,7 +53,7 @@ def kernel(head, config, views):
 
 
 def head_of(config):
-    """The function for the model's head, if this script can read the model."""
+    """Return the function that computes the model's head, or exit if this script has none."""
     kind, views = (config["head"]["kind"], config["encoder"]["frozen"]), config["views"]
     heads = {("contrast", False): contrast, ("kernel", True): kernel}
     if kind not in heads or config["encoder"]["kind"] != "transformer":
@@ -61,6 +64,10 @@ def head_of(config):
         sys.exit("This script does not read views.marked, views.joint or views.template.")
     if config["data"].get("features") or config["train"]["loss"] == "judges":
         sys.exit("This script does not read data.features or train.loss=judges.")
+    if config["data"].get("whole_texts") or config["data"].get("target") not in (None, "rating"):
+        sys.exit("This script reads models that rate edited headlines.")
+    if config["train"]["loss"] == "logistic":
+        sys.exit("This script does not read train.loss=logistic.")
     return heads[kind]
 
 
@@ -69,9 +76,9 @@ def grades(folder, headline, edits):
     if manifest["kind"] == "ensemble" and "summary" in manifest:
         total = torch.full([len(edits)], manifest["summary"]["bias"])
         for name, weight in manifest["summary"]["weights"].items():
-            if weight > 0:  # The others are not exported.
+            if weight > 0:  # Members without weight are not exported.
                 total += weight * grades(folder / "members" / name, headline, edits)
-        return total.clamp(0, 3)
+        return total.clamp(*manifest["summary"].get("reading", {}).get("scale") or (0, 3))
     if manifest["kind"] != "safetensors":
         sys.exit(f"{folder} is not a safetensors export.")
 
@@ -84,7 +91,11 @@ def grades(folder, headline, edits):
     before, word, after = re.fullmatch(r"(.*)<(.+)/>(.*)", headline).groups()
     others = {"edit": [], "original": [word], "context": [None]}[config["views"]["feature"]]
     views = [[pool(tokenizer, encoder, before, s, after) for s in [e, *others]] for e in edits]
-    return torch.cat([grade(head, config["head"], each) for each in views]).clamp(0, 3)
+    outputs = torch.cat([grade(head, config["head"], each) for each in views])
+    # On some rating scales the head is trained to give standardised grades.
+    loss = config.get("loss", {})
+    unclipped = outputs * loss.get("spread", 1) + loss.get("centre", 0)
+    return unclipped.clamp(*config["data"].get("scale") or (0, 3))
 
 
 headline, *edits = sys.argv[2:] or ["Senate passes <budget/> bill", "nap", "tax"]

@@ -1,1 +1,1 @@
-"""The model in PyTorch, for its ONNX converter. Nothing else in the package imports torch."""
+"""The model rebuilt in PyTorch, whose converter writes ONNX. No other package imports torch."""

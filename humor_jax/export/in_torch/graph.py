@@ -1,10 +1,11 @@
-"""transformers' encoder with our head on top, through `torch.onnx.export`."""
+"""Converting a model to ONNX: transformers' encoder with our head on top, traced by PyTorch."""
 
 import math
 import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +14,29 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from humor_jax.batching.tokenization import Tokenizer
 from humor_jax.data.rows import read_rows
 from humor_jax.data.sources import SAMPLE
 from humor_jax.errors import HumorJaxError
 from humor_jax.export.in_torch.heads import HEADS, Spans
-from humor_jax.export.in_torch.int8 import quantise
+from humor_jax.export.in_torch.int8 import quantise_encoder
 from humor_jax.models.encoders.transformer import Transformer
-from humor_jax.models.losses import Judges, Logistic, Loss
+from humor_jax.models.losses import Judges, Logistic, Loss, RatingLoss
+from humor_jax.preprocessing import Tokenizer
 from humor_jax.runs.stored import StoredModel
 
 OPSET = 17
-_LARGE = 64  # Numbers in a tensor. Smaller ones stay in the graph, since some are shapes.
+# A tensor with this many numbers goes in the weights file. Smaller ones stay in the graph, because
+# some of them are shapes that ONNX Runtime needs while it loads the graph.
+_LARGE = 64
 _ROWS, _EDITS = {0: "sequences", 1: "length"}, {0: "edits"}
 _INPUTS = {"tokens": _ROWS, "types": _ROWS, "mask": _ROWS, "spans": _EDITS, "features": _EDITS}
 _OUTPUTS = {"grades": _EDITS, "embeddings": _EDITS}
-# For each way in which a loss turns a head's outputs into a grade, the same in PyTorch.
-_GRADES: dict[Any, Callable[[Tensor], Tensor]] = {
-    Loss.grades: lambda outputs: outputs[:, 0],
-    Logistic.grades: lambda outputs: outputs[:, 0].sigmoid(),
-    Judges.grades: lambda outputs: outputs.softmax(1) @ torch.arange(float(Judges.outputs)),
+# The PyTorch version of each loss's `grades` method, given the loss's config and a head's outputs.
+_GRADES: dict[Any, Callable[[Any, Tensor], Tensor]] = {
+    Loss.grades: lambda _, outputs: outputs[:, 0],
+    RatingLoss.grades: lambda config, outputs: outputs[:, 0] * config.spread + config.centre,
+    Logistic.grades: lambda _, outputs: outputs[:, 0].sigmoid(),
+    Judges.grades: lambda _, outputs: outputs.softmax(1) @ torch.arange(float(Judges.outputs)),
 }
 
 
@@ -55,16 +59,16 @@ class Grader(nn.Module):
     """A stored model in PyTorch. docs/export.md describes its inputs."""
 
     def __init__(self, stored: StoredModel, checkpoint: Path, attention: str = "eager") -> None:
-        """`checkpoint` is an empty folder, in which the encoder is handed to transformers."""
+        """`checkpoint` is an empty folder. The encoder is saved there for transformers to load."""
         super().__init__()
         model, pretrained = stored.model, stored.pretrained
         pretrained.save_inputs(checkpoint)
         params = pretrained.save_weights(checkpoint, stored.params)
         self.encoder = _load_quietly(checkpoint, attention)
         self.head = HEADS[stored.config.head_type](model.head.abstract, params)
-        self.views, self.shape = model.views, pretrained.architecture
+        self.views, self.architecture = model.views, pretrained.architecture
         self.rescales = model.encoder.abstract.rescales  # type: ignore[attr-defined]
-        self.to_grades = _GRADES[type(model.loss).grades]
+        self.to_grades = partial(_GRADES[type(model.loss).grades], model.loss.config)
         for name in "mean", "deviation":
             self.register_buffer(name, torch.tensor(params.get(f"features.{name}", [])))
         self.requires_grad_(False).eval()
@@ -76,22 +80,22 @@ class Grader(nn.Module):
         return self.grade([vectors[view :: self.views] for view in range(self.views)], features)
 
     def read(self, tokens: Tensor, types: Tensor, mask: Tensor, spans: Tensor) -> Tensor:
-        """What the head takes from the encoder for each span."""
-        positions = torch.arange(tokens.shape[1])[None] + self.shape.first_position
+        """Run the encoder, and return the vectors that the head reads for each span."""
+        positions = torch.arange(tokens.shape[1])[None] + self.architecture.first_position
         layers = self.encoder(
             tokens,
             attention_mask=mask,
             position_ids=positions,
             output_hidden_states=True,
-            **({"token_type_ids": types} if self.shape.types else {}),
-            **({"use_cache": False} if self.shape.causal else {}),
+            **({"token_type_ids": types} if self.architecture.types else {}),
+            **({"use_cache": False} if self.architecture.causal else {}),
         ).hidden_states
         if self.rescales:
             layers = [x * (x.square().mean(2, keepdim=True) + 1e-12).rsqrt() for x in layers]
         return self.head.read(list(layers), Spans(spans, mask))
 
     def grade(self, views: list[Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
-        """Each edit's grade and its embedding."""
+        """Return each edit's grade and its embedding, from the vectors of each of its views."""
         x = self.head.embed(views)
         if len(self.mean):
             x = torch.cat([x, (features - self.mean) / self.deviation], 1)
@@ -99,13 +103,15 @@ class Grader(nn.Module):
 
 
 def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) -> None:
-    """The weights go in a file of their own beside `path`, which is quicker to load."""
+    """Write the graph to `path`. Its weights go in a file beside it, so that it loads faster."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, warnings.catch_warnings():
-        # Tracing warns of every branch. The export's own check shows whether one mattered.
+        # Tracing warns of every Python branch. The check of the finished graph's grades shows
+        # whether one of them mattered.
         warnings.simplefilter("ignore")
         grader, traced = Grader(stored, Path(scratch)), Path(scratch, path.name)
         if int8:
-            quantise(grader.encoder, _ordinary_tokens(stored.pretrained.tokenizer))
+            quantise_encoder(grader.encoder, _ordinary_tokens(stored.pretrained.tokenizer))
+            grader.head.quantise()
         tokens = torch.zeros(3, 5, dtype=torch.int64)
         mask = (torch.arange(5) < torch.tensor([[5], [4], [3]])).long()
         spans = torch.tensor([0, 0, 5, 1, 2]).repeat(2, grader.views, 1)
@@ -121,16 +127,16 @@ def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) 
         )
         del grader
         model = onnx.load(traced)
-    # `save_as_external_data` would refuse a name that is taken in the current folder.
+    # onnx's own `save_as_external_data` fails if the current folder has a file of that name.
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) >= _LARGE:
             onnx.external_data_helper.set_external_data(tensor, weights_file)
     onnx.save(model, path)
-    shutil.copymode(path, path.with_name(weights_file))  # It is created for its owner alone.
+    shutil.copymode(path, path.with_name(weights_file))  # onnx made it private to its owner.
 
 
 def _ordinary_tokens(tokenizer: Tokenizer) -> Tensor:
-    """The first tokens of some of the packaged sample's headlines, which no check reads."""
+    """A batch of ordinary headlines from the packaged sample, all cut to the same length."""
     edits = read_rows(SAMPLE / "train.csv", graded=False).edits[::10]
     texts = tokenizer.ids([edit.edited for edit in edits])
     length = min(tokenizer.max_length // 2, *map(len, texts))
@@ -138,7 +144,7 @@ def _ordinary_tokens(tokenizer: Tokenizer) -> Tensor:
 
 
 def _load_quietly(checkpoint: Path, attention: str) -> nn.Module:
-    """transformers would report the pooler as missing, and no head reads it."""
+    """Load the encoder without transformers' warning about the pooler, which no head reads."""
     logging = transformers.logging
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

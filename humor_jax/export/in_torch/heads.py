@@ -1,4 +1,7 @@
-"""The heads of models/heads/, as they grade. Every ONNX export is checked against the originals."""
+"""The heads of models/heads/ in PyTorch, for inference only.
+
+Every ONNX export is checked against the JAX model, which would show any difference from those.
+"""
 
 from typing import Any
 
@@ -6,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from humor_jax.batching.batch import Params
+from humor_jax.export.in_torch.int8 import Int8Linear
 from humor_jax.models.heads import average, contrast, focus, kernel
 from humor_jax.models.pooling import POOLS
 
 
 class Spans:
-    """Where each view of each edit lies in a batch that has one sequence in a row."""
+    """For each span, masks of the tokens that a head may pool. The batch has a sequence a row."""
 
     def __init__(self, spans: Tensor, mask: Tensor) -> None:
         self.row, begin, end, start, stop = spans.unbind(1)
@@ -28,7 +32,7 @@ class Spans:
         }
 
     def rows(self, hidden: Tensor) -> Tensor:
-        """[spans, length, size]: the sequence that each span lies in."""
+        """The token vectors of each span's sequence, as [spans, length, size]."""
         return hidden.index_select(0, self.row)
 
     def mean(self, hidden: Tensor, pool: str) -> Tensor:
@@ -37,7 +41,11 @@ class Spans:
 
 
 class Head(nn.Module):
-    """`read` gives [spans, size], `embed` [edits, width], and `forward` [edits, outputs]."""
+    """A head works in three steps, like the JAX head `original` whose parameters it copies.
+
+    `read` pools the encoder's layers to [spans, size]. `embed` joins each edit's views to
+    [edits, width]. `forward` maps that to [edits, outputs].
+    """
 
     def __init__(self, original: Any, params: Params) -> None:
         super().__init__()
@@ -52,6 +60,9 @@ class Head(nn.Module):
 
     def embed(self, views: list[Tensor]) -> Tensor:
         return torch.cat(views, 1)
+
+    def quantise(self) -> None:
+        """Store the head's large matrices in 8 bits. Only the kernel head has one."""
 
     def hidden(self, x: Tensor) -> Tensor:
         return x @ self.hidden_kernel + self.hidden_bias
@@ -114,6 +125,11 @@ class Kernel(Head):
     def __init__(self, original: Any, params: Params) -> None:
         super().__init__(original, params)
         self.register_buffer("squares", self.support.square().sum(1))
+        self.int8_products: Int8Linear | None = None
+
+    def quantise(self) -> None:
+        """Quantise the training rows. Their squared lengths were taken first, and stay exact."""
+        self.int8_products = Int8Linear(self.support.T, None, torch.zeros_like(self.centre))
 
     def read(self, layers: list[Tensor], spans: Spans) -> Tensor:
         bands = [
@@ -125,7 +141,8 @@ class Kernel(Head):
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.centre) * self.scale
-        distances = x.square().sum(1, keepdim=True) + self.squares - 2 * (x @ self.support.T)
+        products = self.int8_products(x[None])[0] if self.int8_products else x @ self.support.T
+        distances = x.square().sum(1, keepdim=True) + self.squares - 2 * products
         similarities = (distances.relu() * (-0.5 / self.width)).exp()
         return similarities @ self.coefficients[:, None] + self.bias
 

@@ -1,12 +1,13 @@
-"""An encoder's linear layers with 8-bit weights and activations.
+"""Linear layers with 8-bit weights and activations, and a table of 8-bit embeddings.
 
-ONNX Runtime's `quantize_dynamic` gives a whole batch of activations one scale. One token's outlier
-then blurs all the others, and an edit's grade depends on which edits are graded with it. Here
-each token has a scale of its own, and so has each column of a matrix.
+ONNX Runtime's own `quantize_dynamic` gives a whole batch of activations one scale. An outlier in
+one token then costs all the others their precision, and an edit's grade depends on which edits are
+graded with it. Here each token has a scale of its own, and so has each column of a matrix.
 
 A few components of a transformer's activations are large for every token, and would use up the
-range. So only an input's difference from a typical one is quantised, and the typical one's exact
-product joins the bias. On roberta-base that cut the error of a grade to a third.
+8-bit range. So a layer quantises only its input's difference from a typical input. The typical
+input's product with the matrix is computed exactly, once, and added to the bias. On roberta-base
+that cut the error of a grade to a third.
 """
 
 from typing import Any
@@ -15,13 +16,18 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-# A CPU without VNNI adds two products in 16 bits, which 2 * 255 * 64 just fits.
+# Weights stop at 64, because a CPU without VNNI adds two products in 16 bits, and 2 * 255 * 64 just
+# fits there. Inputs are stored unsigned, with 128 for zero.
 _LARGEST_WEIGHT, _LARGEST_INPUT, _ZERO = 64, 127, 128
-_TINY = 1e-20  # The scale of a row of zeros.
+_LARGEST_EMBEDDING = 127
+_TINY = 1e-20  # Keeps the scale of a row of zeros from being zero.
 
 
-def quantise(encoder: nn.Module, tokens: Tensor) -> None:
-    """`tokens` are a few ordinary sequences, which show each layer's typical input."""
+def quantise_encoder(encoder: nn.Module, tokens: Tensor) -> None:
+    """Replace the encoder's linear layers and its word embeddings with 8-bit ones, in place.
+
+    `tokens` are a few ordinary sequences, from which each layer's typical input is taken.
+    """
     layers = {n: m for n, m in encoder.named_modules() if isinstance(m, nn.Linear | Conv1D)}
     centres = {}
 
@@ -35,9 +41,27 @@ def quantise(encoder: nn.Module, tokens: Tensor) -> None:
         # Conv1D is GPT-2's linear layer, which is stored transposed.
         matrix = layer.weight if isinstance(layer, Conv1D) else layer.weight.T
         encoder.set_submodule(name, Int8Linear(matrix, layer.bias, centres[layer]))
+    encoder.set_input_embeddings(Int8Embedding(encoder.get_input_embeddings().weight))
+
+
+class Int8Embedding(nn.Module):
+    """Each row is stored as its difference from the mean row, with a scale of its own."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("centre", table.mean(0))
+        table = table - self.centre
+        steps = table.abs().amax(1, keepdim=True).clamp(min=_TINY) / _LARGEST_EMBEDDING
+        self.register_buffer("table", (table / steps).round().to(torch.int8))
+        self.register_buffer("steps", steps)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.table[tokens].float() * self.steps[tokens] + self.centre
 
 
 class Int8Linear(nn.Module):
+    """Computes `x @ matrix + bias` for `x` of [sequences, length, size]. `centre` is a usual x."""
+
     def __init__(self, matrix: Tensor, bias: Tensor | None, centre: Tensor) -> None:
         super().__init__()
         steps = matrix.abs().amax(0).clamp(min=_TINY) / _LARGEST_WEIGHT
@@ -48,14 +72,14 @@ class Int8Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x - self.centre
-        # Two reductions only read `x`, where its absolute value would be written out first.
+        # This is the largest absolute value, without the cost of writing out `abs(x)` first.
         largest = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)) + _TINY
         y = _Product.apply(x * (_LARGEST_INPUT / largest), self.matrix, self.steps)
         return y * largest + self.bias
 
 
 class _Product(torch.autograd.Function):
-    """`round(x) @ matrix * steps`, which becomes ONNX Runtime's integer product."""
+    """Computes `round(x) @ matrix * steps`, and is exported as ONNX Runtime's integer product."""
 
     @staticmethod
     def forward(_: Any, x: Tensor, matrix: Tensor, steps: Tensor) -> Tensor:
