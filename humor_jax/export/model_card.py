@@ -1,4 +1,4 @@
-"""The README.md of an export."""
+"""The model card: the README.md of an export, with the metadata that the hub reads."""
 
 import re
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
-from humor_jax.config.schema import ANY_SCALE, DataConfig
-from humor_jax.data.headlines import MAX_HEADLINE
+from humor_jax.config.schema import ANY_SCALE, HEADLINE_SCALE, DataConfig
+from humor_jax.preprocessing import MAX_HEADLINE
 from humor_jax.runs.provenance import data_used, encoder_used, hub_id, used_funlines
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
@@ -40,7 +40,7 @@ If they load it at all, they add a random one, and its answers mean nothing.
 
 ## Metrics
 
-On the dev rows{caveat}.
+These were measured on the dev rows{caveat}.
 
 | Metric | Value |
 |---|---|
@@ -48,10 +48,10 @@ On the dev rows{caveat}.
 {int8}
 ## Limits
 
-- It imitates the taste of whoever graded its training data. Judges disagree widely,
-  so one grade says little.
-- It knows {known}.
-- It does not judge whether a joke is true, fair or offensive.
+- It imitates whoever graded its training data. People disagree widely about humour,
+  so one prediction says little.
+- It was made for {reads}.
+- It predicts only the target named above, and does not check that a joke is true or harmless.
 """
 _SCRIPT = """\
 ```sh
@@ -66,8 +66,8 @@ With humor-jax installed, this works too:
 _INT8 = """
 ## Quantisation
 
-This is an int8 copy, and the metrics above are from before it was quantised. On {edits:,} dev
-edits that the model had not trained on:
+This is an int8 copy, and the metrics above are from before it was quantised. Both forms then
+graded {edits:,} dev examples that the model had not trained on:
 
 | {name} in float32 | {name} in int8 | Largest change of a grade |
 |---|---|---|
@@ -87,7 +87,7 @@ _FUNLINES_CREDIT = (
     "Its FunLines (Hossain, Krumm, Sajed and Kautz 2020) was written and graded by players of a "
     "game."
 )
-# For each kind of data, its id in the card's metadata and its name. Only the first is on the hub.
+# The id and the name of each kind of data in the card's metadata. Only the first is a hub data set.
 _DATASETS = {
     "humicroedit": ("SemEvalWorkshop/humicroedit", "SemEval-2020 Task 7"),
     "sample": ("humor-jax-sample", "The model-labelled sample of humor-jax"),
@@ -96,9 +96,11 @@ _DATASETS = {
 
 
 def model_card(stored: Stored, has_script: bool = False) -> str:
-    """`has_script` says that the folder is an ONNX export, with its score.py."""
+    """The card's text. `has_script` says that the export is an ONNX one, which has a score.py."""
     summary = stored.summary
-    caveat = ", which also chose among its steps or settings, so new rows will score a little worse"
+    caveat = (
+        ". Its checkpoint or settings were chosen on those rows, so new rows will do a bit worse"
+    )
     if isinstance(stored, StoredEnsemble):
         weights = "".join(f"| {_cell(name)} | {w:.3f} |\n" for name, w in stored.weights.items())
         recipe = (
@@ -107,7 +109,7 @@ def model_card(stored: Stored, has_script: bool = False) -> str:
         )
         data = "Each member's own card names its data and gives its credit."
         if summary.get("fitted_on") != "folds":
-            caveat = ", cross-validated over the weights"
+            caveat = ", with the members' weights cross-validated"
     else:
         settings = yaml.safe_dump(_settings_used(stored), sort_keys=False, allow_unicode=True)
         fence = _fence(settings, 3)
@@ -120,9 +122,11 @@ def model_card(stored: Stored, has_script: bool = False) -> str:
     if summary.get("refit"):
         caveat += ". They are from before a refit that trained on those rows too"
     metrics = [f"| {_cell(k)} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
-    int8, wording = summary.get("int8"), _wording(stored.data)
+    int8, wording = summary.get("int8"), _about_the_input(stored.data)
     return _CARD.format(
         metadata=_metadata(stored, has_script).to_yaml(),
+        title=_title(stored.data),
+        purpose=_purpose(stored.data),
         **wording,
         script=_SCRIPT.format(**wording) if has_script else "",
         recipe=recipe,
@@ -133,33 +137,55 @@ def model_card(stored: Stored, has_script: bool = False) -> str:
     )
 
 
-def _wording(data: DataConfig) -> dict[str, str]:
-    """The parts of a card that depend on what the model grades."""
-    names, what = data.columns, "a text" if data.whole_texts else "an edited English news headline"
+def _purpose(data: DataConfig) -> str:
+    """One sentence that says what the model predicts. Only the task's grades are called funny."""
+    what = "a text" if data.whole_texts else "an edited English news headline"
+    if data.target == "preference":
+        return (
+            f"Gives {what} a score that only ranks it: of two, its training data would have "
+            "chosen the one with the higher score."
+        )
+    column = data.columns.grade
+    in_column = f" in the column {_code(column)} of its training data" if column else ""
     if data.target == "label":
-        purpose = f"Gives the probability that {what} has the label 1."
-    elif data.target == "preference":
-        purpose = f"Gives {what} a score, which only ranks: the higher is the funnier."
-    elif data.bounds == ANY_SCALE:
-        purpose = f"Grades {what} on the scale of its training data."
-    else:
-        purpose = "Grades {} from {:g} (not funny) to {:g} (funny).".format(what, *data.bounds)
-    if data.whole_texts:
+        label = _code(data.positive) if data.positive else "1"
+        return f"Predicts the probability that {what} would have the label {label}{in_column}."
+    if not (column or data.whole_texts) and data.bounds == HEADLINE_SCALE:
+        return f"Grades {what} from 0 (not funny) to 3 (funny)."
+    scale = "" if data.bounds == ANY_SCALE else ", from {:g} to {:g}".format(*data.bounds)
+    return (
+        f"Predicts the rating that {what} would have{in_column or ' in its training data'}{scale}."
+    )
+
+
+def _title(data: DataConfig) -> str:
+    kind = {"label": "classifier", "preference": "ranking model"}.get(data.target or "")
+    return f"{'Text' if data.whole_texts else 'Edited headline'} {kind or 'rating model'}"
+
+
+def _about_the_input(data: DataConfig) -> dict[str, str]:
+    """The parts of a card that depend on whether the model reads whole texts or edits."""
+    names = data.columns
+    if not data.whole_texts:
         return {
-            "title": "Text funniness model",
-            "purpose": purpose,
-            "example": '["I used to be a banker, but I lost interest."]',
-            "columns": f"the column {_code(names.text or 'text')}",
-            "known": "texts like those of its training data, as long as its encoder allows",
+            "example": '["Senate passes <budget/> bill"], ["nap"]',
+            "columns": f"the columns {_code(names.original or 'original')} "
+            f"(`Senate passes <budget/> bill`) and {_code(names.edit or 'edit')} (`nap`)",
+            "reads": "English headlines with one word or name replaced, of up to "
+            f"{MAX_HEADLINE:,} characters",
         }
+    example = '["I used to be a banker, but I lost interest."]'
+    columns = f"the column {_code(names.text or 'text')}"
+    if data.prompts or names.prompt:
+        example += ', prompts=["Tell me a joke about work."]'
+        columns += f", and each text's prompt in {_code(names.prompt or 'prompt')}"
+    longer = "A text that is too long for its encoder is refused"
+    if data.max_tokens:
+        longer = f"Of a long text it reads at most the last {data.max_tokens:,} tokens"
     return {
-        "title": "Headline funniness model",
-        "purpose": purpose,
-        "example": '["Senate passes <budget/> bill"], ["nap"]',
-        "columns": f"the columns {_code(names.original or 'original')} "
-        f"(`Senate passes <budget/> bill`) and {_code(names.edit or 'edit')} (`nap`)",
-        "known": "English headlines with one word or name replaced, of up to "
-        f"{MAX_HEADLINE:,} characters",
+        "example": example,
+        "columns": columns,
+        "reads": f"texts like those of its training data. {longer}",
     }
 
 
@@ -172,7 +198,8 @@ def _quantised(figures: dict[str, Any]) -> str:
 def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
     datasets = [names for kind, names in _DATASETS.items() if kind in stored.data_kinds]
     encoders = list(dict.fromkeys(filter(None, map(hub_id, stored.models))))
-    # The hub shows these as this very model's, so they cannot be from before a refit or int8.
+    # The hub presents these as results of the exported weights, so figures from before a refit or
+    # from before quantising are left out.
     summary = stored.summary
     own = summary.get("int8", {} if summary.get("refit") else summary["dev"])
     results = [
@@ -198,7 +225,7 @@ def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
         ],
         base_model=encoders[0] if len(encoders) == 1 else encoders or None,
         datasets=[dataset for dataset, _ in datasets] or None,
-        model_name=_wording(stored.data)["title"] if results else None,
+        model_name=_title(stored.data) if results else None,
         eval_results=results or None,
         inference=False,  # The hub's widget would run transformers' pipeline.
     )
@@ -217,16 +244,18 @@ def _settings_used(stored: StoredModel) -> dict[str, Any]:
 
 
 def _fence(text: str, shortest: int) -> str:
-    """More backticks than `text` has in a row, so that it cannot close them."""
+    """A run of backticks that is longer than any in `text`, so that `text` cannot close it."""
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _code(text: str) -> str:
-    """Inline code, in which no Markdown or HTML takes effect."""
+    """A user's text as inline code, in which no Markdown or HTML takes effect."""
     fence, line = _fence(text, 1), " ".join(text.split())
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 
 
 def _cell(text: str) -> str:
-    # A table is split into cells before its code is read, and a backslash would undo the escape.
+    """A user's text as inline code in a table's cell."""
+    # Markdown splits a row at each `|` even inside code, so those are escaped. Any backslashes
+    # before one are dropped, since they would cancel the escape.
     return _code(re.sub(r"\\*\|", lambda _: r"\|", text))

@@ -5,9 +5,11 @@ import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
+from humor_jax.config.schema import DataConfig
 from humor_jax.export.model_card import model_card
 from humor_jax.export.portable import portable
 from humor_jax.runs.stored import StoredEnsemble, open_stored
+from tests.export.models import random_model
 
 ON_HUB = {"name": "FacebookAI/roberta-base", "revision": "a" * 40, "fingerprint": ""}
 
@@ -25,6 +27,30 @@ def test_a_card_states_what_was_used_and_none_of_the_recipes_claims(runs):
     assert "Encoder: `roberta`" in card.text and "Training rows: 160." in card.text
     assert "funlines: false" in card.text and "learning_rate" not in card.text
     assert card.data.base_model is None  # The hub would refuse a folder's name.
+
+
+@pytest.mark.parametrize(
+    ("data", "sentence"),
+    [
+        ({}, "Grades an edited English news headline from 0 (not funny) to 3 (funny)."),
+        (
+            {"whole_texts": True, "columns": {"grade": "offense"}, "scale": [0, 5]},
+            "the rating that a text would have in the column `offense` of its training data, "
+            "from 0 to 5.",
+        ),
+        ({"columns": {"grade": "offense"}}, "news headline would have in the column `offense`"),
+        ({"whole_texts": True}, "the rating that a text would have in its training data."),
+        (
+            {"whole_texts": True, "target": "label", "positive": "pun", "columns": {"grade": "y"}},
+            "the probability that a text would have the label `pun` in the column `y`",
+        ),
+        ({"whole_texts": True, "target": "preference"}, "Gives a text a score that only ranks it"),
+    ],
+)
+def test_a_card_says_what_the_model_predicts(data, sentence):
+    card = model_card(random_model("bert", views__feature="edit", data=data))
+    assert sentence in card
+    assert bool(re.search("funn", card, re.I)) == (not data)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +96,8 @@ def test_a_users_text_stays_text_in_a_card(runs, text):
     def markup(text):
         stored = open_stored(runs("baseline"))
         encoder = stored.summary["encoder"] | {"name": text}
-        config = stored.config.model_copy(update={"description": text})
+        data = DataConfig(columns={"grade": text, "edit": text}, target="label", positive=text)
+        config = stored.config.model_copy(update={"description": text, "data": data})
         stored = replace(stored, config=config, summary=stored.summary | {"encoder": encoder})
         both = StoredEnsemble({text: stored}, {text: 0.25}, 0, stored.summary)
         page = MarkdownIt().enable("table").render(model_card(stored) + model_card(both))
