@@ -1,4 +1,4 @@
-"""Exporting a model to a folder or to the Hugging Face hub, with the data that its checks need."""
+"""Exporting a model to a folder or to the Hugging Face hub, and finding rows to check it on."""
 
 import logging
 import tempfile
@@ -46,7 +46,7 @@ def export(
 
 
 def export_from(model: PathLike, folder: PathLike, **options: Any) -> None:
-    """`export` of a stored model, without first making it ready to grade."""
+    """Open a stored model and export it, without the cost of preparing it for scoring."""
     host.prepare()
     export(open_stored(model), folder, **options)
 
@@ -58,14 +58,25 @@ def push_to_hub(stored: Stored, repo_id: str, private: bool, **options: Any) -> 
         export(stored, folder, **options)
         try:
             repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
-            return hub.upload_folder(repo_id=repo_id, folder_path=folder).commit_url
-        except Exception as error:  # The client's own kinds, and those of its HTTP library.
+            commit = hub.upload_folder(
+                repo_id=repo_id, folder_path=folder, delete_patterns=_stale_file_patterns()
+            )
+            return commit.commit_url
+        except Exception as error:  # The client raises its own errors and its HTTP library's.
             reason = " ".join(str(error).split())
             raise HumorJaxError(f"Could not upload to {repo_id}: {reason}") from error
 
 
+def _stale_file_patterns() -> list[str]:
+    """Match what an earlier export may have left in a repository, and none of its other files."""
+    return [*writing.FILE_NAMES, *(f"members/*/{name}" for name in writing.FILE_NAMES)]
+
+
 def _float_check(stored: Stored, data: "Data | None") -> Check:
-    """It compares two models' grades, so any rows will do where the dev rows are not at hand."""
+    """Check a float32 graph on the dev rows or, if those are not at hand, on the packaged sample.
+
+    Any rows will do, because the graph is compared with the model and not with gold grades.
+    """
     names = onnx.features_of(stored)
     try:
         dev = evaluation_rows(source_for(stored, data), "dev")[0]
@@ -83,7 +94,7 @@ def _float_check(stored: Stored, data: "Data | None") -> Check:
         features = np.tile(
             np.array([means.get(name, 0) for name in names], np.float32), (len(dev.edits), 1)
         )
-    return partial(onnx.check_float, stored, dev.edits, features)
+    return partial(onnx.check_float, stored, dev.for_model(stored.data).edits, features)
 
 
 def _int8_check(stored: Stored, data: "Data | None") -> Check:
@@ -93,4 +104,5 @@ def _int8_check(stored: Stored, data: "Data | None") -> Check:
             f"--int8 is measured on dev rows, and the model trained on all those of {source.name}. "
             "Pass --data, with a dev file of other graded rows."
         )
-    return partial(onnx.check_int8, stored, unseen_split(stored, source, "dev").tables[0])
+    dev = unseen_split(stored, source, "dev").tables[0]
+    return partial(onnx.check_int8, stored, dev.for_model(stored.data))

@@ -1,4 +1,4 @@
-"""Writing a model as a folder that needs nothing else."""
+"""Writing a model as a self-contained folder, which works without its run or its encoder."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args
 
 import jax
 
-from humor_jax.data.profile import EXAMPLES_FILE, Examples
+from humor_jax.data.profile import EXAMPLES_FILE, PROFILE_FILE, Examples
+from humor_jax.data.seen import SEEN_FILE
 from humor_jax.errors import HumorJaxError
 from humor_jax.export import onnx, stablehlo
 from humor_jax.export.model_card import model_card
@@ -28,10 +29,19 @@ from humor_jax.runs.stored import (
 )
 
 Format = Literal["safetensors", "onnx", "stablehlo"]
-# Given the folder once its graphs are written, this refuses them or returns more for the summary.
+# A check is given the folder once the graphs are in it. It raises an error to cancel the export, or
+# returns entries to add to the export's summary.
 Check = Callable[[Path], dict[str, Any]]
 
 _CARD = "README.md"
+# Every file that an export of any format can hold, in its folder or in a member's.
+FILE_NAMES = (
+    *(manifest.NAME, _CARD, SEEN_FILE, PROFILE_FILE, EXAMPLES_FILE),
+    *("config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("vectors.json", "vectors.f32", "words.txt"),
+    *("model.safetensors", HEAD_FILE, PARAMS_FILE, PROGRAM_FILE),
+    *("model.onnx", onnx.WEIGHTS_FILE, "scoring.json", onnx.SCRIPT_FILE),
+)
 
 
 def require_exportable(stored: Stored, kind: str | None, int8: bool) -> None:
@@ -56,12 +66,16 @@ def export(
     int8: bool = False,
     check: Check | None = None,
 ) -> None:
-    """Without a `kind`, an ONNX export is copied and any other model becomes safetensors.
+    """Write the model to the folder `target`. If anything fails, nothing is left there.
 
-    The training rows go in only with `headlines`.
+    Without a `kind`, an ONNX export is copied and any other model becomes safetensors. The text of
+    the training rows is included only with `headlines`.
     """
     if headlines and not read_attached(stored, EXAMPLES_FILE, Examples):
-        raise HumorJaxError("This model holds no training headlines. --calibrate reads them again.")
+        raise HumorJaxError(
+            "This model holds no training headlines to export. Add --calibrate, which reads them "
+            "from the data again."
+        )
     require_vacant(target)
     with _local_scratch(target) as folder:
         _write_models(stored, folder, kind, int8)
@@ -72,14 +86,15 @@ def export(
 
 @contextmanager
 def _local_scratch(target: PathLike) -> Iterator[Path]:
-    """A folder to write in, which becomes `target` unless an error is raised."""
+    """Give a local folder to write in, which becomes `target` unless an error is raised."""
     if not is_remote(target):
         with staged(target) as scratch:
             yield scratch
         return
     with tempfile.TemporaryDirectory() as local:
         yield Path(local)
-        # A bucket cannot rename a folder. Nothing opens without its manifest, so that goes last.
+        # A bucket cannot rename a folder into place. The manifest is uploaded last instead, since
+        # a half-uploaded export cannot be opened without it.
         for name in sorted(_files(Path(local)), key=lambda name: name == manifest.NAME):
             locate(Path(local, name)).copy(locate(target) / name)
 
@@ -90,7 +105,7 @@ def _format_of(stored: Stored, kind: Format | None) -> Format:
 
 
 def _write_models(stored: Stored, folder: Path, kind: Format | None, int8: bool) -> None:
-    """The files that grade."""
+    """Write the weights, tokenizer and any graph of the model, or of each ensemble member."""
     folder.mkdir(parents=True, exist_ok=True)
     if is_onnx := _format_of(stored, kind) == "onnx":
         onnx.write_files(stored, folder, int8)
@@ -114,11 +129,11 @@ def _write_models(stored: Stored, folder: Path, kind: Format | None, int8: bool)
 def _describe(
     stored: Stored, folder: Path, kind: Format | None, headlines: bool, int8: bool
 ) -> None:
-    """The files about the training rows, the card, and last the manifest."""
+    """Write the records of the training rows, the model card, and last of all the manifest."""
     for name, content in attached_files(stored).items():
         if headlines or name != EXAMPLES_FILE:
             (folder / name).write_bytes(content)
-    if int8:  # The members of an ensemble have no figures of their own.
+    if int8:  # An ensemble is measured as a whole, so its members get an empty entry.
         stored = replace(stored, summary={"int8": {}} | stored.summary)
     public, own_format = portable(stored), _format_of(stored, kind)
     card = model_card(public, has_script=own_format == "onnx")
@@ -130,7 +145,8 @@ def _describe(
             _describe(member, folder / "members" / name, kind, headlines, int8)
     else:
         facts |= {"jax": jax.__version__, "config": public.models[0].config.model_dump(mode="json")}
-    # The card and the script may be changed or removed. A member's manifest covers its own files.
+    # The card and the script get no checksum, since users may edit or remove them. The checksums
+    # of a member's files are in that member's own manifest.
     files = [name for name in _files(folder) if Path(name).name not in (_CARD, onnx.SCRIPT_FILE)]
     own = [n for n in files if not n.startswith("members/") or Path(n).name == manifest.NAME]
     recorded = {name: checksums.of_file(locate(folder / name)) for name in own}
