@@ -1,4 +1,4 @@
-"""Where the `humor-jax` process starts."""
+"""The entry point of the `humor-jax` command, which tunes the process and then runs the CLI."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from humor_jax.runtime.allocator import restart_with_huge_pages
 
-# The commands that run a model for long enough to repay starting Python twice.
+# Huge pages need Python to be restarted. These commands run long enough for that to pay off.
 _HEAVY = {"train", "sweep", "bench", "evaluate", "predict", "suggest", "ensemble", "report"}
 
 
@@ -17,15 +17,25 @@ def _command(arguments: list[str]) -> str | None:
     return next((word for last, word in pairs if word[:1] != "-" and last != "--import"), None)
 
 
+def _skip_final_collection() -> None:
+    """Leave all objects to the operating system, unless a library would report them as leaks.
+
+    nanobind prints every object of its extensions that is still alive at exit. ONNX has such
+    extensions, and so has the Triton that comes with PyTorch's default build.
+    """
+    if not {"onnx", "torch"} & sys.modules.keys():
+        gc.freeze()
+
+
 def launch() -> None:
     arguments = sys.argv[1:]
     if _command(arguments) in _HEAVY and not {"--help", "--dry-run"} & {*arguments}:
         restart_with_huge_pages()
 
-    # Importing JAX makes a million objects that last. Searching them for garbage, as they come
-    # and again at exit, would take a fifth of a short command.
+    # Importing JAX creates a million long-lived objects. Searching them for garbage, as they are
+    # created and again at exit, would take a fifth of a short command's time.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_final_collection)
 
     from humor_jax.cli import main
 
