@@ -12,20 +12,32 @@ def export(
     folder: Annotated[str, typer.Argument(metavar="DIR")],
     kind: Annotated[
         Literal["safetensors", "onnx", "stablehlo"] | None,
-        typer.Option("--format", help="safetensors by default. An ONNX export stays one."),
+        typer.Option(
+            "--format", help="The default is safetensors, or onnx if MODEL is an ONNX export."
+        ),
     ] = None,
     int8: Annotated[
-        bool, typer.Option("--int8", help="Quantise an ONNX export, and measure that on dev.")
+        bool,
+        typer.Option(
+            "--int8", help="Store an ONNX export in 8 bits, if its dev error stays nearly the same."
+        ),
     ] = False,
     headlines: Annotated[
-        bool, typer.Option("--headlines", help="Include the training rows, for score --explain.")
+        bool,
+        typer.Option(
+            "--headlines",
+            help="Include the text of the training rows, which score --explain shows.",
+        ),
     ] = False,
     calibrate: Annotated[
-        bool, typer.Option("--calibrate", help="Fit intervals again, on the dev rows of the data.")
+        bool,
+        typer.Option(
+            "--calibrate", help="Fit the prediction intervals again, on unseen rows of --data."
+        ),
     ] = False,
     data: Data = None,
 ) -> None:
-    """Write a model as a folder that needs nothing else."""
+    """Write a model to a folder that works without its run, its data or the network."""
     from humor_jax.api.exports import export_from
 
     export_from(

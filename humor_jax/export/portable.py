@@ -1,4 +1,7 @@
-"""What an export says of its model: only what was really used, and no path of this machine."""
+"""Preparing a model's config and summary for sharing.
+
+An export holds no path of the machine that wrote it, and claims no data that was not trained on.
+"""
 
 import json
 import re
@@ -11,12 +14,12 @@ from humor_jax.files import json_bytes
 from humor_jax.runs.provenance import hub_id, used_funlines
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
-# An absolute path, one from a home or the current folder, or a bucket's address.
+# An absolute path, a path that starts at ~ or at the current folder, or a bucket's address.
 _PATH = re.compile(r"(/[^/\s]+/|~[\w.-]*/|\.\.?/|[A-Za-z]:[\\/]|\\\\\w|(gs|s3|file):/)[^\n]+")
 
 
 def portable(stored: Stored) -> Stored:
-    """The same model, with each path in its config and summary cut down to its last name."""
+    """Return the model with each path in its config and summary cut down to its last component."""
     summary = without_paths(stored.summary)
     if isinstance(stored, StoredEnsemble):
         members = {name: portable(member) for name, member in stored.members.items()}
@@ -32,7 +35,7 @@ def _config(stored: StoredModel) -> Config:
     for section in "encoder", "head", "loss":  # A registered part may have keys that name files.
         settings[section] = without_paths(settings[section])
     encoder, train, data = settings["encoder"], settings["train"], settings["data"]
-    # A relative path can look like a hub id.
+    # `_PATH` cannot tell a relative path from a hub id, so keep only a name known to be an id.
     if not (hub_id(stored) or "").endswith(encoder["name"]):
         encoder["name"] = _last_name(encoder["name"])
     train["init_from"] = train["init_from"] and _last_name(train["init_from"])
@@ -42,7 +45,7 @@ def _config(stored: StoredModel) -> Config:
 
 
 def remove_paths(folder: Path) -> None:
-    """From the settings that transformers saved, which name the files that it had read."""
+    """Remove the paths that transformers records in the config files that it saves."""
     for name in "config.json", "tokenizer_config.json":
         if (folder / name).exists():
             saved = json.loads((folder / name).read_bytes())

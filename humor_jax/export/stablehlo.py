@@ -45,6 +45,7 @@ def serialize(model: Siamese, params: Params, takes_vectors: bool, scale: Scale)
 
 
 def _one_per_row(tokens: Array, types: Array, bounds: Array, vectors: Array | None) -> Batch:
+    """Turn the program's padded inputs into a packed batch that has one sequence in each row."""
     rows, length = tokens.shape[0] * tokens.shape[1], tokens.shape[2]
     bounds = bounds.reshape(rows, 5)
     row, column = jnp.arange(rows)[:, None], jnp.arange(length)
