@@ -106,12 +106,43 @@ def checked_text(text: str, what: str) -> str:
     return tidy(_LINE_BREAK.sub(" ", text) if what.endswith("headline") else text)
 
 
+class EmptyTextError(ValueError):
+    """Training leaves out a row whose text is empty, where other faults refuse the file."""
+
+
 def parse_text(text: str, prompt: str = "") -> Edit:
     """A whole text, such as a joke. The encoder reads the prompt first, on a line of its own."""
     if not (text := checked_text(text, "text")):
-        raise ValueError("the text is empty")
+        raise EmptyTextError("the text is empty")
     prompt = prompt and checked_text(prompt, "prompt")
     return Edit(prompt and prompt + _END_OF_PROMPT, text, "", text)
+
+
+def parse_cells(text: str | list[Any], prompt: str | list[Any] = "") -> Edit:
+    """Like `parse_text`, but either cell may also be a list of chat messages, as TRL has them.
+
+    The last message of `text` is the text, and the earlier ones follow the prompt. If they already
+    contain the prompt, it is not read twice.
+    """
+    if isinstance(prompt, list):
+        prompt = " ".join(map(_content, prompt))
+    if isinstance(text, list):
+        *earlier, text = list(map(_content, text)) or [""]
+        history = " ".join(earlier)
+        prompt = history if tidy(prompt) in tidy(history) else f"{prompt} {history}"
+    assert isinstance(text, str)
+    return parse_text(text, prompt)
+
+
+def _content(message: Any) -> str:
+    """A message's content is a text, or a list of parts of which those of type text are read."""
+    content = message.get("content", 0) if isinstance(message, dict) else 0
+    if isinstance(content, str | None):
+        return content or ""
+    try:
+        return " ".join(part["text"] for part in content if part["type"] == "text")
+    except (TypeError, LookupError):
+        raise ValueError("a cell holds a list that is not of chat messages with content") from None
 
 
 def parse_edit(headline: str, replacement: str) -> Edit:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 import sys
 from itertools import product
 
@@ -11,8 +12,9 @@ import pytest
 
 import humor_jax
 from humor_jax import HumorJaxError
+from humor_jax.data.sources import SAMPLE
 from humor_jax.runs.stored import open_stored
-from tests.support import assert_close, small
+from tests.support import DEV, assert_close, small
 
 WHO = ["the mayor", "my dentist", "a banker", "our coach", "the senator", "a pilot", "her boss"]
 WHAT = ["opens", "paints", "sells", "bans", "loses", "finds", "visits", "buys"]
@@ -86,7 +88,6 @@ def test_predictions_alone_are_judged_by_the_columns_that_set_names(cli, tmp_pat
 
     wrong = cli("evaluate", "--predictions", file, "--set=train.seed=1", status=2)
     assert "not train.seed" in wrong.err
-    assert "goes with --predictions" in cli("evaluate", "a-model", *keys, status=2).err
 
 
 def test_texts_are_scored_ranked_and_explained(trained, cli):
@@ -238,14 +239,11 @@ def test_exports_read_the_same_files(target, kind, trained, cli, tmp_path, monke
         predictions(cli("predict", folder, file).out).to_numpy(), expected.to_numpy(), 1e-3
     )
     card = (folder / "README.md").read_text()
-    assert ("from 1 (not funny) to 10" if target == "rating" else "the probability that") in card
+    assert ("from 1 to 10" if target == "rating" else "the probability that") in card
     assert "Senate" not in card
     if kind == "onnx":
-        from humor_jax.inference import standalone
-
-        monkeypatch.setattr(standalone, "__file__", str(folder / "score.py"))
         monkeypatch.setattr(sys, "argv", ["score.py", str(file)])
-        standalone.main()
+        runpy.run_path(str(folder / "score.py"), run_name="__main__")
         assert_close(predictions(capsys.readouterr().out).to_numpy(), expected.to_numpy(), 1e-3)
 
 
@@ -276,5 +274,45 @@ def test_a_model_refuses_the_other_kind_of_row(trained, runs, cli, tmp_path):
     assert "same data.columns" in cli("ensemble", run, of_edits, "--out", tmp_path, status=2).err
     with pytest.raises(HumorJaxError, match="with no edits"):
         model.score("a <b/>", "c")
-    with pytest.raises(HumorJaxError, match="holds edited headlines"):
-        model.predict(pd.DataFrame({"original": ["a <b/>"], "edit": ["c"]}))
+
+
+@pytest.mark.parametrize("target", FRAMES)
+def test_a_model_of_texts_grades_edited_headlines(target, trained, cli):
+    run, model = trained(target)[0], humor_jax.load(trained(target)[0])
+    grades = model.score([edit.edited for edit in DEV.edits])
+    found = predictions(cli("predict", run, SAMPLE / "dev.csv").out)
+    assert_close(found.pred.to_numpy(), grades, 1e-4)
+    for where in [SAMPLE / "dev.csv"], ["--data", SAMPLE]:
+        figures = json.loads(cli("evaluate", run, *where, "--json").out)
+        assert figures.keys() == {"spearman", "pearson"}
+        assert figures["pearson"] == pytest.approx(
+            np.corrcoef(grades, DEV.grades.T)[0, 1], abs=1e-3
+        )
+
+
+def test_a_prompt_is_learned_remembered_and_not_read_by_other_models(trained, encoders, tmp_path):
+    prompts = [f"{text} so" for text in TEXTS]
+    frame = pd.DataFrame({"setup": prompts, "text": "the end", "label": IS_FUNNY})
+    keys = small("jokes", encoders) | KERNEL | {"data.columns.prompt": "setup"}
+    model = humor_jax.train("jokes", data=frame, out=tmp_path, overrides=keys)
+    assert model.summary["dev"]["accuracy"] > 0.8
+    expected = model.score(["the end"] * 4, prompts=prompts[:4])
+    assert_close(model.predict(frame[:4]).pred.to_numpy(), expected)
+    with pytest.raises(HumorJaxError, match="no column setup"):
+        model.predict(frame[["text"]])
+    plain, new = humor_jax.load(trained("label")[0]), pd.DataFrame({"prompt": "why", "text": NEW})
+    assert_close(plain.predict(new).pred.to_numpy(), plain.score(NEW))
+
+
+def test_long_texts_are_left_out_of_training_and_refused_by_name_in_predict(encoders, tmp_path):
+    frame = FRAMES["label"].copy()
+    frame.loc[:19, "text"] = "the " * 600 + frame.text[:20]
+    keys = small("jokes", encoders) | KERNEL
+    model = humor_jax.train("jokes", data=frame, out=tmp_path / "all", overrides=keys)
+    assert model.summary["data"]["left_out"] == {"too_long": 20}
+    figures = model.evaluate(frame)
+    assert (figures["too_long"], figures["accuracy"]) == (20, model.summary["dev"]["accuracy"])
+    with pytest.raises(HumorJaxError, match=r"row 2: the text 'the the"):
+        model.predict(frame.iloc[[30, 0]])
+    with pytest.raises(HumorJaxError, match=r"More than half .* data\.max_tokens"):
+        humor_jax.train("jokes", data=frame[:30], out=tmp_path / "most", overrides=keys)

@@ -14,7 +14,7 @@ def require_path(value: object, name: str) -> None:
 
 
 def guard_output(path: PathLike, force: bool, is_ours: Callable[[Path], bool]) -> None:
-    """An earlier output of the same kind may be replaced. Anything else needs `force`."""
+    """Refuse to overwrite a file, unless `is_ours` finds it an earlier output or `force` is set."""
     path = local_path(path)
     if path.is_dir():
         raise HumorJaxError(f"{path} is a folder; name a file.")

@@ -2,8 +2,7 @@
 
 import copy
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,21 +12,16 @@ from numpy.typing import NDArray
 
 from humor_jax.api import inputs
 from humor_jax.api.arguments import require_path
+from humor_jax.api.evaluation import evaluate
 from humor_jax.api.inputs import FeatureColumns, Texts, as_list, naming_position
-from humor_jax.api.recorded_data import source_for
-from humor_jax.config.schema import DataConfig
 from humor_jax.data.checks import Skipped
 from humor_jax.data.metrics import Metrics
-from humor_jax.data.rows import Rows, read_rows, rows_from_frame
-from humor_jax.data.splits import evaluation_rows
-from humor_jax.data.tables import column_key
+from humor_jax.data.rows import Rows, rows_from_frame
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 from humor_jax.inference.details import Details, Shortlist, repeated
 from humor_jax.inference.scorers import open_scorer
-from humor_jax.preprocessing import Edit, parse_edit
-from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.held_out import unseen_rows, unseen_split
+from humor_jax.preprocessing import Edit, column_key, parse_edit
 from humor_jax.runs.stored import Stored, open_stored
 from humor_jax.runtime import host
 from humor_jax.runtime.forks import refuse_forked_child
@@ -255,6 +249,7 @@ class Model:
         *,
         data: "Data | None" = None,
         split: Literal["dev", "test", "train"] = "dev",
+        overrides: Mapping[str, Any] | None = None,
     ) -> Metrics:
         """Return the metrics that `humor-jax evaluate --json` prints.
 
@@ -262,30 +257,14 @@ class Model:
         `split` of `data`, which by default is the data that it was trained on.
 
         Rows that the model was trained on are left out, and `left_out` counts them.
-        `split="train"` keeps them, and adds `training_figure` to the result. `ungraded` counts the
-        rows that were left out because they have no grade.
+        `split="train"` keeps them, and adds `training_figure` to the result. `ungraded`,
+        `empty_text` and `too_long` count the rows that were left out for those reasons.
+
+        `overrides` describes a file that has other columns than the model's own, as in
+        `{"data.columns.grade": "stars"}`. If its grades are on another scale, the result has
+        correlations and no RMSE.
         """
-        if split not in ("dev", "test", "train"):
-            raise HumorJaxError(f"split is {split!r}, not dev, test or train.")
-        if frame is not None and data is not None:
-            raise HumorJaxError("Name either a file or --data, not both.")
-        stored = self._stored
-        given = None if frame is None else [_graded_rows(frame, stored.data)]
-        if split == "train":
-            tables = given or evaluation_rows(source_for(stored, data), split)
-            notes: Metrics = {"training_figure": True}
-        else:
-            tables, left_out, _ = (
-                unseen_rows(stored, given)
-                if given
-                else unseen_split(stored, source_for(stored, data), split)
-            )
-            notes = {"left_out": left_out} if left_out else {}
-        if ungraded := sum(len(rows.ungraded) for rows in tables):
-            notes["ungraded"] = ungraded
-        if not given:
-            log.info("Evaluating on %s", " and ".join(rows.name for rows in tables))
-        return self._scorer.evaluate(tables, None if given else DiskStore()) | notes
+        return evaluate(self._stored, self._scorer, frame, data, split, overrides)
 
     def export(
         self,
@@ -399,14 +378,6 @@ def load(
         raise HumorJaxError(f"revision must be a branch, a tag or a commit, not {revision!r}.")
     host.prepare()
     return Model(open_stored(model, revision), precision, warm)
-
-
-def _graded_rows(frame: "pd.DataFrame | PathLike | Rows", data: DataConfig) -> Rows:
-    if isinstance(frame, Rows):
-        return frame
-    if isinstance(frame, str | os.PathLike):
-        return read_rows(frame, True, data)
-    return rows_from_frame(frame, "The frame", True, data)
 
 
 def _ids(frame: "pd.DataFrame", key: str) -> Any:

@@ -1,4 +1,4 @@
-"""Predicting and evaluating from files, which are checked before JAX or a model is loaded."""
+"""The commands that read files of rows. They check the files before loading JAX or a model."""
 
 import logging
 from collections.abc import Sequence
@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from humor_jax.api.arguments import guard_output
-from humor_jax.config.recipes import parse_overrides, reading_from, reading_of
+from humor_jax.config.recipes import overridden, parse_overrides, reading_from, reading_of
 from humor_jax.config.schema import DataConfig
 from humor_jax.config.yaml_text import read_yaml
-from humor_jax.data import submissions
+from humor_jax.data import kept, submissions
 from humor_jax.data.checks import Skipped
 from humor_jax.data.columns import expected_columns
 from humor_jax.data.formats import read_standard_input, read_table
 from humor_jax.data.metrics import Metrics
 from humor_jax.data.rows import USUAL, parse_rows, read_rows
 from humor_jax.data.sources import open_source
-from humor_jax.data.splits import evaluation_rows
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import locate, read_json, write_bytes
 
@@ -35,14 +34,20 @@ def predict_files(
     precision: Literal["float32", "bfloat16"],
     force: bool,
 ) -> bytes:
-    """The predictions, as they are written to `out` or else as CSV. `-` is standard input."""
+    """Predict, and write to `out`. Returns the bytes, which without `out` are CSV.
+
+    The file `-` is standard input.
+    """
     name = out.name if out else ""
     if interval and name.lower().endswith(".zip"):
         raise HumorJaxError("The competition's zip has no place for --interval.")
     skipped: Skipped | None = {} if skip_bad_rows else None
     data = _reading(model)
     names = expected_columns(data)
-    read = (read_standard_input(names) if str(f) == "-" else read_table(f, names) for f in files)
+    read = (
+        read_standard_input(names, data) if str(file) == "-" else read_table(file, names, data)
+        for file in files
+    )
     tables = [parse_rows(table, False, skipped, data) for table in read]
     submissions.check_output(name, tables, keep)
     if out:
@@ -58,7 +63,7 @@ def predict_files(
         if empty := [rows.name for rows in tables if not len(rows)]:
             raise HumorJaxError(f"{empty[0]} has no row that can be graded.")
     answered = [
-        (rows, rows.as_read() | columns if keep else columns)
+        (rows, kept.columns_of(rows) | columns if keep else columns)
         for rows, columns in zip(tables, loaded.predict_rows(tables, interval), strict=True)
     ]
     content = submissions.to_bytes(name, answered)
@@ -83,16 +88,22 @@ def evaluate_model(
     data: str | None,
     split: Literal["dev", "test", "train"],
     precision: Literal["float32", "bfloat16"],
+    assignments: Sequence[str] = (),
 ) -> Metrics:
-    rows = read_rows(file, True, _reading(model)) if file else None
+    overrides = parse_overrides(assignments)
+    reading = overridden(_reading(model), overrides)
+    # For an old model that did not record its column of grades, loading has to find that first.
+    rows = read_rows(file, True, reading) if file and not reading.lacks_grade_column else file
 
     from humor_jax.api.model import load
 
-    return load(model, precision=precision).evaluate(rows, data=data, split=split)
+    return load(model, precision=precision).evaluate(
+        rows, data=data, split=split, overrides=overrides
+    )
 
 
 def _reading(model: str) -> DataConfig:
-    """The model's columns and scale, without JAX if it has a folder. `load` reports any fault."""
+    """How a model reads files, found without JAX if it is a folder. `load` reports any fault."""
     folder = locate(model)
     with suppress(HumorJaxError, KeyError, TypeError):
         if not folder.exists():
@@ -117,6 +128,6 @@ def evaluate_predictions(
     if file:
         gold = [read_rows(file, True, reading)]
     else:
-        gold = evaluation_rows(open_source(data).read_as(reading), split)
+        gold = submissions.answered_tables(path, open_source(data).read_as(reading), split)
     answered = submissions.read_answers(path, gold)
     return {k: v for rows, answers in answered for k, v in rows.judge(answers).items()}

@@ -2,17 +2,22 @@
 
 import logging
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from humor_jax.data.sources import DEFAULT, FRAMES, Data, Source, open_source
 from humor_jax.errors import HumorJaxError
+from humor_jax.runs.readings import reading_for
 from humor_jax.runs.stored import Stored
 
 log = logging.getLogger(__name__)
 
 
-def source_for(stored: Stored, data: "Data | None") -> Source:
-    """The data asked for, or else what the model was trained on; read by the model's columns."""
-    return _find(stored, data).read_as(stored.data)
+def source_for(
+    stored: Stored, data: "Data | None", overrides: Mapping[str, Any] | None = None
+) -> Source:
+    """Open `data`, or else the model's training data, to be read with the model's settings."""
+    return _find(stored, data).read_as(reading_for(stored, overrides))
 
 
 def _find(stored: Stored, data: "Data | None") -> Source:

@@ -11,31 +11,33 @@ from humor_jax.errors import HumorJaxError
 
 def evaluate(
     model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Graded rows.")] = None,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A file of graded rows.")
+    ] = None,
     data: Data = None,
     split: Annotated[
         Literal["dev", "test", "train"],
-        typer.Option(help="Which split. train keeps the rows that the model has seen."),
+        typer.Option(help="The split to use. With train, rows that the model has seen are kept."),
     ] = "dev",
     predictions: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Score this submission, CSV or zip, in MODEL's place."),
+        typer.Option(
+            metavar="FILE", help="Judge this file of predictions, or zip, instead of a model."
+        ),
     ] = None,
     reading: Reading = None,
     precision: Precision = "float32",
     as_json: AsJson = False,
 ) -> None:
-    """Print a model's metrics on the rows of a file, or of a split, that it has not seen."""
+    """Print a model's metrics on a file or a split, leaving out the rows that it trained on."""
     from humor_jax.api.predictions import evaluate_model, evaluate_predictions
 
     if predictions and file:
         raise HumorJaxError("With --predictions, name the graded file alone, without a model.")
     if predictions:
         metrics = evaluate_predictions(predictions, model, data, split, reading or [])
-    elif reading:
-        raise HumorJaxError("--set goes with --predictions. A model knows how its files are read.")
     elif model:
-        metrics = evaluate_model(model, file, data, split, precision)
+        metrics = evaluate_model(model, file, data, split, precision, reading or [])
     else:
         raise HumorJaxError("Name a MODEL, or a submission with --predictions.")
     print_metrics(metrics, as_json)

@@ -14,7 +14,8 @@ def predict(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE", help="- is standard input. A zip takes one of each subtask."
+            metavar="FILE",
+            help="The rows, or - for standard input. For a zip, a file for each subtask.",
         ),
     ],
     out: Annotated[
@@ -22,22 +23,23 @@ def predict(
         typer.Option(
             "-o",
             "--out",
-            help="A .csv, .tsv, .jsonl, .json, .parquet, .xlsx, the competition's .zip, or -.",
+            help="Write a .csv, .tsv, .jsonl, .json, .parquet, .xlsx or the competition's .zip.",
         ),
     ] = None,
     interval: Annotated[
-        bool, typer.Option("--interval", help="Add low and high: 80% of judges' means lie between.")
+        bool,
+        typer.Option("--interval", help="Add low and high, an 80% interval for the judges' mean."),
     ] = False,
     keep: Annotated[
         bool, typer.Option("--keep", help="Copy the input's columns beside pred.")
     ] = False,
     skip_bad_rows: Annotated[
-        bool, typer.Option("--skip-bad-rows", help="Grade the rest, and list those left out.")
+        bool, typer.Option("--skip-bad-rows", help="Grade the good rows, and list the bad ones.")
     ] = False,
     precision: Precision = "float32",
     force: Force = False,
 ) -> None:
-    """Write id,pred for a file of either subtask."""
+    """Write the columns id and pred for a file of edits, texts or pairs."""
     from humor_jax.api.predictions import predict_files
 
     out = None if str(out) == "-" else out

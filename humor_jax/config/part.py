@@ -1,4 +1,4 @@
-"""What an encoder, a head or a loss tells a config about itself."""
+"""`Part`: the interface through which an encoder, a head or a loss checks a recipe."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -7,22 +7,22 @@ from humor_jax.config import schema
 
 
 class Part:
-    """The base of `Encoder`, `Head` and `Loss`."""
+    """The base class of `Encoder`, `Head` and `Loss`."""
 
     Config: ClassVar[Any]
-    """The keys of the part's section, with their defaults."""
+    """The schema of the part's section of a recipe: its keys and their defaults."""
 
     @classmethod
     def conflicts(cls, config: schema.Config) -> Iterable[str]:
-        """A sentence for each thing that the part needs and `config` does not give it."""
+        """An error message for each setting of `config` that the part cannot work with."""
         return ()
 
     @classmethod
-    def misfits(cls, config: schema.Config, shape: Any) -> Iterable[str]:
-        """The same for the `Architecture` that `encoder.name` turns out to have."""
+    def misfits(cls, config: schema.Config, architecture: Any) -> Iterable[str]:
+        """Like `conflicts`, for what is known only once the encoder's `Architecture` is read."""
         return ()
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:
-        """The keys and sections that have no effect on the part, as `config` sets it up."""
+        """The keys and sections that have no effect with this part. Setting one gets a warning."""
         return ()

@@ -1,4 +1,4 @@
-"""Recipes: the packaged ones, a user's YAML or dictionary, and overrides of any of them."""
+"""Resolving a recipe, which is a packaged name, a YAML file or a dictionary, into a config."""
 
 import logging
 import os
@@ -26,7 +26,14 @@ RecipeLike = PathLike | Mapping[str, Any]
 
 _PACKAGED = Path(__file__).parent / "packaged"
 _MOST_DEPTH, _MOST_MEMBERS, _MOST_FILES = 20, 1000, 2000
-_ANSWER = re.compile(r"(meangrade|grades|label)[12]?")  # Without case or punctuation.
+# The columns that hold the answer, without case or punctuation. They may not be features.
+_ANSWER = re.compile(r"(meangrade|grades|label)[12]?")
+_FILE_KEYS = ("data.header", "data.positive", "data.scale", "data.target")
+# `--set` takes the values of these keys as they are typed, and not as YAML.
+_TEXT_KEYS = (
+    *(".name", ".revision", ".init_from", ".template", "description"),
+    *("data.positive", "distill.teacher", "distill.texts"),
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +55,7 @@ def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) 
 
 
 def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Recipe, list[str]]:
-    """The config, and a warning for each key that the user set and its parts ignore."""
+    """The resolved config, and a warning for each key that the user set but has no effect."""
     if not isinstance(recipe, str | os.PathLike | Mapping):
         raise HumorJaxError(f"A recipe is a name, a YAML file or a dictionary, not {recipe!r}.")
     if not isinstance(overrides, Mapping | None):
@@ -61,11 +68,11 @@ def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Re
         origin, chosen = str(recipe), list(overrides)
         settings = _read(origin, Path(), "", (), files)
     config = from_settings(settings, origin, overrides)
-    # The schema does not refuse these, so that a model that was stored with one still opens.
+    # This is not in the schema, because a model that was stored with such a feature must open.
     for name, data in ((n, m.data) for m in models_of(config) for n in m.data.features):
         if _ANSWER.fullmatch(re.sub(r"[\W_]", "", name.lower())) or name == data.columns.grade:
             raise HumorJaxError(f"{origin}: data.features names {name}, which holds the answer.")
-    # A printed recipe lists every key, so a default in a file is not a choice.
+    # `humor-jax recipes` prints every key, so a key at its default in a file gets no warning.
     defaults = to_jsonable_python(known_keys(), serialize_unknown=True)
     for prefix, path, own in files:
         if path.parent != _PACKAGED:
@@ -94,7 +101,7 @@ def from_settings(
         is_key = rest == "description" or rest.count(".") == 1 + rest.startswith("data.columns.")
         return key in own or (is_key and (member in members if members else not member))
 
-    # Validating finds other packages' parts, whose keys are not known until then.
+    # Validation comes first, because it imports plug-ins, whose keys are unknown until then.
     sections = {k: v for k, v in flat.items() if is_shaped(k)}
     try:
         config, fault = (EnsembleConfig if members else Config).model_validate(_nest(sections)), ""
@@ -111,23 +118,45 @@ def from_settings(
 
 
 def reading_of(data: Any) -> DataConfig:
-    """From the section `data` as a model stores it. Unlike a whole config, it loads no JAX."""
+    """How a model reads files, from its stored section `data`. This does not import JAX."""
     try:
-        return DataConfig.model_validate(data).reading
+        reading = DataConfig.model_validate(data).reading
     except ValidationError as error:
         raise HumorJaxError(f"The model's data settings are damaged: {explain(error)}") from None
+    if reading.whole_texts and reading.prompts is None:  # Before format 4, no model read prompts.
+        return reading.model_copy(update={"prompts": False})
+    return reading
 
 
-def reading_from(overrides: Mapping[str, Any]) -> DataConfig:
-    """How graded files are read, where there is no model to say."""
+def reading_from(overrides: Mapping[str, Any], base: DataConfig | None = None) -> DataConfig:
+    """How a graded file is read, from the `--set` of a command that does not train."""
+    if not isinstance(overrides, Mapping):
+        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
     flat = flatten(overrides)
     for key in flat:
-        if not (key in ("data.scale", "data.target") or key.startswith("data.columns.")):
-            raise HumorJaxError(f"Only data.columns, data.scale and data.target apply, not {key}.")
+        if not (key in _FILE_KEYS or key.startswith("data.columns.")):
+            raise HumorJaxError(f"Only data.columns, {', '.join(_FILE_KEYS)} apply, not {key}.")
     try:
-        return DataConfig.model_validate(_nest(flat).get("data", {}))
+        settings = flatten(base.model_dump(), "data.") if base else {}
+        return DataConfig.model_validate(_nest(settings | flat).get("data", {}))
     except ValidationError as error:
         raise HumorJaxError(f"data: {explain(error)}") from None
+
+
+def overridden(model: DataConfig, overrides: Mapping[str, Any] | None) -> DataConfig:
+    """A model's settings for reading files, changed by `overrides` to fit someone else's file.
+
+    The model's id column is forgotten. If another column of grades is named, then so are the scale,
+    the target and the positive label, which described the model's own column.
+    """
+    if not overrides:
+        return model
+    asked, forgotten = reading_from(overrides), ["data.columns.id"]
+    if asked.columns.grade not in (None, model.columns.grade):
+        forgotten += ["data.scale", "data.target", "data.positive"]
+    elif asked.positive:
+        forgotten += ["data.target"]
+    return reading_from(dict.fromkeys(forgotten) | flatten(overrides), model)
 
 
 def changed(config: Config, overrides: Mapping[str, Any], origin: str) -> Config:
@@ -143,8 +172,8 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise HumorJaxError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        is_text = key.endswith((".name", ".revision", ".init_from", ".template", "description"))
-        is_text |= "data.columns." in key or key.endswith("data.positive")
+        is_text = key.endswith(_TEXT_KEYS)
+        is_text |= "data.columns." in key
         overrides[key] = text if is_text and text != "null" else parse_value(text, f"--set {key}")
     return overrides
 
@@ -191,19 +220,20 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _member_of(key: str) -> tuple[str, str]:
-    """The member that a key belongs to, or "", and the key within it."""
+    """Split a key into its ensemble member, which is empty if it has none, and the rest."""
     first, member, rest = [*key.split(".", 2), "", ""][:3]
     return (member, rest) if first == "members" and member else ("", key)
 
 
-_Files = list[tuple[str, Path, dict[str, Any]]]  # Each file read: its keys' prefix, and its keys.
+# For each file that was read: the prefix that its keys get, its path, and its own settings.
+_Files = list[tuple[str, Path, dict[str, Any]]]
 
 
 def _read(
     recipe: str, folder: Path, prefix: str, chain: tuple[Path, ...], files: _Files
 ) -> dict[str, Any]:
     path = _PACKAGED / f"{recipe}.yaml" if recipe in names() else folder / recipe
-    if not os.path.isfile(path):  # Unlike Path's, it is false for a name that no file can have.
+    if not os.path.isfile(path):  # Path.is_file would raise for a name that is too long.
         raise HumorJaxError(f"No recipe or file is named {recipe}.{suggestion(recipe, names())}")
     if path.resolve() in chain:
         raise HumorJaxError(f"{path} extends itself.")
@@ -221,7 +251,7 @@ def _extended(
     for key in parents:
         within = key.removesuffix("extends")
         parent = _read(str(own[key]), folder, prefix + within, chain, files)
-        parent.pop("description", None)  # It describes the parent.
+        parent.pop("description", None)  # A description is not inherited.
         inherited.update(flatten(parent, within))
     return inherited | {key: value for key, value in own.items() if key not in parents}
 

@@ -1,4 +1,4 @@
-"""Encoders, heads and losses by name. Nothing else knows which there are."""
+"""The registries in which encoders, heads and losses are looked up by name."""
 
 from collections.abc import Callable
 from importlib import metadata
@@ -11,7 +11,7 @@ T = TypeVar("T")
 ENTRY_POINTS = "humor_jax"
 
 SOURCES: list[Callable[[], None]] = []
-"""Functions that import parts, which registers them. They run when a part is first wanted."""
+"""Functions that import, and so register, the built-in parts. They run before each look-up."""
 
 
 class Registry:
@@ -20,7 +20,7 @@ class Registry:
         self._parts: dict[str, Any] = {}
 
     def named(self, name: str, decorator: Callable[[T], T]) -> Callable[[T], T]:
-        """`decorator`, unless the user left out the name and so passed the part in its place."""
+        """Return `decorator`, after checking that `@register_...` was given a name."""
         if not isinstance(name, str) or not name:
             raise HumorJaxError(f'Name the {self.noun}, as in @register_{self.noun}("mine").')
         return decorator
@@ -37,7 +37,7 @@ class Registry:
         return self.named(name, register)
 
     def add(self, name: str, part: type) -> None:
-        """A name can be registered again, as a notebook's cell does, unless it is built in."""
+        """Register a part. A notebook may register a name twice, but never a built-in one."""
         if not _is_built_in(part) and _is_built_in(self.parts().get(name)):
             raise HumorJaxError(f"The {self.noun} {name} is built in. Choose another name.")
         self._parts[name] = part
@@ -48,7 +48,7 @@ class Registry:
         return self._parts
 
     def __getitem__(self, name: object) -> Any:
-        """The part, or a ValueError. Other packages are imported only for a name that is new."""
+        """Find a part or raise a ValueError. Plug-ins are imported only for an unknown name."""
         known = isinstance(name, str) and name in self.parts()
         failures = "" if known else _load_entry_points()
         if isinstance(name, str) and name in self._parts:
@@ -65,7 +65,7 @@ def _is_built_in(part: type | None) -> bool:
 
 
 def _load_entry_points() -> str:
-    """Returns a sentence for each that failed: it may or may not have held the part wanted."""
+    """Import every plug-in. Returns a sentence about each that failed, for an error message."""
     failures = ""
     for entry in metadata.entry_points(group=ENTRY_POINTS):
         try:

@@ -106,6 +106,11 @@ class DataConfig(Section):
         return DataConfig(**{key: getattr(self, key) for key in READING_KEYS})
 
     @property
+    def lacks_grade_column(self) -> bool:
+        """Whether this is a model of texts from before models recorded their column of grades."""
+        return self.whole_texts and self.target != "preference" and not self.columns.grade
+
+    @property
     def predicts(self) -> str:
         """The target in words, such as "ratings in the column offense"."""
         if self.target == "preference":
@@ -205,6 +210,15 @@ class LoraConfig(Section):
     dropout: Rate = 0.0
 
 
+class DistillConfig(Section):
+    """Training on the grades of another model. Without a teacher there is no distillation."""
+
+    teacher: str | None = None
+    rows: Annotated[int, Field(ge=0, lt=2**31)] = 50_000
+    texts: str | None = None
+    judges: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+
 class AdaptConfig(Section):
     """Masked-language-model training before fine-tuning. With 0 epochs the stage is skipped."""
 
@@ -231,6 +245,7 @@ class Config(Section):
     kernel: KernelConfig = KernelConfig()
     adapt: AdaptConfig = AdaptConfig()
     lora: LoraConfig = LoraConfig()
+    distill: DistillConfig = DistillConfig()
     train: TrainConfig = TrainConfig()
     loss: SerializeAsAny[LossConfig] = LossConfig()
 
@@ -273,6 +288,8 @@ class Config(Section):
             return "adapt.epochs=0"
         if section == "lora" and name != "rank" and not self.lora.rank:
             return "lora.rank=null"
+        if section == "distill" and name != "teacher" and not self.distill.teacher:
+            return "distill.teacher=null"
         stepless = self.head_type.solved and not self.adapt.epochs
         if stepless and section in ("train", "loss") and name not in _WITHOUT_STEPS:
             return f"head.kind={self.head.kind}"
@@ -311,7 +328,7 @@ class Config(Section):
         train, checkpoint = self.train, self._has_checkpoint
         views, texts = self.views, self.data.whole_texts
         needs_an_edit = "needs an edit, and the rows are whole texts"
-        conflicts = {
+        conflicts: dict[str, object] = {
             f"views.feature={views.feature} {needs_an_edit}. Set views.feature=edit": texts
             and views.feature != "edit",
             f"views.marked {needs_an_edit}": texts and views.marked,
@@ -333,6 +350,18 @@ class Config(Section):
             "train.accumulation cannot exceed train.batch_size": train.accumulation
             > train.batch_size,
         }
+        unfit_for_a_student = {
+            f"head.kind={self.head.kind}": self.head_type.solved,
+            "data.folds": self.data.folds,
+            "data.refit": self.data.refit,
+            "data.features": self.data.features,
+            "train.source_offset": train.source_offset,
+            f"train.loss={train.loss}": self.loss_type.needs_pairs or self.loss_type.needs_judges,
+        }
+        for setting, is_set in unfit_for_a_student.items():
+            conflicts[f"distill.teacher cannot be used with {setting}"] = (
+                is_set and self.distill.teacher
+            )
         found = [message for _, part in self._parts().values() for message in part.conflicts(self)]
         found += [message for message, conflict in conflicts.items() if conflict]
         if found:

@@ -1,4 +1,4 @@
-"""YAML text to plain values, and back. OmegaConf refuses repeated keys and alias bombs."""
+"""Reading and writing YAML. It is read with OmegaConf, which refuses repeated keys and bombs."""
 
 import io
 import re
@@ -10,10 +10,11 @@ from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, read_bounded
 
 MAX_BYTES = 2**20
-MAX_VALUES = 20_000  # Keys count, and so does every use of an alias.
+MAX_VALUES = 20_000  # Keys count as values, and so does every use of an alias.
 
-# OmegaConf gives a meaning to `${`, to `???` and to a commit such as 12345e6, which are all text
-# here. A character that Unicode never assigns is put inside each while OmegaConf reads it.
+# OmegaConf reads `${` as interpolation, `???` as a missing value, and a commit such as 12345e6 as a
+# number. In a recipe they are all plain text. So a mask, which is a character that Unicode never
+# assigns, is put inside each of them while OmegaConf reads it.
 _SPECIAL = re.compile(r"\$(?=\{)|\?(?=\?\?)|(?<![\w.])\d+(?=[eE]\d)")
 _MASK = "\ufdd0"
 
@@ -26,7 +27,7 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
 
 
 def parse_value(text: str, origin: str) -> Any:
-    """One value. OmegaConf reads only collections, so it is given a list of one."""
+    """Parse one value. OmegaConf reads only collections, so the value is wrapped in a list."""
     return _load("- " + text.replace("\n", "\n  "), origin)[0]
 
 
@@ -35,20 +36,20 @@ def dump_yaml(value: Any) -> str:
 
 
 def _load(content: str | bytes, origin: str) -> Any:
-    from omegaconf import OmegaConf  # Late, for the commands that read no YAML.
+    from omegaconf import OmegaConf  # Imported late, since some commands read no YAML.
 
     try:
         text = content if isinstance(content, str) else _decode(content)
         masked = io.StringIO(_SPECIAL.sub(rf"\g<0>{_MASK}", text))
         loaded = OmegaConf.load(masked, max_yaml_expanded_nodes=MAX_VALUES)
-        # What `<<` merges in may be overridden, and cannot be told from a repeat once it is read.
+        # A key that `<<` merged in may be given again, so such a file is not checked for repeats.
         return _plain(OmegaConf.to_container(loaded), "", None if "<<" in text else set())
     except RecursionError:
         raise HumorJaxError(f"{origin} is nested too deeply.") from None
     except yaml.MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         problem = f"{place}{error.problem}".replace(_MASK, "").partition(". See ")[0]
-    except Exception as error:  # A value that does not fit its tag raises whatever Python does.
+    except Exception as error:  # A value that does not fit its tag can raise any type of error.
         problem = str(error).partition("\n")[0][:200]
     raise HumorJaxError(f"{origin} is not valid YAML: {problem.rstrip('.')}.")
 
@@ -58,7 +59,10 @@ def _decode(content: bytes) -> str:
 
 
 def _plain(value: Any, key: str, keys: set[str] | None) -> Any:
-    """Take the masks out. `keys` has the dotted keys so far: `a.b: 1` repeats `a: {b: 1}`."""
+    """Remove the masks, and refuse a repeated key, such as `a.b: 1` after `a: {b: 1}`.
+
+    `keys` collects the dotted keys that have been seen. If it is None, repeats are allowed.
+    """
     if isinstance(value, dict):
         names = {name: _plain(name, "", None) for name in value}
         return {new: _plain(value[old], f"{key}.{new}", keys) for old, new in names.items()}
@@ -75,7 +79,7 @@ def _plain(value: Any, key: str, keys: set[str] | None) -> Any:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.Node:
-        """Outside double quotes, U+0085 would be read as a space, and `1e-3` as a number."""
+        """Quote a text that would not read back: U+0085 would be a space, and `1e-3` a number."""
         needs_quotes = not text.isprintable() or re.match(r"[-+.]?\d", text)
         return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if needs_quotes else None)
 

@@ -1,1 +1,1 @@
-"""Files and sources to checked rows. pandas, no JAX."""
+"""From files to checked rows and splits. This package uses pandas, and never JAX."""

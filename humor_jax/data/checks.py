@@ -1,33 +1,32 @@
-"""Parsing a table's columns, and gathering what is wrong with them into one message."""
+"""Parsing the columns of a table, and gathering the faults of its rows into one message."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 
-from humor_jax.data.headlines import tidy
-from humor_jax.data.tables import Table, column_key
+from humor_jax.data.numbers import number_parser
+from humor_jax.data.tables import BadCell, Table
 from humor_jax.errors import HumorJaxError
+from humor_jax.preprocessing import tidy
 
 MAX_FAULTS = 8
 _CONTROL = re.compile("[\0-\x1f\ud800-\udfff]")
-_SIGNS = str.maketrans(",\uff0c\uff0e\u2212\uff0d", "...--")  # Full-width ones too.
-_NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
 
-Words = Mapping[str, float]  # What a cell may say in place of a number.
-TRUTH: Words = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-EMPTY: Words = dict.fromkeys(["", "na", "n/a", "null"], np.nan)
+Spellings = Mapping[str, float]  # Words that a cell may hold in place of a number, in lower case.
+TRUTH: Spellings = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+MISSING: Spellings = dict.fromkeys(["", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"], np.nan)
 
-Skipped = dict[tuple[str, int], str]  # What is wrong with each row, by its file and number.
+Skipped = dict[tuple[str, int], str]  # The fault of each skipped row, by its file and row number.
 
 
 class Checks:
-    """A `with` block that ends by raising the first faults found in it, in the order of rows.
+    """A `with` block that collects faults, and at its end raises the first few in row order.
 
-    Given `skipped`, it notes every fault there instead.
+    If `skipped` is given, it records every fault there and raises nothing.
     """
 
     def __init__(self, table: Table, skipped: Skipped | None = None) -> None:
@@ -47,16 +46,30 @@ class Checks:
             lines += ["Later rows were not checked."] * (len(first) == MAX_FAULTS)
             raise HumorJaxError("\n".join(lines))
 
-    def parse(self, parser: Callable[..., Any], *columns: str) -> list[Any]:
-        """`parser` of each row's cells in `columns`. It raises ValueError to refuse them."""
+    def parse(
+        self,
+        parser: Callable[..., Any],
+        *columns: str,
+        rescue: Callable[[BadCell], Any] = lambda cell: cell,
+    ) -> list[Any]:
+        """Call `parser` on each row's cells in `columns`. It raises a ValueError for a bad row.
+
+        A `BadCell` is a fault too, unless `rescue` turns it into something that `parser` takes.
+        """
         self._table.require(*columns)
-        cells = [self._table.frame[column_key(column)].tolist() for column in columns]
+        cells = [
+            [
+                rescue(cell) if isinstance(cell, BadCell) else cell
+                for cell in self._table.cells(name)
+            ]
+            for name in columns
+        ]
         values: list[Any] = [None] * len(self._table.frame)
         refused = 0
         for i, row in enumerate(zip(*cells, strict=True)):
             try:
                 for cell in row:
-                    if isinstance(cell, ValueError):
+                    if isinstance(cell, BadCell):
                         raise cell
                 values[i] = parser(*row)
             except ValueError as error:
@@ -66,9 +79,14 @@ class Checks:
         return values
 
     def numbers(
-        self, column: str, wanted: str, allows: Callable[[float], bool], words: Words | None = None
+        self,
+        column: str,
+        wanted: str,
+        allows: Callable[[float], bool],
+        words: Spellings | None = None,
     ) -> list[float]:
-        """Plain decimals that `allows` accepts, or `words`. A message calls them `wanted`."""
+        """Read numbers that `allows` accepts, or `words`. `wanted` describes them in a message."""
+        parse_number = number_parser(self._table.cells(column))
 
         @lru_cache(1024)
         def parse(cell: str) -> float:
@@ -78,39 +96,41 @@ class Checks:
                 raise ValueError(f"{column} is {cell[:40]!r}, not {wanted}")
             return number
 
-        return self.parse(parse, column)
+        return self.parse(parse, column, rescue=not_available)
 
-    def choices(self, column: str, words: Words | None = None) -> list[float]:
+    def choices(self, column: str, words: Spellings | None = None) -> list[float]:
+        """Read which side of a pair is the funnier: 1, 2, or 0 for neither."""
         return self.numbers(column, "one of 0, 1, 2", lambda value: value in (0, 1, 2), words)
 
-    def ids(self, column: str = "id") -> list[str]:
-        """Ids as typed, or row numbers from 1. Only a row that is repeated exactly shares one."""
-        frame = self._table.frame
+    def ids(self, column: str, contents: Sequence[Any]) -> list[str]:
+        """The ids as typed, or row numbers from 1 if there is no such column.
+
+        Rows may share an id only if their `contents` are equal. None there means a faulty row.
+        """
+        index = self._table.frame.index
         if not self._table.has(column):
-            return [str(number) for number in range(1, len(frame) + 1)]
+            return [str(number) for number in range(1, len(index) + 1)]
         ids = self.parse(_parse_id, column)
-        if len(set(ids)) < len(ids):
-            named = frame[[key for key in frame if "_" not in key]]
-            first_with: dict[str, int] = {}
-            clashes = (
-                i
-                for i in np.flatnonzero(~named.duplicated()).tolist()
-                if ids[i] and first_with.setdefault(ids[i], i) != i
+        first_with: dict[str, int] = {}
+        clashes = (
+            i
+            for i, (row_id, content) in enumerate(zip(ids, contents, strict=True))
+            if row_id and content is not None
+            if contents[first_with.setdefault(row_id, i)] != content
+        )
+        for i in islice(clashes, self._most):
+            file, row = index[first_with[ids[i]]]
+            where = f"row {row}" if file == index[i][0] else f"{file}, row {row}"
+            self._faults[i] = (
+                f"the id {ids[i][:40]} is also on {where}, with other cells; "
+                "give each row its own id, or remove the id column"
             )
-            for i in islice(clashes, self._most):
-                file, row = frame.index[first_with[ids[i]]]
-                where = f"row {row}" if file == frame.index[i][0] else f"{file}, row {row}"
-                self._faults[i] = (
-                    f"the id {ids[i][:40]} is also on {where}, with other cells; "
-                    "give each row its own id, or remove the id column"
-                )
         return ids
 
 
-def parse_number(cell: str) -> float | None:
-    """A plain decimal, with a point or a comma."""
-    text = tidy(cell).translate(_SIGNS)
-    return float(text) if _NUMBER.fullmatch(text) else None
+def not_available(cell: BadCell) -> BadCell | str:
+    """A workbook stores #N/A as an error, but in a column of numbers it means a missing value."""
+    return cell.value if isinstance(cell.value, str) and cell.value == "#N/A" else cell
 
 
 def _parse_id(cell: str) -> str:

@@ -1,58 +1,96 @@
-"""Which of a table's columns hold what."""
+"""Deciding which columns of a table hold the texts, the prompt and the grades."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from humor_jax.config.schema import ColumnsConfig, DataConfig
-from humor_jax.data.differences import find_edit, read_edit, read_either
-from humor_jax.data.headlines import Edit, parse_text
-from humor_jax.data.tables import Table, column_key
+from humor_jax.data.tables import Table
+from humor_jax.preprocessing import Edit, column_key, find_edit, parse_cells, read_edit, read_either
 
 _PAIRED = ("original1", "edit1", "edited1", "original2", "edit2", "edited2")
-# A header is known by these.
 COLUMNS = ("id", "original", "edit", "edited", *_PAIRED, "text", "chosen", "rejected")
-_TEXT_GRADES = ("score", "label", "meanGrade")
+# Unless `data.columns.grade` says otherwise, a text's grade is in the first of these that it has.
+TEXT_GRADES = ("score", "label", "meanGrade")
 
 
 class Side(NamedTuple):
-    """The columns of one edit or text. A pair has two sides."""
+    """The columns of one edit or one text. A row has one side, or two if it is a pair."""
 
     suffix: str
     texts: tuple[str, ...]
-    parse: Callable[..., Edit]  # From the cells of `texts`.
+    parse: Callable[..., Edit]  # It takes the cells of `texts`, and then that of any prompt.
     grade: str | None
 
 
-class Layout(NamedTuple):
+class RowForm(NamedTuple):
+    """What each row of a table holds, and in which columns."""
+
     sides: list[Side]
-    label: str | None = None  # The column that says which side is funnier.
+    label: str | None = None  # The column that says which side of a pair is the funnier.
     whole_texts: bool = False
+    prompt: str | None = None
 
 
 def expected_columns(data: DataConfig) -> list[str]:
+    """The keys of the columns that may hold ids and texts."""
     named = data.columns.model_dump(exclude={"grade"}, exclude_none=True).values()
     return list(dict.fromkeys([*map(column_key, named), *COLUMNS]))
 
 
-def layout_of(table: Table, data: DataConfig) -> Layout:
-    """The first layout that the table has columns of, starting with those that `data` asks for."""
+def grade_columns(data: DataConfig) -> list[str]:
+    """The keys of the columns that may hold grades."""
+    return [column_key(name) for name in (data.columns.grade, *TEXT_GRADES) if name]
+
+
+def whole_text_columns(data: DataConfig) -> list[str]:
+    """The keys of the columns that may hold a whole text or its prompt."""
+    usual = "text", "chosen", "rejected", "prompt"
+    return [column_key(getattr(data.columns, name) or name) for name in usual]
+
+
+def form_for(table: Table, data: DataConfig) -> tuple[RowForm, DataConfig]:
+    """The table's form, and the settings that apply to it.
+
+    A model of whole texts may be given a file of edits. Unless that file has the model's own column
+    of grades, the model's target and scale do not describe it, and the task's are used.
+    """
+    form, names = form_of(table, data), data.columns
+    if form.whole_texts or not data.whole_texts:
+        return form, data
+    if names.id and not table.has(names.id):
+        names = names.model_copy(update={"id": None})
+    if names.grade and table.has(names.grade) and len(form.sides) == 1:
+        data = data.model_copy(update={"columns": names})
+    else:
+        data = DataConfig(columns=names.model_copy(update={"grade": None}))
+    return _of_edits(table, data.columns), data
+
+
+def form_of(table: Table, data: DataConfig) -> RowForm:
+    """The first form whose columns the table has. Forms that `data` asks for are tried first."""
     names = data.columns
-    text, chosen = names.text or "text", names.chosen or "chosen"
-    singles = Layout([Side("", (text,), parse_text, _text_grade(table, names))], whole_texts=True)
-    sides = enumerate([chosen, names.rejected or "rejected"], 1)
-    pairs = Layout([Side(str(n), (name,), parse_text, None) for n, name in sides], whole_texts=True)
+    prompt = names.prompt or ("prompt" if table.has("prompt") else None)
+
+    def of_texts(*sides: tuple[str, str, str | None]) -> RowForm:
+        own = [Side(suffix, (text,), parse_cells, grade) for suffix, text, grade in sides]
+        return RowForm(own, whole_texts=True, prompt=prompt)
+
+    singles = of_texts(("", names.text or "text", _text_grade(table, names)))
+    pairs = of_texts(
+        ("1", names.chosen or "chosen", None), ("2", names.rejected or "rejected", None)
+    )
     texts = [pairs, singles] if data.target == "preference" or names.chosen else [singles, pairs]
-    edits = [_edits(table, names)]
-    has_texts = data.whole_texts or names.text or names.chosen or names.rejected
-    layouts = texts + edits if has_texts else edits + texts
+    edits = [_of_edits(table, names)]
+    wants_texts = data.whole_texts or names.text or names.chosen or names.rejected
 
-    def found(layout: Layout) -> list[bool]:
-        return [table.has(column) for side in layout.sides for column in side.texts]
+    def completeness(form: RowForm) -> tuple[bool, bool]:
+        found = [table.has(column) for side in form.sides for column in side.texts]
+        return all(found), any(found)
 
-    return max(layouts, key=lambda layout: (all(found(layout)), any(found(layout))))
+    return max(texts + edits if wants_texts else edits + texts, key=completeness)
 
 
-def _edits(table: Table, names: ColumnsConfig) -> Layout:
+def _of_edits(table: Table, names: ColumnsConfig) -> RowForm:
     original, edit = names.original or "original", names.edit or "edit"
     paired = (*_PAIRED, f"{original}1", f"{edit}1")
     is_pair = not table.has(original) and any(map(table.has, paired))
@@ -63,8 +101,9 @@ def _edits(table: Table, names: ColumnsConfig) -> Layout:
         parse = read_either
     grade = names.grade or "meanGrade"
     sides = [Side(s, (original + s, change + s), parse, grade + s) for s in suffixes]
-    return Layout(sides, "label" if is_pair and table.has("label") else None)
+    return RowForm(sides, "label" if is_pair and table.has("label") else None)
 
 
 def _text_grade(table: Table, names: ColumnsConfig) -> str:
-    return names.grade or next(filter(table.has, _TEXT_GRADES), " or ".join(_TEXT_GRADES[:2]))
+    """If the table has no column of grades, the result is a phrase for the error message."""
+    return names.grade or next(filter(table.has, TEXT_GRADES), " or ".join(TEXT_GRADES[:2]))

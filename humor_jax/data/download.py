@@ -21,7 +21,7 @@ def dataset_folder(sha256: str | None = None) -> Path:
 def official_zip(
     folder: PathLike, urls: Sequence[str] | None = None, sha256: str | None = None
 ) -> Path:
-    """The copy in `folder`, or else a download from the first address that has the right file."""
+    """The path of the zip in `folder`. If it is not there, each address is tried in turn."""
     import pooch
 
     sha256, failures = sha256 or SHA256, []
@@ -29,7 +29,7 @@ def official_zip(
     for url in urls or URLS:
         try:
             return Path(pooch.retrieve(url, sha256, f"{sha256}.zip", downloads, None, downloader))
-        except (OSError, ValueError) as error:  # The second is for a wrong hash.
+        except (OSError, ValueError) as error:  # pooch raises ValueError for a wrong hash.
             failures.append(f"{url}: {error}")
     raise HumorJaxError(
         "Could not download the Humicroedit data:\n  "

@@ -1,4 +1,4 @@
-"""A file's bytes as text, and the cells that come out garbled."""
+"""Decoding a file's bytes, and finding the cells that a mixed encoding has garbled."""
 
 from dataclasses import replace
 
@@ -14,14 +14,15 @@ _REASON = "since the file mixes UTF-8 with other bytes; mend those, and save it 
 
 
 def decode(content: bytes, name: str) -> tuple[str, str]:
-    """The text and its encoding."""
-    # Offered Mac Roman, chardet takes a file's only Windows quote for a letter one time in five.
+    """Returns the text and the name of its encoding."""
+    # chardet often takes a lone Windows quotation mark for a Mac Roman letter. So Mac Roman is a
+    # candidate only if the file has other bytes than ASCII and Windows punctuation.
     has_others = content.translate(None, _ASCII_AND_WINDOWS_PUNCTUATION)
     offered = [*_UNICODE, "cp1252", *(["mac_roman"] if has_others else [])]
     found = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=offered, compat_names=False
     )
-    encoding = found["encoding"] or "utf-8"  # It has none for text with control characters.
+    encoding = found["encoding"] or "utf-8"  # chardet gives None if there are control characters.
     try:
         return content.decode(encoding), encoding
     except UnicodeDecodeError as error:
@@ -33,15 +34,16 @@ def decode(content: bytes, name: str) -> tuple[str, str]:
 
 
 def why_garbled(text: str, encoding: str) -> str | None:
-    """One stray byte makes a UTF-8 file pass for a single-byte one, and garbles its other rows.
+    """Why a text is garbled, or None if it is not.
 
-    Unicode files are taken as they are: published data sets hold garbled text of their own.
+    One stray byte makes a UTF-8 file look like a single-byte one, which garbles its other rows.
+    Unicode files are never questioned, because published data sets hold garbled text of their own.
     """
     if text.isascii() or encoding in _UNICODE:
         return None
     from ftfy.badness import is_bad
 
-    # is_bad passes a few garbled characters, such as the trademark sign.
+    # is_bad misses a few garbled characters, such as the trademark sign.
     as_utf8 = text.encode(encoding, "ignore").decode(errors="replace")
     is_utf8 = not (as_utf8.isascii() or "\ufffd" in as_utf8)
     return f"{text[:40]!r} is garbled, {_REASON}" if is_utf8 or is_bad(text + " ") else None

@@ -1,4 +1,4 @@
-"""Cross-validation over the training rows, with a headline's edits kept together."""
+"""Cross-validation over the training rows. The rows of one headline or prompt share a fold."""
 
 import io
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from humor_jax.data.rows import Rows
 from humor_jax.data.seen import NOTHING, Seen
-from humor_jax.data.splits import headline_numbers
+from humor_jax.data.splits import GroupNumbers, headline_numbers
 from humor_jax.errors import HumorJaxError
 
 OUT_OF_FOLD_FILE = "out-of-fold.csv"
@@ -18,29 +18,33 @@ OUT_OF_FOLD_FILE = "out-of-fold.csv"
 AssignFolds = Callable[[Rows, int], NDArray]
 
 
-def assign_folds(train: Rows, count: int) -> NDArray:
-    """[rows, edits in a row]: each edit's fold, from 1; or 0 for a headline only FunLines has."""
-    headlines = headline_numbers(train)
+def assign_folds(train: Rows, count: int, numbers: GroupNumbers = headline_numbers) -> NDArray:
+    """Each edit's fold, of shape [rows, subtask].
+
+    Folds are numbered from 1. A headline that only FunLines has gets 0, and is never held out.
+    """
+    headlines = numbers(train)
     return np.where(np.isin(headlines, headlines[train.sources == 0]), 1 + headlines % count, 0)
 
 
 @dataclass(frozen=True)
 class Folds:
-    """FunLines is never scored, so recipes with and without it have the same folds.
+    """The folds of a training set.
 
+    FunLines rows are never scored, so recipes with and without FunLines have the same folds.
     Each edit of a pair is graded by the model that trained without that edit's headline.
     """
 
     count: int
     train: Rows
-    numbers: NDArray  # As `assign_folds` gives them.
-    scored: NDArray  # The indices of the rows that the figures are about.
+    numbers: NDArray  # The result of `assign_folds`.
+    scored: NDArray  # The indices of the rows that the metrics are computed on.
 
     @classmethod
     def of(
         cls, train: Rows, count: int, inherited: Seen = NOTHING, assign: AssignFolds = assign_folds
     ) -> Self:
-        """`inherited` is what every fold's model has trained on before it starts."""
+        """`inherited` holds the rows that the starting model has seen. They are not scored."""
         own = np.flatnonzero(train.sources == 0)
         if (distinct := len(np.unique(headline_numbers(train.take(own))))) < count:
             raise HumorJaxError(
@@ -58,7 +62,7 @@ class Folds:
 
     @property
     def used(self) -> list[int]:
-        """A fold follows from the headline alone, so with few headlines some folds are empty."""
+        """The folds that have rows. A hash assigns them, so in a small file some are empty."""
         return np.unique(self.numbers[self.scored]).tolist()
 
     @property
@@ -72,15 +76,16 @@ class Folds:
         return self.train.take(np.flatnonzero(~self.has_edit_in(fold)))
 
     def report(self, grades: NDArray) -> tuple[dict[str, Any], bytes]:
-        """A run's summary of them and its file, from an out-of-fold grade for each edit.
+        """The `folds` part of a summary, and out-of-fold.csv, from a grade for each edit.
 
-        `mean` pools all the errors, since an average of small folds' RMSEs is too low.
+        `mean` is computed over all the rows at once, because the average of the RMSEs of small
+        folds would be too low.
         """
         import pandas as pd
 
         rows, numbers = self.train.take(self.scored), self.numbers[self.scored]
         grades = grades.reshape(-1, rows.subtask)[self.scored]
-        if rows.target == "preference":  # Each fold's ranking has an offset of its own.
+        if rows.target == "preference":  # Each fold's scores have an arbitrary offset.
             by_fold = pd.Series(grades.ravel()).groupby(numbers.ravel())
             grades = (grades - by_fold.transform("mean").to_numpy().reshape(-1, 2)).round(6)
         pooled = {k: v for k, v in rows.evaluate(grades.ravel()).items() if v is not None}
@@ -100,7 +105,7 @@ class Folds:
 
 
 def read_out_of_fold(content: bytes) -> tuple[NDArray, NDArray]:
-    """The judges' grades, and the model's."""
+    """The judges' grades and the model's grades in an out-of-fold.csv."""
     import pandas as pd
 
     frame = pd.read_csv(io.BytesIO(content), usecols=["meanGrade", "pred"])

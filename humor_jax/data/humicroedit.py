@@ -6,11 +6,18 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from humor_jax.data import download
 from humor_jax.data.formats import parse_table
-from humor_jax.data.tables import column_key
+from humor_jax.preprocessing import column_key
+
+try:
+    import tensorflow_datasets as tfds
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "This builder needs tensorflow-datasets, which cannot be installed on Python 3.15 yet. "
+        "Use Python 3.11 to 3.14. Nothing else in humor-jax needs it."
+    ) from error
 
 _FILES = {"train": "train", "funlines": "train_funlines", "dev": "dev", "test": "test"}
 _EDIT = {"original": np.str_, "edit": np.str_, "grades": np.str_, "meanGrade": np.float64}
@@ -45,7 +52,7 @@ class Humicroedit(tfds.core.GeneratorBasedBuilder):
     def download_and_prepare(self, **kwargs: Any) -> None:
         kwargs.setdefault("download_config", tfds.download.DownloadConfig(try_download_gcs=False))
         if not self.is_prepared():
-            self._archive()  # First, so that a failure is not wrapped in TFDS's own errors.
+            self._archive()  # Download here, so that TFDS does not wrap a failure in its errors.
         super().download_and_prepare(**kwargs)
 
     def _info(self) -> Any:

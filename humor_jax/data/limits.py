@@ -1,4 +1,4 @@
-"""How large a table may be. A few packed kilobytes can stand for more than any memory."""
+"""Limits on the size of a table. A small compressed file could otherwise exhaust the memory."""
 
 import gzip
 import io
@@ -14,7 +14,7 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
 SHEET_ROWS = 2**20  # Excel's own limit.
-_RATIO, _SMALL = 100, 4 * 2**20  # The task's files pack to about a quarter of their size.
+_RATIO, _SMALL = 100, 4 * 2**20  # The task's files compress to about a quarter of their size.
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:
@@ -28,7 +28,10 @@ def check_shape(name: str, rows: int, columns: int) -> None:
 
 
 def check_size(name: str, size: int, packed: int, small: int = _SMALL) -> None:
-    """Refuse `size` bytes that came from `packed`. Up to `small`, any ratio will do."""
+    """Refuse a file that is too large, or whose `packed` bytes unpack to too large a `size`.
+
+    The compression ratio is not checked for a `size` up to `small`.
+    """
     if size > MAX_BYTES:
         raise HumorJaxError(f"{name} is over the limit of {MAX_BYTES >> 20} MB. Split it.")
     if size > max(small, _RATIO * packed):
@@ -39,7 +42,7 @@ def check_size(name: str, size: int, packed: int, small: int = _SMALL) -> None:
 
 @contextmanager
 def refusing(message: str) -> Iterator[None]:
-    """Turn any error into ours: on a damaged file, the libraries raise errors of every type."""
+    """Turn any exception into a HumorJaxError. Libraries raise many types for a damaged file."""
     try:
         yield
     except HumorJaxError:

@@ -1,4 +1,4 @@
-"""What a model remembers of its training rows: grades, edit words, and how its text is spelled."""
+"""What a model remembers of its training rows: their grades, their edit words and spelling."""
 
 import re
 import unicodedata
@@ -9,14 +9,14 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
-from humor_jax.data.headlines import Edit
 from humor_jax.data.splits import Splits
+from humor_jax.preprocessing import Edit
 
 PROFILE_FILE, EXAMPLES_FILE = "training-profile.json", "training-edits.json"
 
 _MOST_ROWS = 50_000
-_USUAL = 0.995  # The share of held-out text that is to pass as familiar.
-_PRIOR_ROWS = 3  # A word's mean grade is drawn toward the overall mean by this many rows.
+_USUAL = 0.995  # The limits on novelty are set so that this share of dev counts as familiar.
+_PRIOR_ROWS = 3  # A word's mean grade is smoothed with this many rows at the overall mean.
 
 
 class _Record(BaseModel):
@@ -24,7 +24,7 @@ class _Record(BaseModel):
 
 
 class Examples(_Record):
-    """Training rows, which hold the user's headlines."""
+    """The training rows that `explain` shows. They hold the user's own texts."""
 
     rows: Annotated[list[tuple[Edit, float]], Field(min_length=1, fail_fast=True)]
 
@@ -36,12 +36,12 @@ class Examples(_Record):
 
 
 class Profile(_Record):
-    """It holds no headline, and no word or run of letters that occurs only once."""
+    """Statistics of the training rows. They hold no text, and no word that occurs only once."""
 
-    grades: Annotated[list[float], Field(min_length=101, max_length=101)]  # Their percentiles.
-    words: Annotated[dict[str, float], Field(fail_fast=True)]  # Edit words, and how funny each was.
+    grades: Annotated[list[float], Field(min_length=101, max_length=101)]  # Percentiles 0 to 100.
+    words: Annotated[dict[str, float], Field(fail_fast=True)]  # Each edit word's mean grade.
     trigrams: Annotated[frozenset[str], Field(fail_fast=True)]
-    limits: tuple[float, float]  # The highest usual `_novelty` of a headline, and of an edit.
+    limits: tuple[float, float]  # The highest familiar `_novelty` of a headline and of an edit.
 
     @classmethod
     def of(cls, examples: Examples, held_out: Sequence[Edit]) -> Self:
@@ -91,7 +91,10 @@ def describe(splits: Splits) -> dict[str, bytes]:
 
 
 def why_unfamiliar(edit: Edit, profile: Profile | None) -> str | None:
-    """Without a profile, only the script can be judged: such a model is taken to read Latin."""
+    """Why an edit is unlike the training data, or None if it is not.
+
+    A model without a profile is assumed to have been trained on the Latin script.
+    """
     parts = [("headline", edit.original), ("edit", edit.replacement)]
     for place, (what, text) in enumerate([("text", edit.word)] if edit.is_whole else parts):
         if profile and _novelty(text, profile.trigrams) > profile.limits[place]:
@@ -104,12 +107,12 @@ def why_unfamiliar(edit: Edit, profile: Profile | None) -> str | None:
 
 
 def trigrams(text: str) -> set[str]:
-    """Of letters, with each word's ends marked by spaces."""
+    """The runs of three letters in a text, where a space marks each end of a word."""
     words = (f" {word} " for word in re.findall(r"[^\W\d_]+", text.casefold()))
     return {word[i : i + 3] for word in words for i in range(len(word) - 2)}
 
 
 def _novelty(text: str, known: frozenset[str]) -> float:
-    """The share of its trigrams that are new. A number has none, and is familiar."""
+    """The share of a text's trigrams that are not known. A bare number counts as familiar."""
     own = trigrams(text)
     return len(own - known) / len(own) if own else float(not re.search(r"\d", text))

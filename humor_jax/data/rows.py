@@ -1,10 +1,9 @@
-"""Rows of edits or of whole texts, single or in pairs, checked."""
+"""`Rows`: a table of edits or of whole texts, single or in pairs, that has passed every check."""
 
 import hashlib
-import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,33 +13,41 @@ from numpy.typing import NDArray
 from humor_jax.config.schema import HEADLINE_SCALE, DataConfig, Scale, Target
 from humor_jax.data import metrics
 from humor_jax.data.checks import Checks, Skipped
-from humor_jax.data.columns import expected_columns, layout_of
+from humor_jax.data.columns import expected_columns, form_for
 from humor_jax.data.features import read_features
-from humor_jax.data.gold import UngradedError, no_gold, read_gold
-from humor_jax.data.headlines import Edit
+from humor_jax.data.gold import check_ignored_grades, no_gold, read_gold
+from humor_jax.data.left_out import usable_rows, warn_of_left_out
 from humor_jax.data.metrics import Metrics
-from humor_jax.data.tables import BadCell, Table, column_key, from_frame, join_tables
+from humor_jax.data.sides import read_sides
+from humor_jax.data.tables import Table, from_frame, join_tables
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+from humor_jax.preprocessing import Edit, parse_text
 
 USUAL = DataConfig()
-
-log = logging.getLogger(__name__)
+# The fingerprints of subtask 2's official dev and test files.
+_OFFICIAL_PAIRS = ("092583270a8e02ef", "323c6e316ad4e3a8")
 
 
 @dataclass(frozen=True, eq=False)
 class Rows(Table):
     """A table with the parsed columns `_id`, `_edit`, `_grade`, `_label` and `_source` added.
 
-    A subtask 2 row has two edits and grades, numbered as in its file: `_edit1` and `_edit2`.
-    Where only a preference is known, the funnier side has the grade 1 and the other 0.
+    A pair has two edits and two grades, numbered as in its file: `_edit1` and `_edit2`. If only a
+    preference is known, the funnier side has the grade 1 and the other has 0.
     """
 
     target: Target = "rating"
     whole_texts: bool = False
     scale: Scale = HEADLINE_SCALE
-    id_column: str = "id"
-    ungraded: tuple[str, ...] = ()  # The ids of the file's rows that were left out for no grade.
+    reading: DataConfig = USUAL  # The settings that the table was read with.
+    grade_column: str | None = None  # The column that the grades of single rows came from.
+    # The ids of the file's rows that are not here, under the keys of `left_out.REASONS`.
+    left_out: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    other_scale: bool = False  # Whether the model that is being judged grades on another scale.
+    # Whether these are the task's own dev or test pairs. They are judged by its official rule, in
+    # which a tie is the answer 1, so that figures can be compared with published ones.
+    official_pairs: bool = False
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -53,35 +60,84 @@ class Rows(Table):
     def subtask(self) -> int:
         return len(self._sides)
 
+    @property
+    def id_column(self) -> str:
+        return self.reading.columns.id or "id"
+
+    @property
+    def ungraded(self) -> tuple[str, ...]:
+        return self.left_out.get("ungraded", ())
+
     @cached_property
     def ids(self) -> list[str]:
         return self.frame["_id"].tolist()
 
     @cached_property
     def edits(self) -> list[Edit]:
-        """A pair's two edits lie side by side."""
+        """Every edit in the order of the rows. The two edits of a pair are adjacent."""
         return self.frame[[f"_edit{side}" for side in self._sides]].to_numpy().ravel().tolist()
 
     @cached_property
     def grades(self) -> NDArray:
-        """[rows, subtask]; NaN where the file was read without its grades."""
+        """The grades, of shape [rows, subtask]. They are NaN if the file was read ungraded."""
         return self.frame[[f"_grade{side}" for side in self._sides]].to_numpy().copy()
 
     @cached_property
     def labels(self) -> NDArray:
-        """[rows]; for pairs, which edit is funnier, or 0."""
+        """For each pair, which side is the funnier: 1, 2, or 0 for neither."""
         return self.frame["_label"].to_numpy(copy=True)
 
     @cached_property
     def sources(self) -> NDArray:
-        """[rows]; 1 for FunLines."""
+        """For each row, 1 if it comes from FunLines and otherwise 0."""
         return self.frame["_source"].to_numpy(np.int32, copy=True)
 
     def settled(self, data: DataConfig) -> DataConfig:
-        """`data`, with what these rows turned out to be. Rated edits need nothing said."""
+        """`data` with what these rows turned out to hold, so that later files are read alike.
+
+        For rated edits in the task's own columns there is nothing to add.
+        """
         if self.target == "rating" and not (self.whole_texts or data.columns.grade):
             return data
-        return data.model_copy(update={"target": self.target, "whole_texts": self.whole_texts})
+        found: dict[str, Any] = {"target": self.target, "whole_texts": self.whole_texts}
+        found["columns"] = data.columns.model_copy(
+            update={"grade": data.columns.grade or self.grade_column}
+        )
+        if self.whole_texts:
+            found["prompts"] = any(edit.prompt for edit in self.edits)
+        return data.model_copy(update=found)
+
+    def for_model(self, model: DataConfig) -> Self:
+        """These rows as a model reads them. It is an error if the model cannot grade them.
+
+        A model of whole texts reads each edited headline as a text.
+        """
+        if self.whole_texts and not model.whole_texts:
+            raise HumorJaxError(
+                f"This model grades edited headlines, and {self.name} holds whole texts."
+            )
+        rows, target = self.as_whole_texts() if model.whole_texts else self, model.target
+        # Any model can rank a pair, and any model can be judged by correlations.
+        is_judged_alike = self.target in (target or "rating", "preference") or self.other_scale
+        if not (is_judged_alike or np.isnan(self.grades).all()):
+            raise HumorJaxError(
+                f"This model was trained on {target or 'rating'}s, and {self.name} holds "
+                f"{self.target}s."
+            )
+        return rows
+
+    def as_whole_texts(self) -> Self:
+        if self.whole_texts:
+            return self
+        texts = {
+            column: np.fromiter((parse_text(edit.edited) for edit in self.frame[column]), object)
+            for column in (f"_edit{side}" for side in self._sides)
+        }
+        return replace(self, frame=self.frame.assign(**texts), whole_texts=True)
+
+    def place_of(self, edit: Edit) -> str:
+        """The file and the number of the first row that holds an edit, for a message."""
+        return "{}, row {}".format(*self.frame.index[self.edits.index(edit) // self.subtask])
 
     def take(self, indices: Sequence[int] | NDArray) -> Self:
         return replace(self, frame=self.frame.take(np.asarray(indices, int)))
@@ -89,25 +145,33 @@ class Rows(Table):
     def without(self, skipped: Skipped) -> Self:
         return self.take(np.flatnonzero(~self.frame.index.isin(skipped))) if skipped else self
 
+    def holds(self, edits: Container[Edit]) -> NDArray:
+        """For each row, whether it has one of the edits."""
+        found = np.array([edit in edits for edit in self.edits], bool)
+        return found.reshape(len(self), self.subtask).max(axis=1)
+
+    def without_too_long(self, is_too_long: NDArray) -> Self:
+        """Leave out the marked rows, and count them in `left_out`."""
+        if not is_too_long.any():
+            return self
+        if is_too_long.all():
+            remedy = " A model trained with data.max_tokens takes any text." * self.whole_texts
+            raise HumorJaxError(
+                f"Every row of {self.name} has too many tokens for the encoder.{remedy}"
+            )
+        ids = (*self.left_out.get("too_long", ()), *self.frame["_id"][is_too_long])
+        warn_of_left_out(self.frame.index[is_too_long], "too_long")
+        kept = self.take(np.flatnonzero(~is_too_long))
+        return replace(kept, left_out={**self.left_out, "too_long": ids})
+
     def joined(self, extra: Self, source: int = 0) -> Self:
+        """These rows followed by the `extra` ones, which are marked as coming from `source`."""
         extra = replace(extra, frame=extra.frame.assign(_source=source))
         both = join_tables(self.name, [self, extra])
         return replace(self, frame=both.frame, headers=both.headers)
 
-    def as_read(self) -> dict[str, NDArray]:
-        """The file's own columns but `id`, as text, in its order and under its spelling."""
-        columns: dict[str, NDArray] = {}
-        for place, (key, header) in enumerate(self.headers.items(), 1):
-            cells = [c.text if isinstance(c, BadCell) else c for c in self.frame[key].fillna("")]
-            if key != column_key(self.id_column) and (header or any(cells)):
-                name = header or f"column {place}"
-                while name in columns or name.lower() in ("id", "pred", "low", "high"):
-                    name += " (input)"
-                columns[name] = np.array(cells, object)
-        return columns
-
     def features(self, names: Sequence[str], skipped: Skipped | None = None) -> NDArray:
-        """[edits, names] from numeric columns. Pairs have NAME1 and NAME2, or NAME for both."""
+        """Numeric columns, of shape [edits, names]. A pair has NAME1 and NAME2, or one NAME."""
         columns = [
             name + side if any(self.has(name + s) for s in self._sides) else name
             for side in self._sides
@@ -127,7 +191,7 @@ class Rows(Table):
                 )
 
     def judges(self) -> NDArray:
-        """[edits, 4]: the share of the judges who gave 0, 1, 2 and 3."""
+        """The share of each edit's judges who gave 0, 1, 2 and 3, of shape [edits, 4]."""
         with Checks(self) as checks:
             votes = [checks.parse(_count_votes, f"grades{side}") for side in self._sides]
         counts = np.stack(votes, axis=1).reshape(-1, 4)
@@ -153,40 +217,55 @@ class Rows(Table):
 
     @property
     def metric(self) -> str:
-        """The one that systems are compared by."""
+        """The name of the metric that systems are compared by."""
+        if self.subtask == 1 and self.other_scale:
+            return "spearman"
         if self.subtask == 2 or self.target == "label":
             return "accuracy"
         return "rmse" if self.target == "rating" else "spearman"
 
     def answers(self, grades: NDArray) -> NDArray:
-        """The task's `pred` column, from a grade for each of `edits`."""
-        # The chosen text always comes first, so answering 1 on a tie would always be right.
+        """What `judge` takes, from a grade for each of `edits`.
+
+        A tie in a pair is the answer 0, which is half right. A constant model therefore scores
+        chance, even on a file that always lists the funnier side first.
+        """
+        tie = 1 if self.official_pairs else 0
+        return grades if self.subtask == 1 else metrics.funnier(grades.reshape(-1, 2), tie)
+
+    def predictions(self, grades: NDArray) -> NDArray:
+        """The `pred` column of a file. The task's format has no ties, so there a tie is 1."""
         tie = 0 if self.whole_texts else 1
         return grades if self.subtask == 1 else metrics.funnier(grades.reshape(-1, 2), tie)
 
     def judge(self, answers: NDArray, chosen: NDArray | slice = slice(None)) -> Metrics:
-        """The task's metrics for answers to all the rows, or to the `chosen` ones."""
+        """The metrics of answers to all the rows, or to the `chosen` ones."""
         gold, labels = self.grades[chosen], self.labels[chosen]
         match self.subtask, self.target:
             case 2, "rating":
-                return metrics.pair_metrics(gold, labels, answers)
+                return metrics.pair_metrics(
+                    gold, labels, answers, 0 if self.official_pairs else 0.5
+                )
             case 2, _:
                 return metrics.preference_metrics(labels, answers)
+            case _ if self.other_scale:
+                return metrics.correlations(gold[:, 0], answers)
             case _, "rating":
                 return metrics.grade_metrics(gold[:, 0], answers)
             case _, "label":
                 return metrics.label_metrics(gold[:, 0], answers)
-        return {"spearman": metrics.spearman(gold[:, 0], answers)}  # A ranking has no scale.
+        return {"spearman": metrics.spearman(gold[:, 0], answers)}  # Its scores only rank.
 
     def evaluate(self, grades: NDArray) -> Metrics:
+        """The metrics of a grade for each of `edits`."""
         found = self.judge(self.answers(grades))
-        if self.target == "preference":
+        if self.target == "preference" or self.other_scale:
             return found
         return found | {"rmse": metrics.rmse(self.grades.ravel(), grades)}
 
 
 def evaluate_tables(tables: Sequence[Rows], grades: Sequence[NDArray]) -> Metrics:
-    """The metrics of each table's subtask. Where both give an RMSE, it is the first's."""
+    """The metrics of all the tables. If several have a metric, the first table's is kept."""
     found: Metrics = {}
     for rows, own in zip(tables, grades, strict=True):
         found |= {k: v for k, v in rows.evaluate(own).items() if k not in found}
@@ -196,49 +275,61 @@ def evaluate_tables(tables: Sequence[Rows], grades: Sequence[NDArray]) -> Metric
 def read_rows(path: PathLike, graded: bool, data: DataConfig = USUAL) -> Rows:
     from humor_jax.data.formats import read_table
 
-    return parse_rows(read_table(path, expected_columns(data)), graded, data=data)
+    return parse_rows(read_table(path, expected_columns(data), data), graded, data=data)
 
 
 def rows_from_frame(frame: Any, name: str, graded: bool, data: DataConfig = USUAL) -> Rows:
-    """`name` stands for the frame in messages, which count its rows from 1."""
+    """Messages call the frame `name`, and count its rows from 1."""
     return parse_rows(from_frame(frame, name), graded, data=data)
 
 
 def parse_rows(
     table: Table, graded: bool, skipped: Skipped | None = None, data: DataConfig = USUAL
 ) -> Rows:
-    """Check every row. Grades are required when `graded`, and ignored otherwise.
+    """Check and parse every row. Grades are required if `graded`, and otherwise ignored.
 
-    Given `skipped`, bad rows are noted there and left out, where otherwise they are an error.
+    A bad row is an error, unless `skipped` is given: then it is recorded there and left out. Graded
+    rows are also left out for `left_out.REASONS`. Without `graded`, every good row is kept.
     """
-    layout, id_column = layout_of(table, data), data.columns.id or "id"
-    table.require(*(column for side in layout.sides for column in side.texts))
+    form, data = form_for(table, data)
+    table.require(*(column for side in form.sides for column in side.texts))
     if graded and data.columns.id:
         table.require(data.columns.id)
     if table.frame.empty:
         raise HumorJaxError(f"{table.name} has a header but no rows.")
+
     with Checks(table, skipped) as checks:
-        parsed: dict[str, Any] = {"_id": np.array(checks.ids(id_column), object), "_source": 0}
-        for side in layout.sides:
-            edits = checks.parse(side.parse, *side.texts)
-            parsed[f"_edit{side.suffix}"] = np.fromiter(edits, object)
-        target, grades, labels = (
-            read_gold(table, checks, layout, data) if graded else no_gold(table, layout, data)
-        )
-    parsed |= {f"_grade{side.suffix}": grades[i] for i, side in enumerate(layout.sides)}
-    frame = table.frame.assign(**parsed, _label=np.nan_to_num(labels).astype(int))
-    is_empty = graded & (np.isnan(grades).any(axis=0) | np.isnan(labels))
-    ungraded, frame = tuple(frame["_id"][is_empty]), frame[~is_empty]
-    if frame.empty:
-        raise UngradedError(f"{table.name} has no row with all its grades.")
-    if ungraded:
-        log.warning("%s: left out %d rows whose grade is empty.", table.name, len(ungraded))
-    if graded and (repeats := frame["_id"].duplicated()).any():
-        log.warning("%s: left out %d rows that repeat an earlier row.", table.name, repeats.sum())
-        frame = frame[~repeats]
-    scale = data.model_copy(update={"target": target, "whole_texts": layout.whole_texts}).bounds
-    facts = target, layout.whole_texts, scale, id_column, ungraded
-    return Rows(table.name, frame, table.headers, *facts).without(skipped or {})
+        sides = read_sides(table, checks, form, data, graded)
+        contents = [None if None in row else row for row in zip(*sides, strict=True)]
+        ids = checks.ids(data.columns.id or "id", contents)
+        gold = read_gold(table, checks, form, data) if graded else no_gold(table, form, data)
+        if not graded:
+            check_ignored_grades(table, checks, form, data)
+    frame = table.frame.assign(_id=np.array(ids, object), _source=0)
+    for side, edits in zip(form.sides, sides, strict=True):
+        frame[f"_edit{side.suffix}"] = np.fromiter(edits, object)
+    left_out: dict[str, tuple[str, ...]] = {}
+    if graded:
+        is_empty = np.array([content is None for content in contents])
+        frame, gold, left_out = usable_rows(replace(table, frame=frame), form, data, gold, is_empty)
+
+    grades = {f"_grade{side.suffix}": gold.grades[i] for i, side in enumerate(form.sides)}
+    found = {"target": gold.target, "whole_texts": form.whole_texts}
+    rows = Rows(
+        table.name,
+        frame.assign(**grades, _label=gold.labels.astype(int)),
+        table.headers,
+        read_arrow=table.read_arrow,
+        target=gold.target,
+        whole_texts=form.whole_texts,
+        scale=data.model_copy(update=found).bounds,
+        reading=data,
+        grade_column=form.sides[0].grade if len(form.sides) == 1 else None,
+        left_out=left_out,
+    ).without(skipped or {})
+    if graded and rows.subtask == 2 and rows.fingerprint().startswith(_OFFICIAL_PAIRS):
+        return replace(rows, official_pairs=True)
+    return rows
 
 
 def _count_votes(cell: str) -> list[int]:

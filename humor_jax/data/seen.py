@@ -1,4 +1,4 @@
-"""Which rows a model has trained on, as digests from which no text can be read."""
+"""`Seen`: the rows that a model has trained on, as digests from which no text can be read."""
 
 import hashlib
 import logging
@@ -12,32 +12,71 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from humor_jax.data.headlines import Edit
 from humor_jax.data.rows import Rows
+from humor_jax.preprocessing import Edit
 
 SEEN_FILE = "training-digests.bin"
 
-_SIZE = 8  # Bytes in a digest.
-# Editors and tokenizers change these without changing what a text says.
-_IGNORED = re.compile(r"[\s.,'\"\u2018\u2019\u201c\u201d]+")
+_SIZE = 8  # The bytes in a digest.
+# Unicode classes these as letters or as marks on letters, but they are blank or belong to emoji:
+# variation selectors, Hangul fillers, the grapheme joiner, the keycap and the information sign.
+_NOT_LETTERS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u20e3\u2139\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+_FORMAT_3_IGNORED = re.compile(r"[\s.,'\"\u2018\u2019\u201c\u201d]+")
 
 log = logging.getLogger(__name__)
 
 
+class _OnlyCategories(dict[int, int | None]):
+    """A table for `str.translate` that keeps the characters of some Unicode categories."""
+
+    def __init__(self, categories: str) -> None:
+        self._categories = categories
+
+    def __missing__(self, code: int) -> int | None:
+        is_kept = unicodedata.category(chr(code))[0] in self._categories
+        self[code] = code if is_kept and not _NOT_LETTERS.match(chr(code)) else None
+        return self[code]
+
+
+# Marks count as letters, since scripts such as Devanagari and Thai write their vowels with them.
+_LETTERS_AND_DIGITS, _SYMBOLS_AND_PUNCTUATION = _OnlyCategories("LMN"), _OnlyCategories("SP")
+
+
 def digest(*texts: str) -> bytes:
-    """The same whatever the texts' case, spacing, quotes, commas and full stops."""
-    plain = _IGNORED.sub("", unicodedata.normalize("NFKC", "\0".join(texts)).casefold())
-    return hashlib.blake2b(plain.encode(), digest_size=_SIZE).digest()
+    """A digest that a text shares with its reposts, since only letters and digits count.
+
+    A text that has none, such as a row of emoji, is known by its symbols and punctuation.
+    """
+    return _hash("\0".join(map(_essence, texts)))
 
 
-@lru_cache(1 << 16)  # A run asks for each edit several times, and a sweep for each cell.
+def format_3_digest(*texts: str) -> bytes:
+    """The digest that format 3 stored. It ignores only case, spaces, quotes, commas and stops."""
+    plain = unicodedata.normalize("NFKC", "\0".join(texts)).casefold()
+    return _hash(_FORMAT_3_IGNORED.sub("", plain))
+
+
+def _essence(text: str) -> str:
+    # Symbols go before normalising too, or the trademark sign would become the letters TM.
+    letters = unicodedata.normalize("NFKC", text.translate(_LETTERS_AND_DIGITS)).casefold()
+    return letters.translate(_LETTERS_AND_DIGITS) or text.translate(_SYMBOLS_AND_PUNCTUATION)
+
+
+def _hash(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=_SIZE).digest()
+
+
+@lru_cache(1 << 16)  # A run asks for each edit several times, and a sweep does so for each cell.
 def _of_edit(edit: Edit) -> bytes:
     return digest(edit.original, edit.edited)
 
 
 @dataclass(frozen=True)
 class Seen:
-    """A set of edits. An edit is its original and its edited headline, whatever its id or grade."""
+    """A set of edits. Each is known by its original and edited headline, not by its id or grade."""
 
     digests: frozenset[bytes] = frozenset()
 
@@ -58,15 +97,18 @@ class Seen:
     def __or__(self, other: Self) -> Self:
         return type(self)(self.digests | other.digests)
 
+    def __contains__(self, edit: Edit) -> bool:
+        """A set may hold digests of both kinds, since a model inherits those of its start."""
+        if _of_edit(edit) in self.digests:
+            return True
+        return format_3_digest(edit.original, edit.edited) in self.digests
+
     def holds(self, rows: Rows) -> NDArray:
-        """For each row, whether it was seen. A pair was, if either of its edits was."""
-        if not self.digests:
-            return np.zeros(len(rows), bool)
-        found = [_of_edit(edit) in self.digests for edit in rows.edits]
-        return np.array(found, bool).reshape(len(rows), rows.subtask).max(axis=1)
+        """For each row, whether it was seen. A pair was seen if either of its edits was."""
+        return rows.holds(self) if self.digests else np.zeros(len(rows), bool)
 
     def unseen(self, rows: Rows) -> NDArray:
-        """The indices of the rows that a figure may use. Every figure goes through this."""
+        """The indices of the rows that a metric may use. Every metric's rows pass through here."""
         indices = np.flatnonzero(~self.holds(rows))
         if 0 < len(indices) < len(rows):
             log.warning(

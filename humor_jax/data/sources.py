@@ -1,8 +1,9 @@
-"""Where rows come from: the download, the official zip, a folder, one file or frames."""
+"""`Source`: where rows come from, which is the download, a zip, a folder, one file or frames."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from humor_jax.config.schema import DataConfig
 from humor_jax.data import download
-from humor_jax.data.columns import expected_columns, layout_of
+from humor_jax.data.columns import expected_columns, form_of
+from humor_jax.data.gold import UngradedError, may_hold_labels
 from humor_jax.data.limits import unzip, zip_members
 from humor_jax.data.rows import USUAL, Rows, parse_rows
 from humor_jax.data.split_names import SPLIT_OF, SPLITS, divide, rank_file
-from humor_jax.data.tables import Table, column_key, from_frame, join_tables
+from humor_jax.data.tables import Table, from_frame, join_tables
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+from humor_jax.preprocessing import column_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,25 +28,41 @@ if TYPE_CHECKING:
 Data: TypeAlias = "PathLike | pd.DataFrame | Mapping[str, PathLike | pd.DataFrame]"
 
 DEFAULT = "humicroedit"
-FRAMES = "frames"  # The name of a source given in Python, which cannot be opened again by name.
+FRAMES = "frames"  # The name of a source that was given in Python, and so cannot be reopened.
 SAMPLE = Path(__file__).parent / "sample"
 
-# Subtask 1's dev rows as published and in the Duluth authors' copy, and subtask 2's.
+# The fingerprints of subtask 1's dev file, as published and in the Duluth authors' copy, and of
+# subtask 2's.
 _OFFICIAL_DEV = ("f2bdc29d3afe9828", "92541ec2311f9c57", "092583270a8e02ef")
+
+
+class Reader:
+    """The three steps from a file's bytes to rows. `runs.migrations` has those of old releases."""
+
+    def sheets(self, content: bytes, name: str, data: DataConfig) -> dict[str, Table]:
+        from humor_jax.data.formats import parse_sheets  # Late, because it imports pandas.
+
+        return parse_sheets(content, name, expected_columns(data), data)
+
+    def divide(self, sheets: Mapping[str, Table], own: str) -> list[tuple[str, Table]]:
+        return divide(sheets, own)
+
+    def rows(self, table: Table, data: DataConfig) -> Rows:
+        return parse_rows(table, True, data=data)
 
 
 @dataclass(eq=False)
 class Source(ABC):
-    """Finds each split's file, and reads it once."""
+    """Finds the file of each split, and reads it only once."""
 
     name: str
-    divides_files: bool = field(default=True, kw_only=True)  # By sheets, or a `split` column.
-    data: DataConfig = field(default=USUAL, kw_only=True)  # How its files are read.
+    data: DataConfig = field(default=USUAL, kw_only=True)  # The settings that files are read with.
+    reader: Reader = field(default_factory=Reader, kw_only=True)
     _parts: dict[object, list[tuple[str, Table]]] = field(default_factory=dict, init=False)
     _rows: dict[object, Rows] = field(default_factory=dict, init=False)
 
     def read_as(self, data: DataConfig) -> Self:
-        """The same files, with these columns and this scale. Both share what they have read."""
+        """The same files, read with other settings. The two sources share what they have read."""
         source = copy(self)
         source.data = data.reading
         return source
@@ -55,32 +74,37 @@ class Source(ABC):
     @abstractmethod
     def _sheets(self, file: str) -> dict[str, Table]: ...
 
-    def read(self, subtask: int, split: str) -> Rows | None:
-        """A split's graded rows, if it has any. A user's folder has the same for both subtasks."""
-        # A split with no file of its own may be a part of the training file.
+    def tables(self, subtask: int, split: str) -> tuple[Table, ...]:
+        """The sheets or parts of files that make up a split, before their rows are checked."""
+        # A split that has no file of its own may be a part of the training file.
         own = split if self._find(subtask, split) else "train"
         if (file := self._find(subtask, own)) is None:
-            return None
-        if (key := (own, file, self.data.columns)) not in self._parts:
-            sheets = self._sheets(file)
-            whole = [(own, sheet) for sheet in sheets.values()]
-            self._parts[key] = divide(sheets, own) if self.divides_files else whole
+            return ()
+        key = own, file, self.data.header, *expected_columns(self.data)
+        if key not in self._parts:
+            self._parts[key] = self.reader.divide(self._sheets(file), own)
         tables = tuple(table for name, table in self._parts[key] if name == split)
         # A workbook may have sheets of both subtasks.
-        tables = tuple(t for t in tables if len(layout_of(t, self.data).sides) == subtask) or tables
-        if not tables:
+        return tuple(t for t in tables if len(form_of(t, self.data).sides) == subtask) or tables
+
+    def read(self, subtask: int, split: str) -> Rows | None:
+        """A split's graded rows, if it has any. A user's files serve for either subtask."""
+        if not (tables := self.tables(subtask, split)):
             return None
         if (tables, self.data) not in self._rows:
-            rows = parse_rows(join_tables(tables[0].name, tables), True, data=self.data)
-            if rows.target == "label" and not self.data.target and split != "train":
-                # A few ratings may all be 0 or 1 by chance.
-                train = self.read(subtask, "train")
-                if train and train.target == "rating":
-                    rated = self.data.model_copy(update={"target": "rating"})
-                    return self.read_as(rated).read(subtask, split)
+            data = self.data if split == "train" else self._with_target(subtask, tables[0])
+            rows = self.reader.rows(join_tables(tables[0].name, tables), data)
             self._rows[tables, self.data] = rows
             self._rows.setdefault((tables, rows.settled(self.data)), rows)
         return self._rows[tables, self.data]
+
+    def _with_target(self, subtask: int, table: Table) -> DataConfig:
+        """The training file decides the target, since a few ratings may all happen to be 0 or 1."""
+        if not self.data.target and may_hold_labels(form_of(table, self.data), self.data):
+            with suppress(UngradedError):
+                if (train := self.read(subtask, "train")) and train.subtask == 1:
+                    return self.data.model_copy(update={"target": train.target})
+        return self.data
 
 
 def open_source(source: "Data | None", sample: bool = False) -> Source:
@@ -109,7 +133,7 @@ def data_kind(source: Source, dev: Rows) -> Literal["sample", "humicroedit", "ow
 
 @dataclass(eq=False)
 class _Given(Source):
-    """A file, or the table of a frame, for each split."""
+    """A source that was given as one file, or as a file or a frame for each split."""
 
     splits: Mapping[str, PathLike | Table]
 
@@ -117,11 +141,11 @@ class _Given(Source):
         return split if split in self.splits else None
 
     def _sheets(self, file: str) -> dict[str, Table]:
-        from humor_jax.data.formats import parse_sheets, read_bytes
+        from humor_jax.data.formats import read_bytes
 
         if isinstance(given := self.splits[file], Table):
             return {"": given}
-        return parse_sheets(read_bytes(given), str(given), expected_columns(self.data))
+        return self.reader.sheets(read_bytes(given), str(given), self.data)
 
 
 def _by_split(data: Any) -> dict[str, PathLike | Table]:
@@ -149,7 +173,7 @@ def _by_split(data: Any) -> dict[str, PathLike | Table]:
 
 @dataclass(eq=False)
 class Tree(Source):
-    """A folder or zip with files in `subtask-N/` or `task-N/` folders, or else side by side."""
+    """A folder or a zip, whose files lie side by side or in `subtask-N/` or `task-N/` folders."""
 
     @cached_property
     def path(self) -> Path:
@@ -178,9 +202,8 @@ class Tree(Source):
         return best
 
     def _sheets(self, file: str) -> dict[str, Table]:
-        from humor_jax.data.formats import parse_sheets, read_bytes
+        from humor_jax.data.formats import read_bytes
 
-        expected = expected_columns(self.data)
         if self.path.is_dir():
-            return parse_sheets(read_bytes(self.path / file), str(self.path / file), expected)
-        return parse_sheets(unzip(self.path, file), f"{self.name}:{file}", expected)
+            return self.reader.sheets(read_bytes(path := self.path / file), str(path), self.data)
+        return self.reader.sheets(unzip(self.path, file), f"{self.name}:{file}", self.data)

@@ -1,13 +1,15 @@
-"""Telling a split by the name of a file, of a sheet, or in a column."""
+"""Recognising a split by the name of a file or a sheet, or by the values of a column."""
 
 import logging
 import re
-from collections.abc import Mapping
+import string
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from humor_jax.data.tables import Table, column_key
+from humor_jax.data.tables import Table
+from humor_jax.preprocessing import column_key
 
-# Each split's spellings, once case and punctuation are dropped. The first is the task's own.
+# The names of each split, without case or punctuation. The first is the one that the task uses.
 SPLITS = {
     "train": ("train", "training"),
     "funlines": ("trainfunlines", "funlines", "funlinestrain"),
@@ -21,15 +23,16 @@ _STEM = re.compile(
     r"(?P<labelled>withlabels?|labell?ed|gold)?(?:\d+of\d+)?"
 )
 _FILE = re.compile(r"(\w.*)\.(?:(csv|tsv|txt|jsonl|parquet|xlsx)|json|ndjson)(\.gz)?", re.I)
-_SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 
 log = logging.getLogger(__name__)
 
 
 def rank_file(member: str, subtask: int, split: str) -> tuple[bool, bool, int] | None:
-    """If a file is this split's: whether it is unlabelled, whether it is respelt, and its depth.
+    """How well a file's path fits a split, lowest first, or None if it is not that split's.
 
-    The lowest fits best. Older releases have an unlabelled test.csv beside test_with_label.csv.
+    A file named as labelled comes first, because older releases of the task have an unlabelled
+    test.csv beside test_with_label.csv. Then comes the task's own name, and then the least deep.
     """
     *folders, name = re.split(r"[/\\]", member.removeprefix("./"))
     file = _FILE.fullmatch(name)
@@ -45,33 +48,49 @@ def rank_file(member: str, subtask: int, split: str) -> tuple[bool, bool, int] |
 
 
 def divide(sheets: Mapping[str, Table], own: str) -> list[tuple[str, Table]]:
-    """The parts of the file of the split `own`, each with the split that it belongs to.
-
-    A file is divided by its sheets' titles or by a column such as `split`. Rows that neither
-    places belong to `own`, unless others are named as its rows: then they are left out.
-    """
+    """Divide the file of the split `own` by its sheets' titles, or by a column such as `split`."""
     parts = [part for title, sheet in sheets.items() for part in _by_column(title, sheet)]
+    return assign_parts(parts, own, split_named)
+
+
+def assign_parts(
+    parts: Sequence[tuple[str, Table]], own: str, split_of: Callable[[str], str | None]
+) -> list[tuple[str, Table]]:
+    """Give each named part of a file its split.
+
+    A part whose name is not that of a split belongs to the file's `own` split. But if another part
+    has that split's name, then it is left out with a warning.
+    """
     if len(parts) == 1:
         return [(own, parts[0][1])]
-    named = [(_split_in(label), label, table) for label, table in parts]
+    named = [(split_of(label), label, table) for label, table in parts]
     default = None if any(split == own for split, _, _ in named) else own
     if unplaced := [repr(label) for split, label, _ in named if not (split or default)]:
-        log.warning("%s: left out %s, which name no split.", parts[0][1].name, ", ".join(unplaced))
+        names = ", ".join(unplaced)[:400]
+        log.warning("%s: left out %s, which name no split.", parts[0][1].name, names)
     return [(found, table) for split, _, table in named if (found := split or default)]
 
 
+def split_named(label: str) -> str | None:
+    """The split that a label such as `Dev`, `test_set`, `Train 2020` or `task1_val` stands for."""
+    key = column_key(label)
+    stem = _STEM.fullmatch(key) or _STEM.fullmatch(key.rstrip(string.digits))
+    return SPLIT_OF[stem["split"]] if stem else None
+
+
 def _by_column(title: str, sheet: Table) -> list[tuple[str, Table]]:
-    for column in filter(sheet.has, _SPLIT_COLUMNS):
-        labels = sheet.frame[column].map(str)
-        distinct = labels.unique()
-        if 1 < len(distinct) <= 20 and any(map(_split_in, distinct)):
-            return [(own, replace(sheet, frame=sheet.frame[labels == own])) for own in distinct]
+    """Divide a sheet by the first column that holds the names of splits, if it has one.
+
+    A column such as `subset` may hold topics, one of which happens to be "training". So unless the
+    column is called `split`, it must name two splits, or have no other values but empty ones.
+    """
+    for column in filter(sheet.has, SPLIT_COLUMNS):
+        labels = sheet.cells(column).map(str)
+        splits = {label: split_named(label) for label in labels.unique()}
+        named = set(splits.values()) - {None}
+        has_others = any(label.strip() and not split for label, split in splits.items())
+        needed = 2 if has_others and column != "split" else 1
+        if len(splits) > 1 and len(named) >= needed:
+            parts = sheet.frame.groupby(labels.to_numpy(), sort=False)
+            return [(str(label), replace(sheet, frame=frame)) for label, frame in parts]
     return [(title, sheet)]
-
-
-def _split_in(label: str) -> str | None:
-    """`Dev`, `test_set`, `Train 2020` and `task1_val` each name one."""
-    if stem := _STEM.fullmatch(column_key(label)):
-        return SPLIT_OF[stem["split"]]
-    found = {SPLIT_OF.get(word) for word in re.findall("[a-z]+", label.lower())} - {None}
-    return found.pop() if len(found) == 1 else None

@@ -1,28 +1,37 @@
-"""Prediction files: `id,pred`, in the format that their name says or the competition's zip."""
+"""Writing and reading files of predictions, which have the columns `id` and `pred`.
+
+A file's name decides its format, which may also be the competition's zip.
+"""
 
 import gzip
 import io
 import mimetypes
 import re
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from humor_jax.data import kept
 from humor_jax.data.checks import Checks
 from humor_jax.data.formats import parse_table, read_bytes, read_table
 from humor_jax.data.limits import SHEET_ROWS, gunzip, refusing, unzip, zip_members
 from humor_jax.data.rows import Rows
+from humor_jax.data.sources import Source
+from humor_jax.data.splits import evaluation_rows, lone_file
 from humor_jax.data.tables import Table
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
 
-Columns = Mapping[str, NDArray]  # Any kept from the input, `pred`, and perhaps `low` and `high`.
+Columns = Mapping[str, Any]  # Any kept columns of the input, `pred`, and perhaps `low` and `high`.
 
 _COLUMNS = ("id", "pred")
+_OURS = ("pred", "low", "high")
 _MEMBER = re.compile(r"(.*/)?task-([12])-output\.csv")
 _TEXT = (".csv", ".txt", ".tsv", ".tab", ".jsonl", ".ndjson", ".json")
 _BINARY = (".parquet", ".pq", ".xlsx", ".zip")
@@ -33,7 +42,7 @@ _OTHER = re.compile(
 )
 # Text that an .xlsx cell cannot hold: it is too long, or has a character that XML forbids.
 _NOT_FOR_A_CELL = re.compile(r"(?s)^.{32768}|[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_LARGEST = 1e6  # No grade is near it, and any metric of smaller predictions is finite.
+_LARGEST = 1e6  # No grade is larger, and every metric of predictions up to this is finite.
 
 
 def file_name(subtask: int) -> str:
@@ -43,7 +52,7 @@ def file_name(subtask: int) -> str:
 def check_output(name: str, tables: Sequence[Rows], keep: bool = False) -> None:
     """Refuse, before any scoring, what `to_bytes` could not write under this name.
 
-    `keep` says that it will be given the input's own columns too.
+    `keep` says whether the input's own columns will be written too.
     """
     suffix, packed = _format(name)
     claims_format = suffix in mimetypes.MimeTypes().types_map[True] or _OTHER.fullmatch(suffix)
@@ -64,9 +73,10 @@ def _check_fits_a_sheet(rows: Rows, keep: bool) -> None:
     if len(rows) >= SHEET_ROWS:
         raise HumorJaxError(f"A sheet holds {SHEET_ROWS:,} rows. Write .csv or .parquet.")
     places = [f"{rows.name}, header", *(f"{file}, row {row}" for file, row in rows.frame.index)]
-    columns = {"id": np.array(rows.ids, object)} | (rows.as_read() if keep else {})
+    columns = {"id": np.array(rows.ids, object)} | (kept.columns_of(rows) if keep else {})
     for header, cells in columns.items():
-        for place, cell in zip(places, [header, *cells], strict=True):
+        texts = map(kept.as_text, kept.values_of(cells))
+        for place, cell in zip(places, [header, *texts], strict=True):
             if _NOT_FOR_A_CELL.search(cell):
                 raise HumorJaxError(
                     f"{place}: an .xlsx cell cannot hold the {header} {cell[:40]!r}. "
@@ -75,39 +85,66 @@ def _check_fits_a_sheet(rows: Rows, keep: bool) -> None:
 
 
 def to_bytes(name: str, answered: Sequence[tuple[Rows, Columns]]) -> bytes:
-    """The file's content. A name that claims no format gets CSV."""
+    """The content of the file `name`. If its suffix names no format, the content is CSV."""
     (suffix, packed), content = _format(name), io.BytesIO()
-    frame = _frame(*answered[0])
-    if suffix == ".zip":
-        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-            for rows, columns in answered:
-                archive.writestr(file_name(rows.subtask), to_csv(rows, columns))
-    elif suffix == ".xlsx":
-        with pd.ExcelWriter(content, engine="openpyxl") as writer:
-            frame.to_excel(writer, index=False)
-            for cell in (cell for row in writer.book.active for cell in row):
-                if isinstance(cell.value, str):
-                    cell.data_type = "s"  # Or a spreadsheet would run text such as `=1+1`.
-    elif suffix in (".parquet", ".pq"):
-        frame.to_parquet(content, index=False)
-    elif suffix in (".jsonl", ".ndjson", ".json"):
-        frame.to_json(content, orient="records", lines=suffix != ".json", force_ascii=False)
-    else:
-        content.write(to_csv(*answered[0], "\t" if suffix in (".tsv", ".tab") else ",").encode())
+    columns = _with_ids(*answered[0])
+    with refusing(f"Could not write {name or 'the predictions'}"):
+        if suffix == ".zip":
+            with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+                for rows, own in answered:
+                    archive.writestr(file_name(rows.subtask), to_csv(rows, own))
+        elif suffix == ".xlsx":
+            _write_workbook(columns, content)
+        elif suffix in (".parquet", ".pq"):
+            _write_parquet(columns, content)
+        elif suffix in (".jsonl", ".ndjson", ".json"):
+            values = zip(*map(kept.values_of, columns.values()), strict=True)
+            lines = [kept.as_json(dict(zip(columns, row, strict=True))) for row in values]
+            text = f"[{','.join(lines)}]" if suffix == ".json" else "\n".join(lines) + "\n"
+            content.write(text.encode(errors="backslashreplace"))
+        else:
+            content.write(
+                to_csv(*answered[0], "\t" if suffix in (".tsv", ".tab") else ",").encode()
+            )
     return gzip.compress(content.getvalue(), mtime=0) if packed else content.getvalue()
 
 
 def to_csv(rows: Rows, columns: Columns, sep: str = ",") -> str:
-    frame = _frame(rows, columns)
+    cells = {
+        name: cells if name in _OURS else list(map(kept.as_text, kept.values_of(cells)))
+        for name, cells in _with_ids(rows, columns).items()
+    }
+    frame = pd.DataFrame(cells)
     return frame.to_csv(index=False, sep=sep, float_format="%.6f", lineterminator="\n")
 
 
-def _frame(rows: Rows, columns: Columns) -> pd.DataFrame:
-    cells = {
-        name: values if values.dtype == object else [round(x, 6) for x in values.tolist()]
-        for name, values in columns.items()
-    }
-    return pd.DataFrame({"id": rows.ids, **cells})
+def _with_ids(rows: Rows, columns: Columns) -> dict[str, Any]:
+    """Every column to write. Predictions are rounded to six decimals."""
+    ours = {name: cells for name, cells in columns.items() if name in _OURS}
+    rounded = {name: [round(x, 6) for x in cells.tolist()] for name, cells in ours.items()}
+    return {"id": rows.ids, **columns, **rounded}
+
+
+def _write_workbook(columns: Columns, file: io.BytesIO) -> None:
+    from openpyxl import Workbook
+
+    book = Workbook()
+    sheet = book.worksheets[0]
+    sheet.append(list(columns))
+    for row in zip(*map(kept.values_of, columns.values()), strict=True):
+        sheet.append(list(map(kept.as_sheet_value, row)))
+    for cell in (cell for row in sheet.iter_rows() for cell in row):
+        if isinstance(cell.value, str):
+            cell.data_type = "s"  # Otherwise a spreadsheet would run a text such as `=1+1`.
+    book.save(file)
+
+
+def _write_parquet(columns: Columns, file: io.BytesIO) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    arrays = {name: kept.as_arrow(cells) for name, cells in columns.items()}
+    pyarrow.parquet.write_table(pyarrow.table(arrays), file)
 
 
 def _format(name: str) -> tuple[str, bool]:
@@ -135,20 +172,20 @@ def is_submission(path: Path, tables: Sequence[Rows] = (), keep: bool = False) -
     # A title or a note above the header would put the first row further down.
     if not old.has("id") or (len(old.frame) and old.frame.index[0][1] > 2):
         return False
-    kept = tables[0].as_read() if keep else {}
+    copied = kept.columns_of(tables[0]) if keep else {}
     return all(
-        header in kept and _stripped(old.frame[key]) == _stripped(kept[header])
-        for key, header in old.headers.items()
-        if key not in (*_COLUMNS, "low", "high")
+        header in copied and _texts(cells) == _texts(copied[header])
+        for header, cells in kept.named_columns(old)
+        if header.lower() not in ("id", *_OURS)
     )
 
 
-def _stripped(cells: Iterable[object]) -> list[str]:
-    return [str(cell).strip() for cell in cells]
+def _texts(cells: Any) -> list[str]:
+    return [kept.as_text(value).strip() for value in kept.values_of(cells)]
 
 
 def _is_one_plain_sheet(content: bytes) -> bool:
-    """With no chart, picture or comment, and no cell to the right of its header."""
+    """Whether a workbook is one sheet, with no chart, picture, comment or cell beside its table."""
     from openpyxl import load_workbook
 
     with refusing("Not a workbook"), zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -158,6 +195,14 @@ def _is_one_plain_sheet(content: bytes) -> bool:
         header, *rows = book.worksheets[0].iter_rows(values_only=True)
         width = sum(cell is not None for cell in header)
         return all(cell is None for row in rows for cell in row[width:])
+
+
+def answered_tables(path: PathLike, source: Source, split: str) -> list[Rows]:
+    """The gold rows for a file of predictions: a lone file, if it answers all of it, or a split."""
+    with suppress(HumorJaxError):
+        if (whole := lone_file(source)) and read_answers(path, whole):
+            return whole
+    return evaluation_rows(source, split)
 
 
 def read_answers(path: PathLike, candidates: Sequence[Rows]) -> list[tuple[Rows, NDArray]]:
@@ -180,10 +225,10 @@ def _match(table: Table, candidates: Sequence[Rows]) -> tuple[Rows, NDArray]:
     with Checks(table) as checks:
         wanted = f"a number between -{_LARGEST:,.0f} and {_LARGEST:,.0f}"
         predictions = checks.numbers("pred", wanted, lambda value: abs(value) <= _LARGEST)
-        answers = dict(zip(checks.ids(), predictions, strict=True))
+        answers = dict(zip(checks.ids("id", predictions), predictions, strict=True))
     rows = max(candidates, key=lambda rows: len(answers.keys() & rows.ids))
     missing = [row_id for row_id in rows.ids if row_id not in answers]
-    extra = sorted(answers.keys() - {*rows.ids, *rows.ungraded})
+    extra = sorted(answers.keys() - set(rows.ids).union(*rows.left_out.values()))
     for ids, fault in (missing, "lacks"), (extra, "has unknown"):
         if ids:
             raise HumorJaxError(

@@ -1,8 +1,8 @@
-"""A table: a frame of text cells whose index says where in the user's file each row is."""
+"""`Table`: the cells of a file as text, with the place in the file that each row came from."""
 
 import datetime
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,74 +10,106 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.errors import HumorJaxError
+from humor_jax.preprocessing import column_key
 
 if TYPE_CHECKING:
-    import pandas as pd  # Imported where it is used, so that scoring one headline does not wait.
+    import pandas as pd  # Functions import it late, so that scoring one headline never loads it.
 
-TITLE_ROWS = 50  # How far down a header is looked for.
-
-
-class Header(NamedTuple):
-    found: set[str]  # Those of the expected columns that it has.
-    row: int
-    cells: Sequence[Any]
+TITLE_ROWS = 50  # A header is looked for in this many rows at the top of a file.
 
 
 class BadCell(ValueError):
-    """Stands in a table for a cell that cannot be used. It is raised if its column is read."""
+    """A cell that cannot be read as text. It is raised only if something reads its column."""
 
-    def __init__(self, fault: str, text: object = "") -> None:
+    def __init__(self, fault: str, value: Any = "") -> None:
         super().__init__(fault)
-        self.text = str(text)  # What the cell shows, for a copy of a column that is not read.
+        self.value = value  # What the file holds there, such as a list or a date.
+
+
+class TypedCell(str):
+    """The text of a number, a boolean or a null. `predict --keep` writes its `value` back."""
+
+    __slots__ = ("value",)
+    value: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Each cell is text or a BadCell. After a join, it is NaN where a part lacks the column."""
+    """Each cell is text or a `BadCell`. In a joined table, it is NaN if its part lacks the column.
+
+    `frame` is indexed by (file, row number). Its columns have internal keys, so use `cells`.
+    """
 
     name: str
-    frame: "pd.DataFrame"  # Indexed by (file, row). Columns as `column_key` spells them.
-    headers: Mapping[str, str] = field(default_factory=dict)  # Each column as the file spells it.
+    frame: "pd.DataFrame"
+    headers: Mapping[str, str] = field(default_factory=dict)  # The file's name for each key.
+    # For a Parquet file, a function that reads it again as an Arrow table with its own types.
+    read_arrow: Callable[[], Any] | None = field(default=None, kw_only=True)
 
     def has(self, column: str) -> bool:
-        return column_key(column) in self.frame
+        return bool(self._keys_like(column))
+
+    def key_of(self, column: str) -> str:
+        """The column's key in `frame`. If several names are alike, the exact one is taken."""
+        keys = self._keys_like(column)
+        exact = [key for key in keys if self.headers[key].lower() == column.strip().lower()]
+        if len(exact or keys) > 1:
+            names = " and ".join(self.headers[key] for key in exact or keys)
+            raise HumorJaxError(f"{self.name} has the column {column} twice, as {names[:200]}.")
+        if not keys:
+            raise self._lacks([column])
+        return (exact or keys)[0]
+
+    def cells(self, column: str) -> "pd.Series":
+        cells = self.frame[self.key_of(column)]
+        if len(lacking := cells.index[cells.isna()]):
+            file, row = lacking[0]
+            raise HumorJaxError(f"{file}, row {row}: there is no column {column}.")
+        return cells
 
     def require(self, *columns: str) -> None:
         if missing := [column for column in columns if not self.has(column)]:
-            found = ", ".join(filter(None, self.headers.values()))[:400]
-            raise HumorJaxError(f"{self.name} has no column {', '.join(missing)}. It has: {found}.")
+            raise self._lacks(missing)
         for column in columns:
-            if any(key.startswith(f"{column_key(column)}_") for key in self.frame):
-                raise HumorJaxError(f"{self.name} has the column {column} twice.")
-            lacking = self.frame.index[self.frame[column_key(column)].isna()]
-            if len(lacking):  # The table is joined from several files or sheets.
-                file, row = lacking[0]
-                raise HumorJaxError(f"{file}, row {row}: there is no column {column}.")
+            self.cells(column)
+
+    def _keys_like(self, column: str) -> list[str]:
+        wanted = column_key(column)
+        if not wanted:  # The name consists of symbols, such as % or an emoji.
+            return [key for key, header in self.headers.items() if header == column.strip()]
+        return [key for key in self.headers if key.partition("_")[0] == wanted]
+
+    def _lacks(self, columns: Sequence[str]) -> HumorJaxError:
+        found = ", ".join(filter(None, self.headers.values()))[:400]
+        return HumorJaxError(f"{self.name} has no column {', '.join(columns)}. It has: {found}.")
 
 
 def join_tables(name: str, tables: Sequence[Table]) -> Table:
     import pandas as pd
 
+    if len(tables) == 1:
+        return Table(name, tables[0].frame, tables[0].headers, read_arrow=tables[0].read_arrow)
     headers = {key: header for table in tables for key, header in table.headers.items()}
     return Table(name, pd.concat([table.frame for table in tables]), headers)
 
 
-def column_key(header: Any) -> str:
-    """`meanGrade`, `Mean Grade` and `mean_grade` are one column."""
-    return re.sub(r"[\W_]", "", "" if header is None else str(header).lower())
+class Header(NamedTuple):
+    row: int  # Counted from 1.
+    cells: Sequence[Any]
+
+    def named(self, columns: Collection[str]) -> set[str]:
+        """Those of the column keys that this row has."""
+        return set(map(column_key, self.cells)).intersection(columns)
 
 
-def find_header(rows: Iterable[Sequence[Any]], expected: Collection[str]) -> Header:
-    """The first of `rows` with the most of the `expected` columns."""
-    headers = (
-        Header({column_key(cell) for cell in cells if cell} & set(expected), number, cells)
-        for number, cells in enumerate(rows, 1)
-    )
-    return max(headers, key=lambda header: len(header.found), default=Header(set(), 0, []))
+def find_header(rows: Iterable[Sequence[Any]], known: Collection[str]) -> Header | None:
+    """The first row that names a known column. No later row is looked at, whatever its text."""
+    headers = (Header(number, cells) for number, cells in enumerate(rows, 1))
+    return next((header for header in headers if header.named(known)), None)
 
 
 def cell_text(value: Any) -> str | BadCell:
-    """A cell as it was typed, as far as its stored type still tells."""
+    """A stored value as the text that was typed, as far as its type still shows that."""
     if isinstance(value, str | BadCell):
         return value
     if isinstance(value, bytes):
@@ -93,24 +125,47 @@ def cell_text(value: Any) -> str | BadCell:
     return "" if value is None else str(value)
 
 
-def make_table(name: str, header: Sequence[Any], cells: "pd.DataFrame") -> Table:
-    """Name the columns of text `cells`, which are indexed by row number, and drop blank rows."""
+def typed_cell(value: Any) -> str | BadCell:
+    """Like `cell_text`, but a number, a boolean or a null also remembers its value."""
+    text = cell_text(value)
+    if isinstance(value, str) or isinstance(text, BadCell):
+        return text
+    cell = TypedCell(text)
+    cell.value = value
+    return cell
+
+
+def make_table(
+    name: str, header: Sequence[Any], cells: "pd.DataFrame", of_records: bool = False
+) -> Table:
+    """Name the columns of `cells`, whose index holds row numbers, and drop the blank rows.
+
+    A blank row is kept where it stands for an empty text, so that later rows keep their numbers.
+    That is so in a file of one column, and in one `of_records` (JSON, Parquet or a frame) that has
+    no ids.
+    """
     import pandas as pd
 
-    cells = cells[_filled(cells)]
-    frame = cells.iloc[:, : len(header)].copy()
-    if (too_long := _filled(cells.iloc[:, len(header) :])).any():
-        frame[too_long] = BadCell("it has more cells than the header; quote cells with separators")
-    # A key has no underscore, so one marks a column that is unnamed or comes a second time.
-    keys = pd.Index(map(column_key, header), dtype=object)
-    spare = keys.duplicated() | (keys == "")
-    frame.columns = [f"{key}_{i}" if spare[i] else key for i, key in enumerate(keys)]
+    names = ["" if cell is None else str(cell).strip() for cell in header]
+    keys = _distinct_keys(names)
+    keeps_blank_rows = len(keys) == 1 or (of_records and "id" not in keys)
+    frame = (cells if keeps_blank_rows else cells[_is_filled(cells)]).copy()
+    frame.columns = pd.Index(keys, dtype=object)
     frame.index = pd.MultiIndex.from_product([[name], frame.index], names=["file", "row"])
-    spellings = ("" if cell is None else str(cell).strip() for cell in header)
-    return Table(name, frame, dict(zip(frame.columns, spellings, strict=True)))
+    return Table(name, frame, dict(zip(keys, names, strict=True)))
 
 
-def _filled(cells: "pd.DataFrame") -> NDArray:
+def _distinct_keys(names: Sequence[str]) -> list[str]:
+    """Each name's `column_key`. Where that is empty or shared, `_` and the whole name follow it."""
+    plain = list(map(column_key, names))
+    sharing, repeats = Counter(plain), Counter(names)
+    return [
+        key if key and sharing[key] == 1 else f"{key}_{name}" + f" {place}" * (repeats[name] > 1)
+        for place, (key, name) in enumerate(zip(plain, names, strict=True))
+    ]
+
+
+def _is_filled(cells: "pd.DataFrame") -> NDArray:
     """For each row, whether any cell holds more than spaces."""
     filled = np.zeros(len(cells), bool)
     for _, column in cells.items():
@@ -120,17 +175,17 @@ def _filled(cells: "pd.DataFrame") -> NDArray:
 
 
 def from_frame(frame: Any, name: str) -> Table:
-    """Rows are numbered from 1, and the named levels of the index count as columns."""
+    """A frame as a table. Rows are numbered from 1, and named index levels count as columns."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
         raise HumorJaxError(f"{name} must be a pandas DataFrame, not {type(frame).__name__}.")
-    keys = set(map(column_key, frame.columns))
-    levels = [(i, n) for i, n in enumerate(frame.index.names) if n and column_key(n) not in keys]
+    taken = {str(column).lower() for column in frame.columns}
+    levels = [(i, n) for i, n in enumerate(frame.index.names) if n and str(n).lower() not in taken]
     columns = [*frame.items(), *((n, frame.index.get_level_values(i)) for i, n in levels)]
     text = {
         i: list(map(cell_text, cells.astype(object).where(cells.notna(), None)))
         for i, (_, cells) in enumerate(columns)
     }
     cells = pd.DataFrame(text, range(1, len(frame) + 1), dtype=object)
-    return make_table(name, [header for header, _ in columns], cells)
+    return make_table(name, [header for header, _ in columns], cells, of_records=True)

@@ -1,4 +1,4 @@
-"""humor_jax.json, which says what a folder holds and in which version of the format."""
+"""Reading and writing humor_jax.json, which says what a folder holds and in which format."""
 
 import json
 from typing import Any
@@ -16,7 +16,9 @@ EXPORT_FORMAT = 1
 
 
 def write_manifest(folder: PathLike, manifest: dict[str, Any]) -> None:
-    as_read = json.loads(json.dumps(manifest))  # Keys become text, and then sort differently.
+    as_read = json.loads(
+        json.dumps(manifest)
+    )  # JSON turns keys into text, which sorts differently.
     write_json(locate(folder) / NAME, as_read | {"checksum": _checksum(as_read)})
 
 
@@ -38,11 +40,11 @@ def read_manifest(folder: epath.Path) -> dict[str, Any]:
 
 
 def is_export(manifest: dict[str, Any]) -> bool:
-    """Whether the folder is self-contained, and not one that training writes in."""
+    """Whether the manifest is that of an export, and not of a folder that training writes in."""
     return "summary" in manifest or manifest["kind"] in ("safetensors", "stablehlo", "onnx")
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
-    """Of the values, so that the file's spacing and line ends do not matter."""
+    """A checksum of the manifest's values, so that its spacing and line ends do not matter."""
     values = {key: value for key, value in manifest.items() if key != "checksum"}
     return checksums.of_bytes(json.dumps(values, sort_keys=True).encode())

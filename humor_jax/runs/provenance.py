@@ -1,4 +1,4 @@
-"""What a stored model was really made from, for its card and for reports."""
+"""Describing the encoder and the data that a stored model was made from, for cards and reports."""
 
 import re
 
@@ -15,7 +15,7 @@ _DATA = {
 
 
 def encoder_used(stored: StoredModel) -> str:
-    """The name and revision of the encoder that training began with. It is a user's text."""
+    """The name and revision of the encoder that training began with. Escape it before showing."""
     recorded = stored.summary.get("encoder")
     if recorded:
         return recorded["name"] + (f" at {recorded['revision']}" if recorded["revision"] else "")
@@ -34,7 +34,7 @@ def hub_id(stored: StoredModel) -> str | None:
 
 
 def used_funlines(stored: StoredModel) -> bool | None:
-    """Whether FunLines rows were trained on, or None if they were asked for and not counted."""
+    """Whether FunLines was trained on. It is None if the run asked for it but kept no count."""
     data = stored.summary.get("data", {})
     if not stored.config.data.funlines or data.get("kind") == "sample":
         return False

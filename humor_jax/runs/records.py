@@ -1,4 +1,4 @@
-"""What a stored model's JSON must hold. It may hold more, which is passed on as it is."""
+"""The schemas of a stored model's JSON files. A file may hold other keys too, which are kept."""
 
 import json
 import logging
@@ -9,21 +9,21 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from humor_jax.errors import HumorJaxError
 
-MAX_RECORD_BYTES = 1 << 20  # A model's manifest has a few thousand.
-_MAX_HISTORY_BYTES = 4 << 20
+MAX_RECORD_BYTES = 1 << 20  # A manifest or a summary usually has a few thousand bytes.
 
 log = logging.getLogger(__name__)
 
 
 def _inside(name: str) -> str:
-    if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+    """Refuse a path that could leave the folder. On Windows, a backslash or a colon could too."""
+    if set(name) & set("\0\\:") or {"", ".", ".."} & set(name.split("/")):
         raise ValueError("it must name something inside the folder")
     return name
 
 
 Inside = Annotated[str, Field(max_length=255), AfterValidator(_inside)]
 Step = Annotated[int, Field(ge=0, lt=2**63)]
-# Each collection stops at its first fault, or a million faults would each be described.
+# `fail_fast` stops at a collection's first fault. Otherwise pydantic would describe all of them.
 Metrics = Annotated[dict[str, float | None], Field(fail_fast=True)]
 Checksums = Annotated[dict[Inside, str], Field(fail_fast=True)]
 
@@ -60,7 +60,7 @@ class IntervalFacts(Record):
 
 
 class RefitFacts(Record):
-    dev_fingerprints: Annotated[list[str], Field(fail_fast=True)] = []  # See migrations.
+    dev_fingerprints: Annotated[list[str], Field(fail_fast=True)] = []  # Only in format 2.
 
 
 class FoldFigures(Record):
@@ -106,6 +106,7 @@ class MetricsLine(Record):
 
 
 def checked(value: Any, record: type[Record], origin: object) -> dict[str, Any]:
+    """Return `value` unchanged if it fits the schema `record`. `origin` names it in the error."""
     try:
         record.model_validate(value)
         json.dumps(value, allow_nan=False)
@@ -119,19 +120,21 @@ def checked(value: Any, record: type[Record], origin: object) -> dict[str, Any]:
 
 
 def read_history(path: epath.Path) -> list[dict[str, Any]]:
-    """The lines of a run's log, up to any damage, which is no reason to refuse its model."""
+    """The lines of a run's metrics.jsonl. A damaged line is skipped, and the model still opens."""
     if not path.exists():
         return []
+    history, damaged = [], []
     with path.open("rb") as file:
-        lines = file.read(_MAX_HISTORY_BYTES).splitlines(keepends=True)
-    history = []
-    for number, line in enumerate(lines, 1):
-        if not line.endswith(b"\n"):  # It is still being written.
-            break
-        try:
-            MetricsLine.model_validate_json(line)
-        except ValidationError:
-            log.warning("%s is damaged from line %d on, so the rest is left out.", path, number)
-            break
-        history.append(json.loads(line))
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):  # The run is still writing this line, or was killed in it.
+                break
+            try:
+                MetricsLine.model_validate_json(line)
+                history.append(json.loads(line))
+            except ValidationError:
+                damaged.append(number)
+    if damaged:
+        log.warning(
+            "%s is damaged: left out %d lines, from line %d.", path, len(damaged), damaged[0]
+        )
     return history

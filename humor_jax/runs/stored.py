@@ -29,7 +29,7 @@ from humor_jax.pretrained.opening import TokenizerOnly, open_pretrained
 from humor_jax.pretrained.tensors import check_shapes, load_tensors
 from humor_jax.runs import checksums, manifest
 from humor_jax.runs.folder import RunFolder
-from humor_jax.runs.migrations import without_recipe_description
+from humor_jax.runs.migrations import upgraded_config
 from humor_jax.runs.records import EnsembleSummary, Summary, checked, read_history
 from humor_jax.runtime.forks import refuse_forked_child
 
@@ -215,7 +215,7 @@ def _one_model(settings: dict[str, Any], origin: epath.Path) -> Config:
         raise HumorJaxError(f"{origin} is damaged: it gives one model an ensemble's config.")
     config = from_settings(settings, str(origin))
     assert isinstance(config, Config)
-    return without_recipe_description(config)
+    return upgraded_config(config)
 
 
 def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:

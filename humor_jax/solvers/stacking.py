@@ -19,7 +19,7 @@ from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.folder import SELECTION
 from humor_jax.runs.held_out import unseen_split
-from humor_jax.runs.migrations import folds_are_held_out
+from humor_jax.runs.older_models import folds_are_held_out
 from humor_jax.runs.readings import reading_for
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel, open_stored
 

@@ -131,7 +131,8 @@ def _open(
     # The training rows are read first, so that a fault in them is reported before any download.
     train = source.read_as(config.data).read(config.data.subtask, "train")
     start = open_start(config, begun, prepare)
-    start = start._replace(config=for_rows(start.config, train, rules.format)) if train else start
+    if train:
+        start = start._replace(config=for_rows(start.config, train, rules.format, start.model))
     config, source = start.config, source.read_as(start.config.data)
     inherited = inherited_rows(start, source)
     facts = run.facts if run and begun else {}

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from humor_jax.data.tables import column_key
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
-from humor_jax.preprocessing import checked_text
+from humor_jax.preprocessing import checked_text, column_key
 
 # Of these columns, the first that a table has is read.
 _HEADLINE_COLUMNS = "headline", "headlines", "original", "title", "text"
@@ -62,8 +61,7 @@ def _read_items(path: PathLike, columns: tuple[str, ...]) -> list[str]:
             return lines[1:]
     table = read_table(path, columns)
     column = next((name for name in columns if table.has(name)), columns[0])
-    table.require(column)
-    for (file, row), cell in table.frame[column].items():
+    for (file, row), cell in table.cells(column).items():
         if isinstance(cell, ValueError):
             raise HumorJaxError(f"{file}, row {row}: {cell}.")
-    return [cell.strip() for cell in table.frame[column] if cell.strip()]
+    return [cell.strip() for cell in table.cells(column) if cell.strip()]

@@ -14,7 +14,9 @@ from humor_jax.data.sources import open_source
 
 def read(text, **keys):
     data = DataConfig(**keys)
-    return parse_rows(parse_table(text.encode(), "x", expected_columns(data)), True, data=data)
+    return parse_rows(
+        parse_table(text.encode(), "x", expected_columns(data), data), True, data=data
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_rows_without_a_grade_are_left_out_and_counted(caplog):
     [
         ("text,score\na,6", {"scale": [0, 5]}, "row 2: score is '6', not a number from 0 to 5"),
         ("text,label\na,0.5", {"target": "label"}, "row 2: label is '0.5', not 0 or 1"),
-        ("text,label\n ,1", {}, "row 2: the text is empty"),
+        ("text,label\n ,1", {}, "no row with all its grades and a text"),
         ("text,label\na,1", {"columns": {"grade": "fun"}}, "no column fun"),
         ("text,label\na,1", {"columns": {"text": "joke"}}, "no column joke"),
         ("text,label\na,1", {"columns": {"id": "key"}}, "no column key"),

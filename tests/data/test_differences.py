@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 
 from humor_jax import HumorJaxError
-from humor_jax.data.differences import find_edit, parse_edits
-from humor_jax.data.headlines import parse_edit
+from humor_jax.api.inputs import parse_edits
 from humor_jax.data.rows import rows_from_frame
 from humor_jax.data.sources import open_source
+from humor_jax.preprocessing import find_edit, parse_edit
 from tests.support import REAL_DATA, TRAIN, needs_data
 
 

@@ -38,4 +38,6 @@ def test_the_known_answers_on_test():
     found = [first[name] for name in ("rmse", "rmse@10", "rmse@20", "rmse@30", "rmse@40")]
     assert found == pytest.approx([0.57471, 0.98616, 0.83064, 0.72266, 0.64004], abs=5e-6)
     expected = {"accuracy": 0.49049, "reward": -0.01956}
-    assert pairs.judge(np.ones(len(pairs))) == pytest.approx(expected, abs=5e-6)
+    assert pairs.judge(pairs.answers(np.ones(len(pairs.edits)))) == pytest.approx(
+        expected, abs=5e-6
+    )

@@ -136,7 +136,6 @@ GOOD = '{"original": "<a/>", "edit": "b"}\n'
     ("text", "bad", "ids"),
     [
         (GOOD + '{"original": "<a\n' + GOOD + "7\n", [2, 4], ["1", "3"]),
-        ('a/>", "edit": "b"}\n' + GOOD, [1], ["2"]),
         ('original,edit\n"<a/>,b\n"<a/>\nc",b\n"Big" <a/>,b\n<a/>,b', [2, 5], ["2", "4"]),
         ('original,edit\n<a/>,b\n"<a/>,b', [3], ["1"]),
     ],
@@ -173,10 +172,10 @@ def test_pairs_are_told_by_their_columns_and_get_labels(tmp_path):
 
 
 def test_one_message_lists_the_faults_by_row(tmp_path):
-    lines = ["1,a,b,1", "2,<a/><b/>,c,1", "3,<a/>,,1", "3,<a/>,b,1", "5,<a/>,b,4", "6,<a/>,b,nan"]
+    lines = ["1,a,b,1", "2,<a/><b/>,c,1", "3,<a/>,,1", "5,<a/>,c,4", "5,<a/>,b,1", "6,<a/>,b,inf"]
     with pytest.raises(HumorJaxError) as caught:
         read(tmp_path, "\n".join([",".join(HEADER), *lines, "7,<a/>,b,1,2"]))
-    causes = ["no span", "2 spans", "edit is empty", "also on row 4", "'4'", "'nan'", "more cells"]
+    causes = ["no span", "2 spans", "edit is empty", "'4'", "also on row 5", "'inf'", "more cells"]
     for row, (line, cause) in enumerate(zip(str(caught.value).split("\n"), causes, strict=True), 2):
         assert f"rows.txt, row {row}: " in line and cause in line
 
@@ -195,13 +194,13 @@ def test_one_message_lists_the_faults_by_row(tmp_path):
         (b'original,edit,meanGrade\n"Big" <a/>,b,1', "row 2: .*quotes"),
         (b'T\n\noriginal,edit,meanGrade\n"<a/>\n\nb",b,1\n\nc,d,1', "row 8: .*no span"),
         (b"original,edit,meanGrade\n<a/>,b,1,,x", "row 2: .*more cells"),
-        (b"original,edit,meanGrade\n<a/>,b,1" + b",x" * 99, "does not fit its header.*line 2"),
+        (b"original,edit,meanGrade\n<a/>,b,1" + b",x" * 99, "row 2: .*more cells"),
         (b"original,edit,meanGrade\n<a/>,b,", "no column meanGrade"),
         (b"id,original,edit,meanGrade\n1,<a/>,b,1\n1,<a/>,c,1", "row 3: .*its own id"),
         (b"Id,Original,New Word\n1,<a/>,b", "It has: Id, Original, New Word"),
         (b'[{"original": "<a/>"},\n{', "not a JSON array.*line 2"),
         (b'[{"original": "<a/>", "edit": [1], "meanGrade": 1}]', "row 1: a cell holds a list"),
-        pytest.param(b"[" * 100_000, "not a JSON array", id="deep array"),
+        pytest.param(b'[{"a":' * 100_000, "not a JSON array", id="deep array"),
         pytest.param(b'{"a":' * 100_000, "row 1: not one JSON object", id="deep object"),
         (b"\x1f\x8b and no more", "damaged gzip"),
         (b"PAR1 and no more", "damaged Parquet"),

@@ -69,6 +69,7 @@ def serve(cache, monkeypatch):
 
 
 def test_the_builder_keeps_the_official_rows_and_their_order(serve):
+    pytest.importorskip("tensorflow_datasets")
     serve("/good")
     builder = humor_jax.Humicroedit(config="subtask-1")
     builder.download_and_prepare()

@@ -5,6 +5,7 @@ import pytest
 
 from humor_jax import HumorJaxError
 from humor_jax.data.formats import read_table
+from humor_jax.data.kept import columns_of
 from humor_jax.data.rows import rows_from_frame
 from humor_jax.data.submissions import check_output, is_submission, read_answers, to_bytes
 
@@ -23,7 +24,7 @@ def write(path, *answered):
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz", "a.jsonl", "a.json", "a.parquet", "a.xlsx"])
 def test_kept_columns_stay_text_and_only_our_own_output_is_replaced(name, tmp_path):
     assert is_submission(write(tmp_path / name), [ROWS])
-    path = write(tmp_path / name, (ROWS, ROWS.as_read() | PRED))
+    path = write(tmp_path / name, (ROWS, columns_of(ROWS) | PRED))
     table = read_table(path, ["id", "pred"])
     found = {header: table.frame[key].tolist() for key, header in table.headers.items()}
     assert list(map(float, found.pop("pred"))) == [1, 2]

@@ -10,11 +10,11 @@ import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.config.schema import DataConfig
 from humor_jax.data.folds import Folds
-from humor_jax.data.headlines import Edit
 from humor_jax.data.rows import rows_from_frame
-from humor_jax.data.seen import SEEN_FILE, Seen
+from humor_jax.data.seen import SEEN_FILE, Seen, digest
 from humor_jax.data.sources import SAMPLE, open_source
-from humor_jax.data.splits import hold_out, load_splits
+from humor_jax.data.splits import headline_numbers, hold_out, load_splits
+from humor_jax.preprocessing import Edit, parse_text
 from humor_jax.runs.held_out import seen_by, unseen_rows, unseen_split
 from humor_jax.runs.stored import open_stored
 from tests.support import DEV, TRAIN, small
@@ -53,6 +53,73 @@ def test_an_edit_is_known_however_it_is_written():
     assert seen != Seen.of([Edit("Trump 's ", "budget", " fails", "map")])
     assert Seen.from_bytes(Seen.of(TRAIN.edits).to_bytes()).holds(TRAIN).all()
     assert not Seen.of(TRAIN.edits).holds(DEV).any()
+
+
+@pytest.mark.parametrize(
+    "text", ["Why not, Bob", "\u4e3a\u4ec0\u4e48", "\u0915\u093f\u0924\u093e\u092c", "42"]
+)
+@pytest.mark.parametrize(
+    "mark", ["!", "?!", " \U0001f602", "\u200e", "\u2764\ufe0f", "\u2122", "\u3164", "\u3002", "_"]
+)
+def test_a_repost_is_the_same_text(text, mark):
+    assert digest(mark + text.upper() + mark) == digest(text)
+
+
+def test_different_texts_stay_different_in_any_script_or_in_none():
+    texts = [
+        "\u0915\u093f",
+        "\u0915\u093e",
+        "\u4e3a",
+        "\u4ec0",
+        "\U0001f602",
+        "\U0001f600",
+        "?",
+        "!",
+    ]
+    assert len(set(map(digest, texts))) == len(texts)
+    assert digest("\U0001f602 \u200e") == digest("\U0001f602")
+    assert parse_text("Why?") in Seen.of([parse_text("why")])
+
+
+def preferences(prompts):
+    numbers = range(len(prompts))
+    sides = {side: [f"{side} {i}" for i in numbers] for side in ("chosen", "rejected")}
+    return rows(pd.DataFrame({"prompt": prompts, **sides}))
+
+
+def test_rows_that_share_a_prompt_are_held_out_together():
+    table = preferences([f"Prompt {i // 4}" + "!" * (i % 2) for i in range(200)])
+    train, dev = ({digest(e.prompt) for e in part.edits} for part in hold_out(table))
+    assert len(train) + len(dev) == len(train | dev) == 50 and 5 <= len(dev) <= 15
+    assert (Folds.of(table, 3).numbers.reshape(50, 8).std(axis=1) == 0).all()
+
+
+def test_a_prompt_that_most_rows_share_makes_no_group():
+    table = preferences(["Tell me a joke."] * 90 + ["Another"] * 10)
+    assert len(np.unique(headline_numbers(table))) == 2 * 90 + 1
+
+
+def rated(first, count):
+    numbers = np.arange(first, first + count)
+    return pd.DataFrame({"text": [f"joke {n}" for n in numbers], "score": numbers % 7})
+
+
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_one_file_of_new_rows_is_used_whole(split, tmp_path):
+    stored = baseline(tmp_path, rated(0, 100), limit=30)
+    repeats = rated(0, 100)[seen_by(stored).holds(rows(rated(0, 100)))][:3]
+    found = unseen_split(stored, open_source(pd.concat([repeats, rated(100, 50)])), split)
+    assert (len(found.tables[0]), found.left_out) == (50, 3)
+    (own,) = unseen_split(stored, open_source(rated(0, 100)), "dev").tables
+    assert own.ids == hold_out(rows(rated(0, 100)))[1].ids
+
+
+@pytest.mark.parametrize("gold", [{"label": 1}, {"label": 2}, {"meanGrade1": 2, "meanGrade2": 1}])
+def test_a_constant_scores_chance_whichever_side_is_the_funnier(gold):
+    frame = MIXED.drop(columns=["meanGrade1", "meanGrade2"]).assign(**gold)
+    figures = rows(frame).evaluate(np.ones(2 * len(frame)))
+    assert (figures["accuracy"], figures.get("reward", 0)) == (0.5, 0)
+    assert set(rows(frame).predictions(np.ones(2 * len(frame)))) == {1}
 
 
 @pytest.mark.parametrize(

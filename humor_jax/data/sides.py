@@ -1,0 +1,53 @@
+"""Parsing the cells that hold a table's edits or texts, with their prompts."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from humor_jax.config.schema import DataConfig
+from humor_jax.data.checks import Checks
+from humor_jax.data.columns import RowForm, Side
+from humor_jax.data.tables import BadCell, Table
+from humor_jax.preprocessing import Edit, EmptyTextError
+
+log = logging.getLogger(__name__)
+
+
+def read_sides(
+    table: Table, checks: Checks, form: RowForm, data: DataConfig, graded: bool
+) -> list[list[Edit | None]]:
+    """Each side's edit in every row. It is None in a bad row, and in a graded row without text."""
+
+    def as_messages(cell: BadCell) -> Any:
+        is_list = isinstance(cell.value, list | np.ndarray)
+        return list(cell.value) if is_list and form.whole_texts else cell
+
+    prompt = [form.prompt] if form.prompt and data.prompts is not False else []
+    sides = [
+        checks.parse(
+            partial(_unless_empty, side) if graded else side.parse,
+            *side.texts,
+            *prompt,
+            rescue=as_messages,
+        )
+        for side in form.sides
+    ]
+    has_prompts = any(edit and edit.prompt for edits in sides for edit in edits)
+    if data.prompts and form.whole_texts and not has_prompts:
+        log.warning("%s has no prompts, although the model reads one before each text.", table.name)
+    if data.prompts is False and (has_prompts or form.prompt):
+        log.warning("%s: its prompts are not read, since the model takes none.", table.name)
+        return [[edit and edit._replace(before="") for edit in edits] for edits in sides]
+    return sides
+
+
+def _unless_empty(side: Side, *cells: Any) -> Edit | None:
+    """A headline without an edit is a fault, but a row that has neither is merely empty."""
+    try:
+        return side.parse(*cells)
+    except ValueError as error:
+        if isinstance(error, EmptyTextError) or not any(str(cell).strip() for cell in cells):
+            return None
+        raise
