@@ -105,12 +105,16 @@ class Checks:
     def ids(self, column: str, contents: Sequence[Any]) -> list[str]:
         """The ids as typed, or row numbers from 1 if there is no such column.
 
-        Rows may share an id only if their `contents` are equal. None there means a faulty row.
+        Rows may share an id only if their `contents` are equal. None there marks a row that is
+        not used, whose id does not matter.
         """
         index = self._table.frame.index
         if not self._table.has(column):
             return [str(number) for number in range(1, len(index) + 1)]
         ids = self.parse(_parse_id, column)
+        for i, (row_id, content) in enumerate(zip(ids, contents, strict=True)):
+            if row_id == "" and content is not None:
+                self._faults.setdefault(i, "the id is empty")
         first_with: dict[str, int] = {}
         clashes = (
             i
@@ -134,8 +138,6 @@ def not_available(cell: BadCell) -> BadCell | str:
 
 
 def _parse_id(cell: str) -> str:
-    if not (row_id := cell.strip()):
-        raise ValueError("the id is empty")
-    if _CONTROL.search(row_id):
+    if _CONTROL.search(row_id := cell.strip()):
         raise ValueError(f"the id {row_id[:40]!r} holds a control character")
     return row_id

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from humor_jax.config.schema import DataConfig
 from humor_jax.data.columns import RowForm
 from humor_jax.data.gold import Gold, UngradedError, funnier_side
+from humor_jax.data.sides import is_overlong
 from humor_jax.data.tables import BadCell, Table
 
 if TYPE_CHECKING:
@@ -27,15 +28,15 @@ log = logging.getLogger(__name__)
 
 
 def usable_rows(
-    table: Table, form: RowForm, data: DataConfig, gold: Gold, is_empty: NDArray
+    table: Table, form: RowForm, data: DataConfig, gold: Gold, lacks_text: NDArray
 ) -> tuple["pd.DataFrame", Gold, dict[str, tuple[str, ...]]]:
     """The frame and the gold of the rows that can be used, and the ids of the others by reason.
 
     Rows that share an id are taken for the judges of one text. If there is no id column, so are
     rows that have the same whole text.
     """
-    is_ungraded = ~is_empty & (np.isnan(gold.grades).any(axis=0) | np.isnan(gold.labels))
-    is_kept = ~(is_empty | is_ungraded)
+    is_ungraded = ~lacks_text & (np.isnan(gold.grades).any(axis=0) | np.isnan(gold.labels))
+    is_kept = ~(lacks_text | is_ungraded)
     if not is_kept.any():
         raise UngradedError(f"{table.name} has no row with all its grades and a text.")
     kept = table.frame[is_kept]
@@ -44,9 +45,12 @@ def usable_rows(
     keys = kept["_edit" if by_text else "_id"].tolist()
     frame, gold, is_repeat = _average_repeats(kept, table.headers, gold, keys)
 
+    textless = table.frame[lacks_text]
+    is_too_long = textless.map(is_overlong).any(axis=1).to_numpy(bool)
     lost = {
         "ungraded": table.frame["_id"][is_ungraded],
-        "empty_text": table.frame["_id"][is_empty],
+        "empty_text": textless["_id"][~is_too_long],
+        "too_long": textless["_id"][is_too_long],
         "repeated": kept["_id"][is_repeat],
     }
     for reason, ids in lost.items():

@@ -36,7 +36,7 @@ class Examples(_Record):
 
 
 class Profile(_Record):
-    """Statistics of the training rows. They hold no text, and no word that occurs only once."""
+    """Statistics of the training rows. They hold no word or trigram that occurs only once."""
 
     grades: Annotated[list[float], Field(min_length=101, max_length=101)]  # Percentiles 0 to 100.
     words: Annotated[dict[str, float], Field(fail_fast=True)]  # Each edit word's mean grade.

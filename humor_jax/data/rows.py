@@ -289,7 +289,7 @@ def parse_rows(
     """Check and parse every row. Grades are required if `graded`, and otherwise ignored.
 
     A bad row is an error, unless `skipped` is given: then it is recorded there and left out. Graded
-    rows are also left out for `left_out.REASONS`. Without `graded`, every good row is kept.
+    rows may also be left out or averaged, as `usable_rows` decides. Without `graded`, none are.
     """
     form, data = form_for(table, data)
     table.require(*(column for side in form.sides for column in side.texts))
@@ -310,8 +310,9 @@ def parse_rows(
         frame[f"_edit{side.suffix}"] = np.fromiter(edits, object)
     left_out: dict[str, tuple[str, ...]] = {}
     if graded:
-        is_empty = np.array([content is None for content in contents])
-        frame, gold, left_out = usable_rows(replace(table, frame=frame), form, data, gold, is_empty)
+        lacks_text = np.array([content is None for content in contents])
+        parsed = replace(table, frame=frame)
+        frame, gold, left_out = usable_rows(parsed, form, data, gold, lacks_text)
 
     grades = {f"_grade{side.suffix}": gold.grades[i] for i, side in enumerate(form.sides)}
     found = {"target": gold.target, "whole_texts": form.whole_texts}

@@ -10,7 +10,7 @@ from humor_jax.config.schema import DataConfig
 from humor_jax.data.checks import Checks
 from humor_jax.data.columns import RowForm, Side
 from humor_jax.data.tables import BadCell, Table
-from humor_jax.preprocessing import Edit, EmptyTextError
+from humor_jax.preprocessing import MAX_TEXT, Edit, EmptyTextError
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 def read_sides(
     table: Table, checks: Checks, form: RowForm, data: DataConfig, graded: bool
 ) -> list[list[Edit | None]]:
-    """Each side's edit in every row. It is None in a bad row, and in a graded row without text."""
+    """Each side's edit in every row.
+
+    It is None in a bad row, and in a graded row whose text is empty or has too many characters.
+    """
 
     def as_messages(cell: BadCell) -> Any:
         is_list = isinstance(cell.value, list | np.ndarray)
@@ -27,7 +30,7 @@ def read_sides(
     prompt = [form.prompt] if form.prompt and data.prompts is not False else []
     sides = [
         checks.parse(
-            partial(_unless_empty, side) if graded else side.parse,
+            partial(_parse_if_usable, side, form) if graded else side.parse,
             *side.texts,
             *prompt,
             rescue=as_messages,
@@ -43,8 +46,14 @@ def read_sides(
     return sides
 
 
-def _unless_empty(side: Side, *cells: Any) -> Edit | None:
+def is_overlong(cell: object) -> bool:
+    return isinstance(cell, str) and len(cell) > MAX_TEXT
+
+
+def _parse_if_usable(side: Side, form: RowForm, *cells: Any) -> Edit | None:
     """A headline without an edit is a fault, but a row that has neither is merely empty."""
+    if form.whole_texts and any(map(is_overlong, cells)):
+        return None
     try:
         return side.parse(*cells)
     except ValueError as error:

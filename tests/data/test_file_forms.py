@@ -239,6 +239,12 @@ def test_another_list_is_no_text():
         read(as_lines({"chosen": ["a", "b"], "rejected": "c"}))
 
 
+def test_a_blank_row_and_a_huge_text_do_not_refuse_a_training_file():
+    frame = pd.DataFrame({"key": [5, None, 7], "text": ["a", None, "b" * 100_001], "score": 2})
+    rows = read(frame.to_parquet(), columns={"id": "key"})
+    assert (rows.ids, rows.left_out) == (["5"], {"empty_text": ("",), "too_long": ("7",)})
+
+
 def test_a_run_says_what_it_left_out_and_refuses_to_lose_most_rows():
     frame = column(*[1, -1] * 20, None, None, 1)
     frame.loc[42, "text"] = " "
