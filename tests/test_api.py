@@ -103,6 +103,12 @@ def test_an_id_that_is_the_index_is_kept(model):
     assert model.predict(frame)["id"].tolist() == ["a", "007", "c"]
 
 
+def test_the_id_comes_from_the_column_of_exactly_that_name(model):
+    frame = FRAME[:2].assign(id=[8, 9])
+    frame.insert(0, "_id", ["x", "y"])
+    assert model.predict(frame)["id"].tolist() == [8, 9]
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_grade_that_is_not_finite_is_an_error(runs, value):
     from humor_jax.runs.stored import open_stored

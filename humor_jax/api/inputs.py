@@ -1,5 +1,6 @@
 """Checking and parsing the headlines, edits, texts and features that `Model`'s methods take."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,8 @@ from humor_jax.preprocessing import Edit, parse_text, read_either
 
 Texts = str | Iterable[str]
 FeatureColumns = Mapping[str, ArrayLike]  # For each name, one number or a number for each row.
+
+log = logging.getLogger(__name__)
 
 
 def as_list(value: Any, name: str) -> list[str]:
@@ -33,11 +36,21 @@ def parse_edits(headlines: Texts, edits: Texts) -> list[Edit]:
     return _parse_each(read_either, zip(headlines, edits, strict=True), "Edit")
 
 
-def parse_texts(texts: Texts, prompts: Texts | None) -> list[Edit]:
-    """Pair each whole text with its prompt. A single prompt serves all the texts."""
+def parse_texts(texts: Texts, prompts: Texts | None, reads_prompts: bool | None) -> list[Edit]:
+    """Pair each whole text with its prompt. A single prompt serves all the texts.
+
+    `reads_prompts` says whether the model was trained with prompts. If it was not, they are dropped
+    with a warning, as those of a file are.
+    """
     texts = as_list(texts, "texts")
     prompts = _one_for_each("" if prompts is None else prompts, "prompts", texts, "texts")
-    return _parse_each(parse_text, zip(texts, prompts, strict=True), "Text")
+    if reads_prompts is False and any(isinstance(prompt, str) and prompt for prompt in prompts):
+        log.warning("The prompts are not read, since the model was trained without any.")
+        prompts = [""] * len(texts)
+    parsed = _parse_each(parse_text, zip(texts, prompts, strict=True), "Text")
+    if reads_prompts and parsed and not any(text.prompt for text in parsed):
+        log.warning("No prompt was given, although the model reads one before each text.")
+    return parsed
 
 
 def feature_table(given: Any, names: Sequence[str], count: int, noun: str) -> NDArray | None:

@@ -239,9 +239,7 @@ class Model:
         if len(rows) != len(frame):
             raise HumorJaxError("The frame has blank rows. Drop them first.")
         (columns,) = self.predict_rows([rows], interval)
-        return pd.DataFrame(
-            {"id": _ids(frame, column_key(rows.id_column)), **columns}, index=frame.index
-        )
+        return pd.DataFrame({"id": _ids(frame, rows), **columns}, index=frame.index)
 
     def evaluate(
         self,
@@ -344,7 +342,7 @@ class Model:
                     "This model grades whole texts, with no edits. Pass the texts as one list, and "
                     "any prompt as prompts=."
                 )
-            parsed = inputs.parse_texts(headlines, prompts)
+            parsed = inputs.parse_texts(headlines, prompts, self._stored.data.prompts)
         elif prompts is not None:
             raise HumorJaxError("This model grades edited headlines, which have no prompt.")
         elif edits is None:
@@ -380,12 +378,13 @@ def load(
     return Model(open_stored(model, revision), precision, warm)
 
 
-def _ids(frame: "pd.DataFrame", key: str) -> Any:
+def _ids(frame: "pd.DataFrame", rows: Rows) -> Any:
     """The frame's ids in their own type, from a column or the index. Otherwise they count rows."""
-    for place, column in enumerate(frame.columns):
-        if column_key(column) == key:
+    header = rows.headers[rows.key_of(rows.id_column)] if rows.has(rows.id_column) else None
+    for place, name in enumerate(frame.columns):
+        if str(name).strip() == header:
             return frame.iloc[:, place].array
     for level, name in enumerate(frame.index.names):
-        if column_key(name) == key:
+        if column_key(name) == column_key(rows.id_column):
             return frame.index.get_level_values(level).array
     return range(1, len(frame) + 1)

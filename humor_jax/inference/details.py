@@ -21,7 +21,7 @@ from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.preprocessing import Edit, named, parse_text
 from humor_jax.runs.feature_cache import DiskStore
-from humor_jax.runs.held_out import seen_by, unseen_split
+from humor_jax.runs.held_out import is_training_data, seen_by, unseen_split
 from humor_jax.runs.readings import as_judged
 from humor_jax.runs.stored import Stored, read_attached
 
@@ -60,18 +60,19 @@ def calibrated(stored: Stored, source: Source) -> Stored:
 def _recovered_records(stored: Stored, source: Source, dev: Rows) -> dict[str, bytes]:
     """Rebuild the records of its training rows that a model lacks, as an export or an old one may.
 
-    They are made only from rows of `source` that the model is known to have trained on.
+    That is possible only if `source` is its training data. Even then, only the rows that the model
+    is known to have trained on are recorded.
     """
     records = {profile.PROFILE_FILE: Profile, profile.EXAMPLES_FILE: Examples}
     lacking = [name for name, kind in records.items() if not read_attached(stored, name, kind)]
-    subtask = stored.models[0].config.data.subtask if stored.models else 1
-    if not lacking or not (rows := source.read(subtask, "train")):
+    if not (lacking and is_training_data(stored, source)):
+        return {}
+    subtask = stored.models[0].config.data.subtask
+    if not (rows := source.read(subtask, "train")):
         return {}
     if funlines := source.read(subtask, "funlines"):
         rows = rows.joined(funlines, source=1)
     trained = rows.take(np.flatnonzero(seen_by(stored, source).holds(rows)))
-    if not trained:
-        return {}
     rebuilt = profile.describe(Splits(trained, dev, dev_is_held_out=False))
     return {name: rebuilt[name] for name in lacking}
 

@@ -25,6 +25,7 @@ os.wait()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
 def test_a_forked_child_is_told_what_to_do_and_its_parent_still_scores(runs):
     out, _ = finish(start("score", runs("baseline"), HEADLINE, "nap", prelude=FORK))

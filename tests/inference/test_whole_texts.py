@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import humor_jax
+from humor_jax.api.inputs import parse_texts
 from humor_jax.data.sources import SAMPLE
+from humor_jax.preprocessing import parse_text
 from tests.support import DEV, assert_close, small
 
 PROMPTS = ["the mayor wants", "the council has", "the city bans", "a vote for"]
@@ -77,6 +79,13 @@ def test_an_explanation_keeps_the_prompt_and_drops_each_word_of_the_text(model):
 def test_bad_prompts_name_their_cause(model, prompts, message):
     with pytest.raises(humor_jax.HumorJaxError, match=message):
         model.score(TEXTS[:2], prompts=prompts)
+
+
+def test_a_warning_says_when_prompts_are_missing_or_not_read(model, capsys):
+    model.score(TEXTS[0])
+    assert "No prompt was given" in capsys.readouterr().err
+    assert parse_texts(TEXTS[0], PROMPTS[0], reads_prompts=False) == [parse_text(TEXTS[0])]
+    assert "The prompts are not read" in capsys.readouterr().err
 
 
 def test_only_the_end_of_a_long_text_decides_its_grade(model):
