@@ -47,7 +47,7 @@ def open_case(case: Case) -> tuple[Start, Splits, Devices]:
     config = case.config()
     devices = Devices.choose(config.train.devices, config.train.parallel)
     job = Job.of(config, source_of(config, case.data), devices)
-    return job.start, job.fit.splits, devices
+    return job.start, job.fit.fitted, devices
 
 
 def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:

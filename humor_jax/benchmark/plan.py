@@ -95,7 +95,7 @@ def jobs_of(recipe: Recipe, source: Source, target: Hardware) -> dict[str, Job]:
 def _costs(job: Job, target: Hardware) -> Iterator[Cost]:
     """Yield the cost of each program. Folds and a refit reuse the fit's programs on other rows."""
     fit = job.fit
-    config, splits = job.config_of(fit), fit.splits
+    config, splits = job.config_of(fit), fit.fitted
     pretrained, devices, precision = job.start.pretrained, job.devices, job.precision
     model = Siamese.of(config, pretrained.architecture, precision)
     scorer = JaxScorer(config, pretrained, model, devices)

@@ -56,5 +56,7 @@ def train(
         ]
         print(f"Over {folds['count']} folds: {', '.join(figures)}.", file=sys.stderr)
     when = ", before it was refitted" if summary.get("refit") else ""
+    if summary.get("distill", {}).get("validated_on") == "teacher":
+        when = ", which is its teacher's grades of held-back rows"
     print(f"The model is in {out}. On dev{when}:", file=sys.stderr)
     print_metrics(summary["dev"], as_json)

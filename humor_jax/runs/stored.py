@@ -91,6 +91,7 @@ class StoredEnsemble:
     bias: float
     summary: dict[str, Any]
     source: str | None = None
+    folder: str = ""
     attached: dict[str, bytes] = field(default_factory=dict)  # Files on its training rows.
 
     @property
@@ -146,7 +147,7 @@ def _open(folder: epath.Path) -> Stored:
     names = {PROFILE_FILE, EXAMPLES_FILE, SEEN_FILE} & facts.get("checksums", {}).keys()
     attached = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
     if facts["kind"] == "ensemble":
-        return replace(_open_ensemble(folder, facts), attached=attached)
+        return replace(_open_ensemble(folder, facts), folder=str(folder), attached=attached)
     if facts["kind"] == "adaptation":
         raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
     stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)

@@ -21,7 +21,7 @@ def program_keys(config: Config, source: Source, devices: Devices) -> frozenset[
     Equal keys mean equal programs, in any process. A head that is solved for has no step.
     """
     job = Job.of(config, source, devices)
-    start, splits, tasks = job.start, job.fit.splits, []
+    start, splits, tasks = job.start, job.fit.fitted, []
     if adaptation := next((stage for stage in job.stages if stage.kind == "adapt"), None):
         tasks.append(
             set_up_adaptation(job.config_of(adaptation), splits, start.pretrained, devices)

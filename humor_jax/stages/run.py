@@ -15,6 +15,7 @@ from humor_jax.data.folds import OUT_OF_FOLD_FILE, Folds
 from humor_jax.data.profile import describe
 from humor_jax.data.seen import Seen
 from humor_jax.data.sources import Source, data_kind
+from humor_jax.data.splits import Splits
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import is_remote, staged
 from humor_jax.inference.scorers import open_scorer
@@ -28,6 +29,7 @@ from humor_jax.runtime import host
 from humor_jax.runtime.cluster import is_leader, together
 from humor_jax.runtime.devices import Devices
 from humor_jax.solvers.heads import solve
+from humor_jax.stages.distillation import teach
 from humor_jax.stages.job import Job, Stage
 from humor_jax.stages.refit import as_chosen, until_chosen
 from humor_jax.stages.summary import Summary, summarise, warn_if_no_better_than_constant
@@ -65,12 +67,15 @@ def train_model(
         with _claimed(job, last, out):  # The earlier stages run in folders inside this one.
             for stage in earlier:
                 run, name = out.inner(*stage.folder), "/".join(stage.folder)
-                if stage.kind == "adapt":
+                if stage.lesson:
+                    teach(stage.lesson, out, job.precision)
+                elif stage.kind == "adapt":
                     adapt(job, stage, run, started)
                 else:
                     log.info("Stage %s", name)
                     fit(job, stage, run, [labelled(c, stage=name) for c in callbacks], started)
-                started = time.monotonic()
+                if not stage.lesson:  # The other stages record their own time in their summaries.
+                    started = time.monotonic()
             return fit(job, last, out, callbacks, started)
 
 
@@ -84,23 +89,24 @@ def fit(
         if prepared is None or run.is_finished:
             log.info("%s has already finished.", run.path)
             return run.summary or {}
-        config, pretrained, task = prepared
+        config, rows, pretrained, task = prepared
         if is_leader():
             run.describe_encoder(job.start.pretrained)
             run.record_checksums(ADAPTED_ENCODER)
-            run.record_seen((job.inherited | Seen.of(stage.fitted.train.edits)).to_bytes())
+            run.record_seen((job.inherited | Seen.of(rows.train.edits)).to_bytes())
 
         if task:
             figures = train_loop(task, run, started, callbacks)
             unseen = _out_of_fold(run, stage.folds, job.precision) if stage.folds else None
         else:
-            rows, devices = stage.fitted, job.devices
-            figures, unseen = solve(config, rows, pretrained, devices, run, callbacks, stage.folds)
+            figures, unseen = solve(
+                config, rows, pretrained, job.devices, run, callbacks, stage.folds
+            )
             figures["wall_seconds"] = time.monotonic() - started
 
         is_baseline = not (task or config.cacheable)
         if stage.kind == "fit" and not is_baseline and is_leader():
-            warn_if_no_better_than_constant(stage.splits, figures["dev"])
+            warn_if_no_better_than_constant(rows, figures["dev"])
         files, summary = describe(stage.splits), summarise(job, stage, run, figures)
         if stage.folds and unseen is not None:
             summary["folds"], files[OUT_OF_FOLD_FILE] = stage.folds.report(unseen)
@@ -125,12 +131,16 @@ def adapt(job: Job, stage: Stage, run: RunFolder, started: float) -> None:
                     pretrained.save_weights(scratch, dict(params))
 
 
-def _set_up(job: Job, stage: Stage, run: RunFolder) -> tuple[Config, Pretrained, Task | None]:
-    """Apply what the earlier stages produced: an adapted encoder, or the choices made on dev.
+def _set_up(
+    job: Job, stage: Stage, run: RunFolder
+) -> tuple[Config, Splits, Pretrained, Task | None]:
+    """Apply what earlier stages produced: a teacher's grades, an adapted encoder or dev's choices.
 
     The task is None for a head that is solved for, since such a head takes no steps.
     """
     config, pretrained = job.config_of(stage), job.start.pretrained
+    lesson = stage.lesson
+    rows = lesson.splits(teach(lesson, run, job.precision)) if lesson else stage.fitted
     if config.adapt.epochs:
         pretrained = HuggingFaceFolder(run.path / ADAPTED_ENCODER)
     selection = run.inner(SELECTION).summary if stage.kind == "refit" else None
@@ -138,12 +148,12 @@ def _set_up(job: Job, stage: Stage, run: RunFolder) -> tuple[Config, Pretrained,
         log.info("Refitting on train and dev.")
         config = as_chosen(config, selection)
     if config.head_type.solved:
-        return config, pretrained, None
+        return config, rows, pretrained, None
     params, stores_encoder = job.start.params, job.start.is_from_another_run
-    task = set_up(config, stage.fitted, pretrained, job.devices, params, stores_encoder)
+    task = set_up(config, rows, pretrained, job.devices, params, stores_encoder)
     if selection:
         task = until_chosen(task, config, stage.splits, selection)
-    return config, pretrained, task
+    return config, rows, pretrained, task
 
 
 def _out_of_fold(run: RunFolder, folds: Folds, precision: str) -> NDArray:
@@ -169,7 +179,7 @@ def _claimed(job: Job, stage: Stage, run: RunFolder) -> Iterator[None]:
                 "format": job.rules.format,
                 "data": {
                     "name": job.source.name,
-                    "fingerprint": stage.splits.fingerprint(stage.config),
+                    "fingerprint": stage.fingerprint,
                 },
                 "encoder": job.start.facts,
                 "precision": job.precision,

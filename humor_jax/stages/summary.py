@@ -30,6 +30,10 @@ def summarise(job: Job, stage: Stage, run: RunFolder, figures: Summary) -> Summa
     if stage.kind == "refit":
         earlier.append(run.inner(SELECTION))
         summary |= held_out_figures(earlier[-1].summary or {}) | {"refit": facts["refit"]}
+    if stage.lesson:
+        train, summary["distill"] = splits.train, stage.lesson.facts
+        if stage.lesson.held_back:  # An interval around the teacher's grades would be too narrow.
+            summary["interval"] = None
     seconds = sum(found["wall_seconds"] for folder in earlier if (found := folder.summary))
     return summary | {
         "wall_seconds": round(figures["wall_seconds"] + seconds, 1),
