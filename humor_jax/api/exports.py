@@ -18,7 +18,8 @@ from humor_jax.export import onnx
 from humor_jax.export.folder import Check, Format
 from humor_jax.files import PathLike, require_vacant
 from humor_jax.inference.details import calibrated
-from humor_jax.runs.held_out import seen_by, unseen_split
+from humor_jax.runs.held_out import seen_by, split_tables, unseen_split
+from humor_jax.runs.readings import as_judged
 from humor_jax.runs.stored import Stored, open_stored
 from humor_jax.runtime import host
 
@@ -79,7 +80,7 @@ def _float_check(stored: Stored, data: "Data | None") -> Check:
     """
     names = onnx.features_of(stored)
     try:
-        dev = evaluation_rows(source_for(stored, data), "dev")[0]
+        dev = split_tables(stored, source_for(stored, data), "dev")[0]
         features = dev.features(names)
     except HumorJaxError as error:
         if data is not None:
@@ -99,10 +100,10 @@ def _float_check(stored: Stored, data: "Data | None") -> Check:
 
 def _int8_check(stored: Stored, data: "Data | None") -> Check:
     source = source_for(stored, data)
-    if all(seen_by(stored).holds(rows).all() for rows in evaluation_rows(source, "dev")):
+    if all(seen_by(stored).holds(rows).all() for rows in split_tables(stored, source, "dev")):
         raise HumorJaxError(
             f"--int8 is measured on dev rows, and the model trained on all those of {source.name}. "
             "Pass --data, with a dev file of other graded rows."
         )
     dev = unseen_split(stored, source, "dev").tables[0]
-    return partial(onnx.check_int8, stored, dev.for_model(stored.data))
+    return partial(onnx.check_int8, stored, as_judged(stored, dev))

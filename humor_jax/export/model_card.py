@@ -119,6 +119,13 @@ def model_card(stored: Stored, has_script: bool = False) -> str:
             data += f" {_CREDIT}" + (
                 "" if used_funlines(stored) is False else f" {_FUNLINES_CREDIT}"
             )
+        if stored.config.distill.teacher:
+            data += f"\n\n{_distilled(stored)}"
+    if _validated_on_teacher(stored):
+        caveat = (
+            " that were held back from training. They show how well the model agrees with its "
+            "teacher, and not with people"
+        )
     if summary.get("refit"):
         caveat += ". They are from before a refit that trained on those rows too"
     metrics = [f"| {_cell(k)} | {v:.4f} |" for k, v in summary["dev"].items() if v is not None]
@@ -189,6 +196,25 @@ def _about_the_input(data: DataConfig) -> dict[str, str]:
     }
 
 
+def _distilled(student: StoredModel) -> str:
+    """The paragraph that names a student's teacher. An unfinished run has no summary of it."""
+    settings, facts = student.config.distill, student.summary.get("distill", {})
+    encoders = ", ".join(map(_code, facts.get("teacher_encoders", ())))
+    text = f"This model was distilled from the model {_code(str(settings.teacher))}"
+    text += f", which is built on {encoders}. " if encoders else ". "
+    text += "It learned that model's grades, which are not people's, for the rows above"
+    text += f" and for {facts['extra_rows']:,} more." if facts.get("extra_rows") else "."
+    if settings.judges:
+        text += (
+            f" In the rows above, the judges' grade made up {settings.judges:.0%} of the target."
+        )
+    return text
+
+
+def _validated_on_teacher(stored: Stored) -> bool:
+    return stored.summary.get("distill", {}).get("validated_on") == "teacher"
+
+
 def _quantised(figures: dict[str, Any]) -> str:
     name = next(key for key in figures if f"{key}_before" in figures)
     before, after = figures[f"{name}_before"], figures[name]
@@ -199,9 +225,10 @@ def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
     datasets = [names for kind, names in _DATASETS.items() if kind in stored.data_kinds]
     encoders = list(dict.fromkeys(filter(None, map(hub_id, stored.models))))
     # The hub presents these as results of the exported weights, so figures from before a refit or
-    # from before quantising are left out.
+    # from before quantising are left out, and so is a student's agreement with its teacher.
     summary = stored.summary
-    own = summary.get("int8", {} if summary.get("refit") else summary["dev"])
+    has_own_dev = not (summary.get("refit") or _validated_on_teacher(stored))
+    own = summary.get("int8", summary["dev"] if has_own_dev else {})
     results = [
         EvalResult(
             task_type="text-classification",

@@ -111,7 +111,10 @@ def check_float(
     The two are compared on a sample of `edits` that runs from the shortest to the longest.
     """
     scorer = open_scorer(stored)
-    usable = np.flatnonzero(_fitting(scorer, edits))
+    too_long = scorer.too_long(edits)  # Training left such rows out of dev too.
+    usable = np.flatnonzero([edit not in too_long for edit in edits])
+    if not len(usable):
+        raise HumorJaxError("Every dev row is too long for the encoder. Pass other rows as --data.")
     by_length = usable[np.argsort([len(edits[i].edited) for i in usable], kind="stable")]
     chosen = by_length[np.unique(np.linspace(0, len(usable) - 1, _CHECKED_EDITS).astype(int))]
     ours, exported = _both_grades(scorer, folder, [edits[i] for i in chosen], features[chosen])
@@ -128,12 +131,10 @@ def check_float(
 def check_int8(stored: Stored, dev: Rows, folder: Path) -> dict[str, Any]:
     """Refuse an int8 graph that does much worse on `dev`, or return the figures for the summary."""
     log.info("Measuring the int8 model on %s.", dev.name)
-    scorer = open_scorer(stored)
-    dev = dev.take(np.flatnonzero(_fitting(scorer, dev.edits).reshape(len(dev), -1).all(axis=1)))
     features = dev.features(features_of(stored))
-    before, after = _both_grades(scorer, folder, dev.edits, features)
+    before, after = _both_grades(open_scorer(stored), folder, dev.edits, features)
     name, sign, allowed = "rmse", 1, INT8_ALLOWANCE * max(1, np.ptp(dev.grades) / 3)
-    if dev.target == "preference":
+    if dev.target == "preference" or dev.other_scale:  # Then only the order of grades matters.
         name, sign, allowed = dev.metric, -1, _RANKING_ALLOWANCE
     old, new = (dev.evaluate(grades)[name] or 0.0 for grades in (before, after))
     figures = {
@@ -150,15 +151,6 @@ def check_int8(stored: Stored, dev: Rows, folder: Path) -> dict[str, Any]:
         )
     log.info("The %s. No grade moved by more than %.3f.", outcome, figures["largest_change"])
     return {"int8": figures}
-
-
-def _fitting(scorer: Scorer, edits: Sequence[Edit]) -> NDArray:
-    """For each edit, whether the encoder takes it. Training left the others out of dev too."""
-    too_long = scorer.too_long(edits)
-    fits = np.array([edit not in too_long for edit in edits])
-    if not fits.any():
-        raise HumorJaxError("Every dev row is too long for the encoder. Pass other rows as --data.")
-    return fits
 
 
 def _both_grades(

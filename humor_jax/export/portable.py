@@ -12,10 +12,12 @@ from typing import Any
 from humor_jax.config.schema import Config
 from humor_jax.files import json_bytes
 from humor_jax.runs.provenance import hub_id, used_funlines
+from humor_jax.runs.readings import reading_for
 from humor_jax.runs.stored import Stored, StoredEnsemble, StoredModel
 
 # An absolute path, a path that starts at ~ or at the current folder, or a bucket's address.
 _PATH = re.compile(r"(/[^/\s]+/|~[\w.-]*/|\.\.?/|[A-Za-z]:[\\/]|\\\\\w|(gs|s3|file):/)[^\n]+")
+_ON_HUB = re.compile(r"[\w.-]+/[\w.-]+ at [0-9a-f]{40}")  # An encoder's id and its revision.
 
 
 def portable(stored: Stored) -> Stored:
@@ -27,18 +29,27 @@ def portable(stored: Stored) -> Stored:
     config = _config(stored)
     if summary.get("encoder") and not hub_id(stored):
         summary["encoder"]["name"] = _last_name(summary["encoder"]["name"])
+    if distill := summary.get("distill"):
+        distill["teacher"] = _last_name(distill["teacher"])
+        distill["teacher_encoders"] = [
+            name if _ON_HUB.fullmatch(name) else _last_name(name)
+            for name in distill["teacher_encoders"]
+        ]
     return replace(stored, config=config, summary=summary)
 
 
 def _config(stored: StoredModel) -> Config:
     settings = stored.config.model_dump(mode="json")
-    for section in "encoder", "head", "loss":  # A registered part may have keys that name files.
-        settings[section] = without_paths(settings[section])
-    encoder, train, data = settings["encoder"], settings["train"], settings["data"]
+    for part in "encoder", "head", "loss":  # A registered part may have keys that name files.
+        settings[part] = without_paths(settings[part])
+    encoder, train, data, distill = (settings[n] for n in ("encoder", "train", "data", "distill"))
     # `_PATH` cannot tell a relative path from a hub id, so keep only a name known to be an id.
     if not (hub_id(stored) or "").endswith(encoder["name"]):
         encoder["name"] = _last_name(encoder["name"])
-    train["init_from"] = train["init_from"] and _last_name(train["init_from"])
+    for section, key in (train, "init_from"), (distill, "teacher"), (distill, "texts"):
+        section[key] = section[key] and _last_name(section[key])
+    # An older run's column of grades is found from its data, which an export no longer knows.
+    data["columns"]["grade"] = reading_for(stored).columns.grade
     data["funlines"] = used_funlines(stored) is not False
     data["sample"] = data["sample"] and stored.data_kinds <= {"sample", None}
     return Config.model_validate(settings)

@@ -67,6 +67,23 @@ def test_a_card_claims_funlines_only_if_it_was_trained_on(runs, counted, setting
     assert ("Kautz" in card.text) == credits and "Gamon" in card.text
 
 
+def test_a_students_card_names_its_teacher_without_any_path():
+    distill = {"teacher": "alice/runs/big", "texts": "alice/jokes.csv"}
+    on_hub = f"FacebookAI/roberta-base at {'a' * 40}"
+    facts = {
+        "teacher": "alice/runs/big",
+        "teacher_encoders": [on_hub, "alice/bert"],
+        "extra_rows": 1200,
+        "validated_on": "teacher",
+    }
+    student = random_model("bert", distill=distill)
+    card = card_of(student, distill=facts)
+    assert f"from the model `big`, which is built on `{on_hub}`, `bert`." in card.text
+    assert "1,200 more" in card.text and "agrees with its teacher" in card.text
+    assert not card.data.eval_results and "alice" not in card.text
+    assert "alice" not in str(portable(replace(student, summary={"distill": facts})).summary)
+
+
 def test_the_hub_can_read_a_cards_metadata(runs):
     stored = open_stored(runs("fast"))
     card = card_of(stored, encoder=ON_HUB, data={"kind": "humicroedit"})
