@@ -54,10 +54,13 @@ class Contest:
         for outcome in self.outcomes:
             for folder in outcome.folders:
                 self._outcomes_of.setdefault(folder, []).append(outcome)
-        # If dev varies, every cell is scored on dev again, and common rows are compared.
-        self.varies_dev = varies_dev(system, sources, out)
-        self._ready: dict[Path, Scores | None] = {}  # Finished cells, with any such dev scores.
+        self._ready: dict[Path, Scores | None] = {}  # Finished cells, with any new dev scores.
         self._tested: dict[Path, Scores] = {}
+
+    @cached_property
+    def varies_dev(self) -> bool:
+        """If so, every cell is scored on dev again, and only the rows in common are compared."""
+        return varies_dev(self.system, self._sources, self._out)
 
     @property
     def selected(self) -> Outcome | None:

@@ -34,9 +34,9 @@ def lay_out(grids: Sequence[Grid], out: epath.Path | None = None) -> list[Grid]:
     grids = [replace(grid, folder=Path(folder_name(grid.name))) for grid in grids]
     if out and not record.grids and (record.selected or any(out.glob("*/*/seed-*/config.yaml"))):
         raise HumorJaxError(
-            f"{out} holds the sweep of a single grid. Choose another --out. To keep its cells, "
-            "move it into that folder under its grid's name, such as "
-            f"NEW/{grids[0].folder}."
+            f"{out} holds the sweep of a single grid. Choose another --out. To reuse its cells, "
+            "first move it into that folder and name it after its grid, as in "
+            f"NEW_OUT/{grids[0].folder}."
         )
 
     own = [(_digest(c.recipe), grid.folder / c.folder) for grid in grids for c in grid.cells]
