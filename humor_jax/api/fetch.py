@@ -14,7 +14,7 @@ from humor_jax.pretrained.opening import open_pretrained, require_fit, reusing_e
 from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 from humor_jax.suggestions.encoders import DEFAULT_PROPOSER, TOPIC_ENCODER
-from humor_jax.sweeps.grid import by_compiled_settings, is_grid, load_grid
+from humor_jax.sweeps.grid import Cell, by_compiled_settings, is_grid, load_grid
 from humor_jax.sweeps.sources import Sources
 
 log = logging.getLogger(__name__)
@@ -29,43 +29,44 @@ def fetch(
     """
     host.prepare()
     sources, ready = Sources(data), set[str]()
-    recipes = [(recipe, is_grid(Path(n))) for n in names for recipe in _recipes(n, overrides)]
+    cells = {name: _cells(name, overrides) for name in names}
     with reusing_encoders():
-        for recipe, is_cell in recipes:
-            for name in _download(recipe, sources, ready, is_cell):
-                ready.add(name)
-                yield name
+        for name, cell in ((name, cell) for name, own in cells.items() for cell in own):
+            for downloaded in _download(cell.recipe, sources):
+                if downloaded not in ready:
+                    ready.add(downloaded)
+                    yield downloaded
+            for model in cell.earlier_models:
+                _download_model(model, may_be_missing=is_grid(Path(name)))
     for name in (DEFAULT_PROPOSER, TOPIC_ENCODER) if suggest else ():
         pretrained = HuggingFaceFolder.find(name)
         pretrained.prepare()
         yield pretrained.name
 
 
-def _recipes(name: str, overrides: Mapping[str, Any]) -> list[Recipe]:
-    """The recipe itself, or enough of a grid's recipes to cover all its data and encoders."""
+def _cells(name: str, overrides: Mapping[str, Any]) -> list[Cell]:
+    """A cell for the recipe, or enough of the grid's cells to cover all its data and encoders."""
     if not is_grid(Path(name)):
-        return [load_recipe(name, overrides)]
+        return [Cell(load_recipe(name, overrides), Path())]
     cells = [cell for system in load_grid(name, overrides) for cell in system.cells]
-    return [group[0].recipe for group in by_compiled_settings(cells)]
+    return [group[0] for group in by_compiled_settings(cells)]
 
 
-def _download(recipe: Recipe, sources: Sources, ready: set[str], is_cell: bool) -> Iterator[str]:
-    """Get what one recipe needs, and yield the names that were not `ready` before."""
+def _download(recipe: Recipe, sources: Sources) -> Iterator[str]:
     source = sources.for_recipe(recipe)
     evaluation_rows(source, "dev")
-    if source.name not in ready:
-        yield source.name
+    yield source.name
     for model in models_of(recipe):
         pretrained = open_pretrained(model.encoder)
-        if is_new := pretrained.name not in ready:
-            pretrained.prepare()
+        pretrained.prepare()
         require_fit(model, pretrained)
-        if is_new:
-            yield pretrained.name
-        try:
-            if model.train.init_from:
-                open_stored(model.train.init_from)
-        except HumorJaxError as error:
-            if not is_cell:
-                raise
-            log.warning("%s That is expected if the sweep itself trains that model.", error)
+        yield pretrained.name
+
+
+def _download_model(name: str, may_be_missing: bool) -> None:
+    try:
+        open_stored(name)
+    except HumorJaxError as error:
+        if not may_be_missing:
+            raise
+        log.warning("%s That is expected if the sweep itself trains that model.", error)

@@ -86,7 +86,8 @@ def _groups(cells: Sequence[Cell], sources: Sources, hardware: Hardware) -> list
 
 
 def _has_one_stage(config: Config) -> bool:
-    return not (config.data.folds or config.data.refit or config.adapt.epochs)
+    data = config.data
+    return not (data.folds or data.refit or config.adapt.epochs or config.distill.teacher)
 
 
 def _plan_group(

@@ -1,7 +1,8 @@
 """Comparing candidates fairly when their runs validate on different dev rows.
 
 Many settings can change those rows. The `data` keys choose them, a run leaves out any that its
-starting weights were trained on, and it leaves out any that are too long for its encoder.
+starting weights or its teacher were trained on, and it leaves out any that are too long for its
+encoder.
 """
 
 from collections.abc import Sequence
@@ -33,8 +34,8 @@ def varies_dev(system: System, sources: Sources, out: epath.Path | None = None) 
         distinct = {_dev_inputs(cell, out): cell for cell in system.cells}.values()
         if len(distinct) == 1:
             return False
-        # The model may not have been trained yet, and reading it would take the workers' devices.
-        if any(model.train.init_from for cell in distinct for model in models_of(cell.recipe)):
+        # An earlier model may not be trained yet, and opening it would take the workers' devices.
+        if any(cell.earlier_models for cell in distinct):
             return True
         return len({_dev_fingerprints(cell, sources, out) for cell in distinct}) > 1
     except (HumorJaxError, OSError):  # The cell reports its own error when its turn comes.
@@ -61,8 +62,8 @@ def on_common_dev(scored: Sequence[tuple[Rows, Scores]]) -> list[Metrics]:
 def _dev_inputs(cell: Cell, out: epath.Path | None) -> str:
     """A key made of everything that `splits_of` reads."""
     begun = RunFolder(out / cell.folder).begun() if out else None
-    settings = [(m.data, m.views, m.encoder, m.train.init_from) for m in models_of(cell.recipe)]
-    return repr((settings, begun.facts["format"] if begun else RUN_FORMAT))
+    settings = [(m.data, m.views, m.encoder) for m in models_of(cell.recipe)]
+    return repr((settings, cell.earlier_models, begun.facts["format"] if begun else RUN_FORMAT))
 
 
 def _dev_fingerprints(cell: Cell, sources: Sources, out: epath.Path | None) -> tuple[str, ...]:

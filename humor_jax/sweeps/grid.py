@@ -67,13 +67,20 @@ class Cell:
 
         It is None for a cell that does not use the feature cache.
         """
-        inputs = [(m.data, m.views, m.encoder) for m in models_of(self.recipe) if m.cacheable]
+        models = models_of(self.recipe)
+        inputs = [(m.data, m.distill, m.views, m.encoder) for m in models if m.cacheable]
         return repr(inputs) if inputs else None
+
+    @cached_property
+    def earlier_models(self) -> tuple[str, ...]:
+        """The stored models that the cell reads: those of `train.init_from`, and its teachers."""
+        names = ((m.train.init_from, m.distill.teacher) for m in models_of(self.recipe))
+        return tuple(filter(None, itertools.chain(*names)))
 
     @cached_property
     def starts_from(self) -> tuple[str, ...]:
         """The names of the encoders and stored models whose weights the cell reads."""
-        return tuple(m.train.init_from or m.encoder.name for m in models_of(self.recipe))
+        return *(model.encoder.name for model in models_of(self.recipe)), *self.earlier_models
 
     @cached_property
     def compiled_settings(self) -> str:

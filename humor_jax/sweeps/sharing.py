@@ -85,8 +85,9 @@ def _digest(recipe: Recipe) -> str:
 def _settings(recipe: Recipe) -> object:
     if not isinstance(recipe, Config):
         return recipe.method, {name: _settings(model) for name, model in recipe.members.items()}
-    # With `train.init_from`, a key that is left unset is inherited, so it is not its default.
-    return recipe.model_dump(exclude={"description"}, exclude_unset=bool(recipe.train.init_from))
+    # A key that is left unset may be inherited from an earlier model, and so not be its default.
+    inherits = bool(recipe.train.init_from)
+    return recipe.model_dump(exclude={"description"}, exclude_unset=inherits)
 
 
 def _moved(grid: Grid, homes: Mapping[str, Path]) -> Grid:

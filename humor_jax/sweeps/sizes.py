@@ -59,9 +59,10 @@ def device_bytes(config: Config, source: Source) -> float:
     """A generous estimate of the device memory that a run needs, made without compiling it.
 
     Every array is counted as float32, and every sequence as long as the longest of a sample. The
-    size of a model named by `train.init_from` is not looked up, and counts as infinite.
+    size of a model named by `train.init_from` or `distill.teacher` is unknown, and counts as
+    infinite.
     """
-    if config.train.init_from:
+    if config.train.init_from or config.distill.teacher:
         return math.inf
     weights, pretrained = _weight_bytes(config, source), open_pretrained(config.encoder)
     train, architecture = load_splits(source, config.data).train, pretrained.architecture
