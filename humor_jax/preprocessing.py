@@ -136,7 +136,7 @@ def parse_cells(text: str | list[Any], prompt: str | list[Any] = "") -> Edit:
 
 def _content(message: Any) -> str:
     """A message's content is a text, or a list of parts of which those of type text are read."""
-    content = message.get("content", 0) if isinstance(message, dict) else 0
+    content: Any = message.get("content", 0) if isinstance(message, dict) else 0
     if isinstance(content, str | None):
         return content or ""
     try:

@@ -111,7 +111,7 @@ def test_a_text_may_be_as_long_as_the_encoder_allows(trained):
     while len(tokenizer.ids([longest + " the"])[0]) + 2 <= tokenizer.max_length:
         longest += " the"
     assert_close(model.score([longest, *NEW])[1:], model.score(NEW), 1e-4)
-    with pytest.raises(HumorJaxError, match=r"The text 'the the .* the encoder takes"):
+    with pytest.raises(HumorJaxError, match=r"Text 1: the text 'the the .* the encoder takes"):
         model.score(longest + " the")
 
 
@@ -271,7 +271,7 @@ def test_a_model_refuses_the_other_kind_of_row(trained, runs, cli, tmp_path):
     assert "suggest needs a model of edits" in cli("suggest", run, "A bill", status=2).err
     assert "holds whole texts" in cli("predict", of_edits, file, status=2).err
     assert "headlines with edits" in cli("score", of_edits, "A bill", status=2).err
-    assert "same data.columns" in cli("ensemble", run, of_edits, "--out", tmp_path, status=2).err
+    assert "the same thing" in cli("ensemble", run, of_edits, "--out", tmp_path, status=2).err
     with pytest.raises(HumorJaxError, match="with no edits"):
         model.score("a <b/>", "c")
 

@@ -29,8 +29,8 @@ from humor_jax.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
 
 FOLDER = RESULTS / "suggestions"
 SEEN, UNSEEN = ("seen", "real-seen", "hardship-seen"), ("unseen", "real-unseen", "hardship-unseen")
-EXAMPLE_WEIGHT = 4.0  # A written example counts as much as this many real headlines.
-PENALTY, REAL_HEADLINES = 0.5, 4000
+EXAMPLE_WEIGHT = 3.0  # A written example counts as much as this many real headlines.
+PENALTY, REAL_HEADLINES = 1.0, 4000
 HEADER = """\
 # The topic model: a weight for each number of all-MiniLM-L6-v2's sentence vector, then the bias.
 # experiments/accuracy/topic_model.py fitted it to model-labelled headlines, some of which are from

@@ -29,6 +29,7 @@ from humor_jax.runtime.forks import refuse_forked_child
 if TYPE_CHECKING:
     import pandas as pd
 
+    from humor_jax.config.recipes import RecipeLike
     from humor_jax.data.sources import Data
     from humor_jax.suggestions.suggester import Suggester, WordList
 
@@ -263,6 +264,28 @@ class Model:
         correlations and no RMSE.
         """
         return evaluate(self._stored, self._scorer, frame, data, split, overrides)
+
+    def distill(
+        self,
+        out: PathLike,
+        recipe: "RecipeLike" = "tiny",
+        *,
+        rows: int | None = None,
+        texts: PathLike | None = None,
+        data: "Data | None" = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> "Model":
+        """Train a small model on this model's grades into the folder `out`, and return it.
+
+        `recipe` is the student, and `overrides` changes its keys. A model of edits teaches `rows`
+        invented edits beside the real ones. A model of whole texts teaches up to `rows` unlabelled
+        texts from the file `texts`. `data` defaults to the data that this model was trained on.
+        Repeating the call resumes an unfinished run.
+        """
+        from humor_jax.api.distillation import distill
+
+        distill(self._stored.folder, out, recipe, rows, texts, data, overrides)
+        return load(out)
 
     def export(
         self,

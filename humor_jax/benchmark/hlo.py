@@ -20,6 +20,8 @@ _EXCHANGES = ("all-", "reduce-scatter", "collective-", "async-start")
 # These operations touch only a part of their first operand.
 _READS_PART = ("slice", "dynamic-slice", "gather")
 _WRITES_PART = ("dynamic-update-slice", "scatter")
+# A kernel that has only these operations computes nothing: it changes a precision or a layout.
+_ONLY_MOVES = {*_BOOKKEEPING, "convert", "copy", "transpose", "slice", "concatenate", "reshape"}
 _CALLEE = re.compile(r"(?:body|calls|to_apply|computations?)=\{?%([\w.-]+)")
 
 
@@ -77,6 +79,19 @@ class Program:
         loops = [i for i in self._computations[""].values() if steps > 1 and i.trips == steps]
         bodies = [loop.callee for loop in loops] or [""]
         return max((list(self._launches(body)) for body in bodies), key=len)
+
+    def copies(self) -> list[Launch]:
+        """The launches, outside any loop, that do nothing but convert or rearrange an array."""
+        body, found = self._computations[""], []
+        for instruction in body.values():
+            if instruction.opcode == "fusion":
+                fused = self._computations[instruction.callee]
+                if all(part.opcode in _ONLY_MOVES for part in fused.values()):
+                    found.append(Launch(moved=_traffic(fused)))
+            elif instruction.opcode in _ONLY_MOVES.difference(_BOOKKEEPING):
+                read = sum(body[operand].size for operand in instruction.operands)
+                found.append(Launch(moved=read + instruction.size))
+        return found
 
     def _launches(self, name: str) -> Iterator[Launch]:
         body = self._computations[name]

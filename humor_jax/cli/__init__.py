@@ -7,6 +7,7 @@ import typer
 
 from humor_jax.cli import (
     bench,
+    distill,
     ensemble,
     evaluate,
     export,
@@ -35,7 +36,7 @@ app = typer.Typer(
 for command in (
     *(train.recipes, train.train, evaluate.evaluate, predict.predict, score.score),
     *(export.export, sweep.sweep, ensemble.ensemble, report.report, bench.bench),
-    *(suggest.suggest, plan.plan, fetch.fetch, info.info),
+    *(distill.distill, suggest.suggest, plan.plan, fetch.fetch, info.info),
 ):
     app.command()(command)
 

@@ -129,8 +129,8 @@ def _json(text: str, name: str) -> Table:
             check_shape(name, len(items), len(header))
     if broken and not header:
         raise HumorJaxError(f"{name}, row {broken[0]}: not one JSON object.")
-    columns = {key: [typed_cell(row.get(key)) for row in records.values()] for key in header}
-    cells = pd.DataFrame(columns, list(records), dtype=object)
+    columns = [[typed_cell(row.get(key)) for row in records.values()] for key in header]
+    cells = pd.DataFrame(dict(enumerate(columns)), list(records), dtype=object)
     cells.loc[broken] = BadCell("not one JSON object")
     return make_table(name, list(header), cells, of_records=True)
 

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,7 +97,7 @@ class Seen:
     def __or__(self, other: Self) -> Self:
         return type(self)(self.digests | other.digests)
 
-    def __contains__(self, edit: Edit) -> bool:
+    def __contains__(self, edit: Any) -> bool:
         """A set may hold digests of both kinds, since a model inherits those of its start."""
         if _of_edit(edit) in self.digests:
             return True

@@ -3,18 +3,18 @@
 A file's name decides its format, which may also be the competition's zip.
 """
 
+import csv
 import gzip
 import io
 import mimetypes
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from humor_jax.data import kept
@@ -114,8 +114,14 @@ def to_csv(rows: Rows, columns: Columns, sep: str = ",") -> str:
         name: cells if name in _OURS else list(map(kept.as_text, kept.values_of(cells)))
         for name, cells in _with_ids(rows, columns).items()
     }
-    frame = pd.DataFrame(cells)
-    return frame.to_csv(index=False, sep=sep, float_format="%.6f", lineterminator="\n")
+    return "".join(_csv_line(row, sep) for row in (cells, *zip(*cells.values(), strict=True)))
+
+
+def _csv_line(cells: Iterable[Any], sep: str) -> str:
+    # Python 3.11.7 quotes a cell with a lone \r only if the line ending has one.
+    shown = (f"{cell:.6f}" if isinstance(cell, float | np.floating) else cell for cell in cells)
+    csv.writer(line := io.StringIO(), delimiter=sep).writerow(shown)
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _with_ids(rows: Rows, columns: Columns) -> dict[str, Any]:

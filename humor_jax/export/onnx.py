@@ -115,9 +115,11 @@ def check_float(
     usable = np.flatnonzero([edit not in too_long for edit in edits])
     if not len(usable):
         raise HumorJaxError("Every dev row is too long for the encoder. Pass other rows as --data.")
-    by_length = usable[np.argsort([len(edits[i].edited) for i in usable], kind="stable")]
+    by_length = usable[np.argsort([len(edits[i].edited) for i in usable.tolist()], kind="stable")]
     chosen = by_length[np.unique(np.linspace(0, len(usable) - 1, _CHECKED_EDITS).astype(int))]
-    ours, exported = _both_grades(scorer, folder, [edits[i] for i in chosen], features[chosen])
+    ours, exported = _both_grades(
+        scorer, folder, [edits[i] for i in chosen.tolist()], features[chosen]
+    )
     change = float(np.abs(exported - ours).max())
     if change > (allowed := TOLERANCE * max(1, np.abs(ours).max() / 3)):
         raise HumorJaxError(

@@ -63,7 +63,7 @@ def _recovered_records(stored: Stored, source: Source, dev: Rows) -> dict[str, b
     That is possible only if `source` is its training data. Even then, only the rows that the model
     is known to have trained on are recorded.
     """
-    records = {profile.PROFILE_FILE: Profile, profile.EXAMPLES_FILE: Examples}
+    records: dict[str, Any] = {profile.PROFILE_FILE: Profile, profile.EXAMPLES_FILE: Examples}
     lacking = [name for name, kind in records.items() if not read_attached(stored, name, kind)]
     if not (lacking and is_training_data(stored, source)):
         return {}

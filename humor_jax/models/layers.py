@@ -19,7 +19,7 @@ Seed = UInt32[Array, "*stack 2"] | None
 class Weight(nnx.Param):
     """A matrix that the model reads in the encoder's precision, which may be bfloat16.
 
-    Training keeps a copy in that precision beside the float32 master, so steps need not convert it.
+    On an accelerator, training keeps a copy in that precision beside the float32 master.
     """
 
 

@@ -1,10 +1,8 @@
 """Matrix products, lookups and sums by index, each written in the form that suits the platform."""
 
-from functools import partial
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 # At the default precision, a float32 product runs as TF32 on a GPU and as bfloat16 on a TPU.
@@ -14,30 +12,39 @@ EXACT = jax.lax.Precision.HIGHEST
 def matmul(
     a: Float[Array, "*stack m k"], b: Float[Array, "*stack k n"], dtype: str
 ) -> Float[Array, "*stack m n"]:
-    """Multiply matrices, with operands, result and gradients in `dtype`, and sums in float32."""
-    return _matmul(a.astype(dtype), b.astype(dtype))
+    """Multiply matrices, with operands and result in `dtype`, and sums in float32.
+
+    The gradient of `b` has the precision that `b` was given in. On a CPU, the gradient of a float32
+    weight therefore goes to the optimiser as it was summed, without being rounded in between.
+    """
+    return _matmul(a.astype(dtype), b)
 
 
 @jax.custom_vjp
 def _matmul(a: Array, b: Array) -> Array:
-    return _product(a, b, -1, -2)
+    return _matmul_forward(a, b)[0]
 
 
-def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    a, b = saved
-    return _product(grad, b, -1, -1), _product(a, grad, -2, -2)
+def _matmul_forward(a: Array, b: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    rounded, like_b = b.astype(a.dtype), jnp.zeros(0, b.dtype)
+    return _product(a, rounded, -1, -2, a.dtype), (a, rounded, like_b)
 
 
-_matmul.defvjp(lambda a, b: (_matmul(a, b), (a, b)), _matmul_backward)
+def _matmul_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, Array]:
+    a, b, like_b = saved
+    return _product(grad, b, -1, -1, a.dtype), _product(a, grad, -2, -2, like_b.dtype)
 
 
-def _product(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+_matmul.defvjp(_matmul_forward, _matmul_backward)
+
+
+def _product(a: Array, b: Array, a_axis: int, b_axis: int, result: DTypeLike) -> Array:
     """Contract one axis of `a` with one of `b`. Any axes before the last two are batch axes."""
     if a.dtype == jnp.float32:
-        return _dot(a, b, a_axis, b_axis, precision=EXACT)
-    axes: dict[str, Any] = {"a_axis": a_axis, "b_axis": b_axis}
+        return _dot(a, b, a_axis, b_axis, precision=EXACT).astype(result)
     return jax.lax.platform_dependent(
-        a, b, cpu=partial(_product_on_cpu, **axes), default=partial(_dot, **axes)
+        cpu=lambda: _product_on_cpu(a, b, a_axis, b_axis).astype(result),
+        default=lambda: _dot(a, b, a_axis, b_axis).astype(result),
     )
 
 
@@ -46,7 +53,7 @@ def _product_on_cpu(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
     if a_axis == -2 and a.ndim == 2:
         # Flattened behind a barrier, the transpose is written out and not folded into the product.
         a, a_axis = jax.lax.optimization_barrier(a.T.ravel()).reshape(a.T.shape), -1
-    return _dot(a, b, a_axis, b_axis, preferred_element_type=jnp.float32).astype(a.dtype)
+    return _dot(a, b, a_axis, b_axis, preferred_element_type=jnp.float32)
 
 
 def _dot(a: Array, b: Array, a_axis: int, b_axis: int, **options: object) -> Array:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from humor_jax.errors import HumorJaxError
 from humor_jax.preprocessing import Edit
+from humor_jax.runtime.forks import refuse_forked_child
 from humor_jax.suggestions import subjects
 from humor_jax.suggestions.encoders import TOPIC_ENCODER, SentenceEncoder
 from humor_jax.suggestions.vocabulary import is_harmless
@@ -71,6 +72,7 @@ class Gate:
 
     @cached_property
     def _topics(self) -> TopicModel:
+        refuse_forked_child()  # Its error is not about a missing download.
         try:
             return open_topic_model()
         except HumorJaxError as error:

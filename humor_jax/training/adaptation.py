@@ -73,7 +73,7 @@ def set_up_adaptation(
     dev = MaskingFeed(dev_views, tokenizer, config.adapt, 0, shards, 1)
 
     variables = model.encoder.variables | model.masked_lm.variables
-    trained = specs(model, model.encoder.shapes | model.masked_lm.shapes, variables)
+    trained = specs(model, model.encoder.shapes | model.masked_lm.shapes, variables, devices)
     parameters = Parameters(trained, pretrained, given=pretrained.masked_lm_weights())
     groups, optimizer = ParamGroups.of(trained), Optimizer(settings.clip_norm)
     step = TrainStep(Unmasking(model), optimizer, groups, devices)

@@ -84,7 +84,9 @@ def _cpu_shapes(flops: float, compiled_layers: int) -> int:
     """Count the batch shapes that save a run of `flops` more time than they take to compile."""
     if not compiled_layers:  # An encoder without transformer layers has no estimate of its cost.
         return 1 + len(_SAVED_BY_FURTHER_SHAPES)
-    seconds, compiling = flops / _CPU_FLOPS_PER_SECOND, _CPU.compiling_a_layer * compiled_layers
+    # The embeddings, the head and the optimiser take about as long to compile as one more layer.
+    seconds = float(flops / _CPU_FLOPS_PER_SECOND)
+    compiling = _CPU.compiling_a_layer * (compiled_layers + 1)
     return 1 + sum(share * seconds > compiling for share in _SAVED_BY_FURTHER_SHAPES)
 
 

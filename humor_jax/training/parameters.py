@@ -20,6 +20,7 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.models.stacks import layer_names, layer_shapes
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.tensors import check_shapes
+from humor_jax.runtime.devices import Devices
 from humor_jax.training.groups import ParamSpec
 
 
@@ -51,6 +52,7 @@ class Parameters:
         pretrained: Pretrained,
         given: Params,
         used_tokens: NDArray,
+        devices: Devices,
         *,
         stores_encoder: bool,
         pads_tables: bool,
@@ -73,6 +75,8 @@ class Parameters:
             for name in sorted(_untrained(config, model) & shapes.keys())
         }
         unchanged = fixed.keys() & model.pretrained
+        if not config.encoder.frozen:  # The list of words with a shift comes from the run's rows.
+            unchanged -= set(model.names(SeenWords))
         unstored = unchanged if config.encoder.frozen or not stores_encoder else set()
         to_store = {layer for name in unchanged - unstored for layer in layer_names(name)}
         if unread := to_store - given.keys():
@@ -87,7 +91,7 @@ class Parameters:
             trained[name] = table_rows(rows, weights // size) if pads_tables else rows, size
         drawn = {name for name in model.random & shapes.keys() if layer_names(name)[0] not in given}
         return cls(
-            specs(model, trained, model.variables, config.train.layer_decay),
+            specs(model, trained, model.variables, devices, config.train.layer_decay),
             pretrained,
             given,
             frozenset(drawn),
@@ -142,14 +146,18 @@ def specs(
     model: Siamese,
     shapes: Mapping[str, tuple[int, ...]],
     variables: Mapping[str, nnx.Variable],
+    devices: Devices,
     layer_decay: float = 1,
 ) -> dict[str, ParamSpec]:
     """Describe to the optimiser each trained parameter in `shapes`."""
     depths = _depths(model)
+    # A CPU's products give float32 and its optimiser reads float32, so a bfloat16 gradient would be
+    # converted twice for nothing. Unless devices exchange them, the model reads the master weights.
+    working = "float32" if devices.is_cpu and len(devices) == 1 else model.execution.dtype
     return {
         name: ParamSpec(
             tuple(shape),
-            model.execution.dtype if isinstance(variables.get(name), Weight) else "float32",
+            working if isinstance(variables.get(name), Weight) else "float32",
             tuple(layer_decay**depth for depth in depths.get(name, [0])),
             isinstance(variables.get(name), Adapter),
         )

@@ -114,7 +114,7 @@ def set_up(
         given[OFFSET] = _source_gap(labels, model.loss)
     used_tokens = np.union1d(views.tokens, [0]).astype(np.int32)
     parameters = Parameters.of(
-        *(config, model, pretrained, given, used_tokens),
+        *(config, model, pretrained, given, used_tokens, devices),
         stores_encoder=stores_encoder,
         pads_tables=chosen.rounds_sizes,
     )

@@ -17,7 +17,8 @@
 
 *Stacked* means that the layers of a scan are joined into one array (`models/stacks.py`), and
 *grouped* means that small arrays are concatenated for the optimiser (`groups.py`). Both are undone
-before anything is written, so a checkpoint does not depend on the devices or on the scan.
+before anything is written, so a checkpoint does not depend on the devices or on the scan. A run in
+float32, or on a single CPU device, has no working copy: its model reads the master weights.
 """
 
 from collections.abc import Mapping
@@ -149,7 +150,8 @@ class Weights:
         return self._snapshot.lower(self.state_shapes.master, tables, self._table_rows)
 
     def _load_fixed(self) -> Params:
-        parameters, fixed = self.parameters, {}
+        parameters = self.parameters
+        fixed: Params = {}
         wanted = {name: x for name, x in parameters.fixed.items() if name not in parameters.drawn}
         on_host = parameters.read(wanted)
         for name in wanted:  # Each array is freed once it is copied, so none is held twice.

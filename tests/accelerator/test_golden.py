@@ -10,9 +10,9 @@ from humor_jax.batching.packing import Shape, fill, lay_out
 from humor_jax.batching.views import make_views
 from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import Config, ViewsConfig
-from humor_jax.data.headlines import parse_edit
 from humor_jax.models.families.known import FAMILIES
 from humor_jax.models.siamese import Siamese
+from humor_jax.preprocessing import parse_edit
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import GOLDEN, assert_close
 

@@ -75,7 +75,7 @@ def test_several_seeds_show_their_mean_and_standard_deviation():
 
 def test_only_picks_a_sweeps_rows(tmp_path):
     rows = "lmml-bert", "lmml-roberta", "duluth [1]", "other"
-    write_selected(tmp_path, {row: [Path(f"cell-{i}")] for i, row in enumerate(rows)})
+    write_selected(tmp_path, Path(), {row: [Path(f"cell-{i}")] for i, row in enumerate(rows)})
     assert [*systems_of(tmp_path, ["lmml-*", "duluth [1]"])] == [*rows[:3]]
     assert [*systems_of([tmp_path, "mine=model"], ["other"])] == ["other", "mine"]
     with pytest.raises(HumorJaxError, match=re.escape("'x*' matches no row. The rows are: lmml")):

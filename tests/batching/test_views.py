@@ -84,7 +84,7 @@ def test_a_long_text_is_refused_before_the_later_ones_are_tokenized(encoders, mo
         tokenization, "_encode", lambda how, texts: encode(how, encoded.extend(texts) or texts)
     )
     texts = [parse_text("short"), *(parse_text(f"{n} " + "the " * 20_000) for n in range(50))]
-    with pytest.raises(TooLongError, match=r"The text '0 the .* makes 20003 tokens") as refusal:
+    with pytest.raises(TooLongError, match=r"The text '0 the .* makes 60003 tokens") as refusal:
         make_views(texts, EDIT_VIEW, tokenizer)
     assert refusal.value.edit == texts[1] and len(encoded) <= 3
 

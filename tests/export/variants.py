@@ -20,7 +20,7 @@ def variants_of(frame, text_column):
 
     text = frame[text_column][0]
     workbook = io.BytesIO()
-    frame.to_excel(workbook, index=False)
+    frame.replace("\x07", "bell").to_excel(workbook, index=False)
     readable = {
         "plain": plain,
         "tsv": tabbed,

@@ -74,7 +74,7 @@ def test_optimiser_steps_match(encoders, settings):
 
     recipe = "duluth-roberta-finetune"
     task = make_task(recipe, small(recipe, encoders, train__max_steps=8, **settings) | NO_DROPOUT)
-    config, (state, loaded) = task.config, task.load()
+    config, (state, constants) = task.config, task.load()
     first = by_name(task, state.master)
     theirs = Duluth(encoders["roberta"]).eval()
     theirs.output.weight.data = torch.tensor(first["head.output.kernel"].T)
@@ -89,7 +89,7 @@ def test_optimiser_steps_match(encoders, settings):
     tokenizer = HuggingFaceFolder(encoders["roberta"]).tokenizer
     views = make_views(TRAIN.edits, ViewsConfig(feature="original"), tokenizer)
     for step in range(5):
-        state, report = take(task, state, loaded, range(step, step + 1))
+        state, report = take(task, state, constants, range(step, step + 1))
         edits = task.feed.order.batch(step).ravel()
         grades = theirs.grade(*(theirs.spans(*padded(views, v)) for v in views.examples[edits].T))
         loss = (grades - torch.tensor(TRAIN.grades[edits, 0])).square().mean()
@@ -99,7 +99,7 @@ def test_optimiser_steps_match(encoders, settings):
         adam.step()
         schedule.step()
         assert report.losses[0] == pytest.approx(loss.item(), rel=1e-4)
-    ours, encoder = jax.device_get(task.weights.snapshot(state, loaded.untrained)), theirs.encoder
+    ours, encoder = jax.device_get(task.weights.snapshot(state, constants)), theirs.encoder
     for name, expected in {
         "encoder.embeddings.words": encoder.embeddings.word_embeddings.weight,
         "encoder.layers.0.expand.kernel": encoder.encoder.layer[0].intermediate.dense.weight.T,

@@ -16,12 +16,12 @@ from humor_jax import HumorJaxError
 from humor_jax.batching.packing import Shape, fill, lay_out
 from humor_jax.batching.views import make_views
 from humor_jax.config.schema import ViewsConfig
-from humor_jax.data.headlines import parse_edit
 from humor_jax.models import families
 from humor_jax.models.families.base import Context
 from humor_jax.models.families.family import EncoderModules
 from humor_jax.models.families.known import FAMILIES
 from humor_jax.models.module_def import ModuleDef
+from humor_jax.preprocessing import parse_edit
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from tests.support import GOLDEN
 

@@ -10,7 +10,7 @@ from humor_jax import HumorJaxError
 from humor_jax.batching.views import make_views
 from humor_jax.config.recipes import load_recipe
 from humor_jax.config.schema import ViewsConfig
-from humor_jax.data.headlines import parse_edit
+from humor_jax.preprocessing import parse_edit
 from humor_jax.pretrained.description import SPECIAL_TOKENS
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.opening import require_fit

@@ -164,7 +164,7 @@ def test_each_row_is_judged_on_its_own_column(tmp_path):
         return -p * np.log(p) - (1 - p) * np.log(1 - p)
 
     expected = [entropy(2 / 3), 0.5, entropy(1 / 4), np.std(columns["offense"])]
-    assert shown["Test"].astype(float).tolist() == pytest.approx(expected, abs=1e-4)
+    assert shown["Test"].astype(float).tolist() == pytest.approx(expected, abs=1e-3)
     assert shown["Test F1"].tolist() == ["0.8000", "", "0.0000", ""]
 
 

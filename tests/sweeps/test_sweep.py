@@ -14,7 +14,9 @@ import humor_jax
 from humor_jax.analysis.statistics import bootstrap
 from humor_jax.data.sources import SAMPLE
 from humor_jax.runs.stored import open_stored
+from humor_jax.sweeps import sharing
 from humor_jax.sweeps import sweep as sweeping
+from humor_jax.sweeps.folder import SweepRecord
 from tests.support import ROOT, small
 
 FROZEN = "duluth-roberta-frozen"
@@ -121,8 +123,8 @@ def test_a_grid_that_changes_dev_selects_on_the_same_rows(key, validated, tmp_pa
 
 def test_a_row_that_is_too_long_for_one_candidate_counts_for_none(encoders, tmp_path):
     data = {split: pd.read_csv(SAMPLE / f"{split}.csv") for split in ("train", "dev")}
-    data["dev"].loc[0, ["original", "meanGrade"]] = "the " * 230 + "<budget/>", 3.0
-    axis = {"views.template": ["{headline}", "the " * 30 + "{headline}"]}
+    data["dev"].loc[0, ["original", "meanGrade"]] = "a " * 230 + "<budget/>", 3.0
+    axis = {"views.template": ["{headline}", "a " * 30 + "{headline}"]}
     grid = {"recipes": [FROZEN], "set": small(FROZEN, encoders), "grid": axis}
     table = humor_jax.sweep(grid, out=tmp_path, data=data).table
     models = [humor_jax.load(path) for path in tmp_path.glob("*/*/seed-default")]
@@ -201,6 +203,7 @@ def test_names_stay_text_and_get_folders_of_their_own(sweep, tmp_path):
 
 def test_a_bucket_never_becomes_a_local_folder(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sharing, "read_record", lambda _: SweepRecord())  # The bucket is empty.
     (tmp_path / "grid.yaml").write_text("recipes: [baseline]")
     listed = cli("sweep", "grid.yaml", "--out", "gs://b/x", "--dry-run").out
     assert listed == "gs://b/x/baseline/recipe/seed-default\n"

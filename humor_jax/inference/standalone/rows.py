@@ -70,7 +70,7 @@ class RowParser:
         )
 
     def parse(self, record: Record, number: int) -> Row:
-        """Parse the file's row `number`, counted from 1, or raise a ValueError that says why not."""
+        """Parse the file's row `number`, counted from 1. A ValueError says why it cannot be."""
         if record.fault:
             raise ValueError(record.fault)
         columns = self._columns(record)
