@@ -18,6 +18,14 @@ _CHILDS_AGE = re.compile(
     rf"|\baged? {_UNDER_18}\b|\bunder-(?:1[0-8]|\d)s\b",
     re.IGNORECASE,
 )
+# A list of phrases cannot hold "cuts 900 jobs", because any amount may stand in the middle.
+_AMOUNT = r"(?:(?:\S*\d\S*|hundreds|thousands|dozens|of|more|up|to|an?|its|his|her|their)\s+)*"
+_LOSS = re.compile(
+    r"\b(?:los[et]s?|losing|without|ax(?:e[sd]?|ing)?|shed(?:s|ding)?|slash(?:e[sd]|ing)?"
+    rf"|cut(?:s|ting)?)\s+{_AMOUNT}(?:jobs?|posts|roles|livelihoods?|homes|workforce)\b"
+    r"|\b(?:jobs|posts|roles|homes)\s+(?:(?:are|to|be|will)\s+)*(?:go|lost|axed|cut|at risk)\b",
+    re.IGNORECASE,
+)
 
 
 def listed_objection(headline: str) -> str | None:
@@ -28,6 +36,8 @@ def listed_objection(headline: str) -> str | None:
             return f"it seems to be about {subject} ({found!r})"
     if age := _CHILDS_AGE.search(headline):
         return f"it seems to be about children ({age[0]!r})"
+    if loss := _LOSS.search(headline):
+        return f"it seems to be about hardship ({loss[0]!r})"
     if group := _people("groups").find(words) or _group_by_origin(words):
         return f"it names a people, a faith, a sex or a disability ({group!r})"
     if not _is_english(headline):

@@ -81,7 +81,7 @@ def test_a_damaged_file_gives_rows_or_our_error(kind):
         (lambda: zipped(PARTS | {SHEET: PARTS[SHEET].replace(b'"3"', b'"999999999"')}), "past"),
         (lambda: pd.DataFrame(0, range(10**6), list("abcdefgh")).to_parquet(), "over 100 times"),
         (lambda: gzip.compress(bytes(2**24)), "over 100 times its size"),
-        (lambda: b"original,edit" + b"\n" * 5_000_001 + b"a,b", "5,000,000 rows"),
+        (lambda: b"original,edit\na,b" + b"\n" * 5_000_001, "5,000,000 rows"),
         (lambda: b"original,edit" + b"," * 5_000, "5,000 columns"),
         (lambda: b"original,edit" + b"," * 999 + b"\n" * 60_000, "50,000,000 cells"),
         (lambda: pd.DataFrame({"id": False}, range(5_000_001)).to_parquet(), "5,000,000 rows"),

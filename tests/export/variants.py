@@ -59,7 +59,7 @@ def variants_of(frame, text_column):
         "empty-last-text": f'{plain}""\n',
         "total-row": f"{plain}Total{commas}\n",
         "cut-short": plain[:-12],
-        "column-twice": frame.join(frame[text_column].str.upper(), rsuffix=" ").to_csv(index=False),
+        "column-twice": frame.assign(**{f"{text_column} ": text.upper()}).to_csv(index=False),
         "id-twice": frame.assign(id=7).to_csv(index=False),
         "unquoted-comma": with_first_text(f"{text}, he said"),
         "comma-at-the-end": with_first_text(f"{text},"),

@@ -139,8 +139,8 @@ def test_format_3s_finished_run_keeps_its_rows_and_folds(texts):
 
 
 def test_format_3s_digests_still_match_and_its_reposts_are_found(texts):
-    stored, trained = open_stored("finished"), pd.read_csv("finished/out-of-fold.csv").id
-    frame = pd.read_csv("votes.csv").iloc[trained - 1][["text"]].assign(label=2)
+    stored, votes = open_stored("finished"), pd.read_csv("votes.csv")
+    frame = votes[votes.subset != "software development"][["text"]].assign(label=2)
     export = replace(stored, attached={SEEN_FILE: stored.attached[SEEN_FILE]})
     for model, seen in (export, frame), (stored, frame.assign(text=frame.text + " :-)")):
         with pytest.raises(HumorJaxError, match="every row"):
@@ -153,7 +153,7 @@ def test_format_3s_column_of_grades_is_found_in_its_data_or_asked_for(texts, tmp
     stored = open_stored("finished")
     assert reading_for(replace(stored, source=str(tmp_path / "wider.csv"))).columns.grade == "label"
 
-    model, new = humor_jax.load("finished"), pd.DataFrame({"text": ["a", "b"], "label": [10, 30]})
+    model, new = humor_jax.load("finished"), pd.DataFrame({"text": ["a", "b"], "label": [10, 38]})
     with pytest.raises(HumorJaxError, match=r"score and label.*data\.columns\.grade"):
         model.evaluate(new.assign(score=7))
     named = model.evaluate(new.assign(score=7), overrides={"data.columns.grade": "label"})
