@@ -145,6 +145,7 @@ def test_a_wrong_type_says_what_is_wanted(model, call, wanted):
         call(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["fast", "duluth-roberta-frozen", "lmml-roberta"])
 def test_a_head_reads_numeric_columns_wherever_it_goes(recipe, encoders, runs, tmp_path, cli):
     dev = pd.read_csv(SAMPLE / "dev.csv")

@@ -40,6 +40,7 @@ def register(monkeypatch):
     forget()
 
 
+@pytest.mark.slow
 def test_they_train_resume_export_and_load_in_python(recipe, register, tmp_path, monkeypatch):
     whole = humor_jax.train(recipe, out=tmp_path / "whole")
     stop_after(monkeypatch, 3)
@@ -80,6 +81,7 @@ def importing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_import_registers_parts_for_a_command_and_the_processes_that_it_starts(importing, cli):
     Path("json.py").write_text(OWN_LOSS.format(name="a"))  # Named like a module that we use.
     Path("mine_b.py").write_text(OWN_LOSS.format(name="b"))

@@ -8,6 +8,7 @@ words = st.text(st.characters(categories=["Lu", "Ll", "Nd"], max_codepoint=0x24F
 around = st.text("ab <>^$.*\\[]é", max_size=20)
 
 
+@pytest.mark.slow
 @given(around, words, around, words)
 def test_any_text_may_surround_the_span(before, word, after, replacement):
     edit = parse_edit(f"{before}<{word}/>{after}", replacement)

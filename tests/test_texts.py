@@ -71,6 +71,7 @@ def test_a_model_remembers_its_columns_and_its_scale(trained, cli):
     assert figures["ungraded"] == 12
 
 
+@pytest.mark.slow
 def test_predictions_alone_are_judged_by_the_columns_that_set_names(cli, tmp_path):
     frame = FRAMES["rating"].dropna()
     for split, rows in ("train", frame[:100]), ("dev", frame[100:]):
@@ -115,6 +116,7 @@ def test_a_text_may_be_as_long_as_the_encoder_allows(trained):
         model.score(longest + " the")
 
 
+@pytest.mark.slow
 def test_labels_get_probabilities(trained):
     model, frame = humor_jax.load(trained("label")[0]), FRAMES["label"]
     assert model.summary["folds"]["mean"]["f1"] > 0.9
@@ -153,6 +155,7 @@ def test_the_chosen_texts_place_is_no_evidence(recipe, encoders, tmp_path):
     assert figures == pytest.approx([0.5, 0.5], abs=0 if recipe == "baseline" else 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["label", "preference"])
 def test_gradient_training_takes_the_targets_loss(target, encoders, tmp_path):
     keys = small("duluth-roberta-edit", encoders, train__learning_rate=0.01, train__batch_size=16)

@@ -11,6 +11,7 @@ from humor_jax.data.sources import SAMPLE
 from tests.support import assert_close, finish, start
 
 
+@pytest.mark.slow
 def test_every_format_gives_the_runs_grades_on_a_cpu(runs, cli, tmp_path):
     pytest.importorskip("torch")
     pytest.importorskip("onnx")

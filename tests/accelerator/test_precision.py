@@ -8,6 +8,7 @@ FINETUNE = "duluth-roberta-finetune"
 DEVICES = min(4, jax.device_count())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [{"train__scan_layers": True}, {"train__devices": DEVICES, "train__accumulation": 2}],

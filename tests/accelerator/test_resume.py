@@ -3,10 +3,13 @@
 import json
 import signal
 
+import pytest
+
 from tests.support import as_arguments, finish, small, start, wait_for
 from tests.training.test_faults import FINETUNE, SLOW_STEPS, assert_same_run
 
 
+@pytest.mark.slow
 def test_sigkill_and_a_restart_end_bit_for_bit_where_an_unbroken_run_does(encoders, tmp_path, cli):
     command = "train", FINETUNE, *as_arguments(small(FINETUNE, encoders))
     finish(start(*command, "--out", tmp_path / "unbroken"))

@@ -16,6 +16,7 @@ def few_resamples(monkeypatch):
     monkeypatch.setattr(bootstrap, "__defaults__", (10,))
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_and_headlines_stay_text(runs, encoders, cli, tmp_path):
     frame = pd.read_csv(SAMPLE / "dev.csv").assign(edit="<script>alert(1)</script>")
     frame.to_csv(tmp_path / "dev.csv")

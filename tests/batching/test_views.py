@@ -143,6 +143,7 @@ def test_max_tokens_beyond_the_encoders_limit_fills_the_encoder(encoders):
     assert not too_long(edits, EDIT_VIEW, tokenizer, max_tokens=512)
 
 
+@pytest.mark.slow
 @needs_data
 @pytest.mark.parametrize("name", ["roberta-base", "all-MiniLM-L6-v2"])
 def test_every_real_row_gets_the_right_span(name):

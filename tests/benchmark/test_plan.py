@@ -64,6 +64,7 @@ def test_a_kernel_takes_the_longer_of_its_arithmetic_and_its_traffic():
     }
 
 
+@pytest.mark.slow
 def test_what_is_planned_is_what_runs(cli, encoders, runs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     overrides = small(FINETUNE, encoders)
@@ -76,6 +77,7 @@ def test_what_is_planned_is_what_runs(cli, encoders, runs, tmp_path, monkeypatch
     assert figures["launches"] == len(trained)
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_planned_stage_by_stage_and_says_that_it_estimates(cli, encoders, tmp_path):
     (tmp_path / "mix.yaml").write_text(
         "members: {a: {extends: fast}, b: {extends: duluth-official}}"
@@ -96,6 +98,7 @@ def test_what_train_refuses_plan_does(cli, encoders, tmp_path, setting):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_grids_compile_once_for_cells_that_share_programs(cli, encoders, tmp_path, monkeypatch):
     def noting(*arguments):
         plans.append(real(*arguments)[0])

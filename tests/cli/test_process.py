@@ -85,6 +85,7 @@ def test_a_closed_standard_error_changes_nothing(closed_pipe):
     assert run("no-such-command", redirect="2>&-").returncode == 2
 
 
+@pytest.mark.slow
 def test_training_leaves_pytorch_unloaded_and_importable(runs, encoders, tmp_path):
     pytest.importorskip("torch")
     runs(recipe := "duluth-roberta-finetune")  # An encoder's first reading is by transformers.

@@ -16,6 +16,7 @@ def test_the_page_agrees_with_each_summary():
             assert f"{figure:.4f}" in row
 
 
+@pytest.mark.slow
 @needs_data
 def test_the_pages_are_what_the_predictions_give():
     assert markers.read("results") == results.blocks(REAL_DATA)

@@ -15,6 +15,7 @@ def measurements(platform, scratch):
     return speed.measurements(speed.parse_options(SMALL), MACHINE | {"platform": platform}, scratch)
 
 
+@pytest.mark.slow
 def test_what_the_time_limit_cuts_off_is_not_run_and_is_taken_up_again(
     tmp_path, capsys, monkeypatch
 ):
@@ -49,6 +50,7 @@ os.makedirs(os.environ["HUMOR_JAX_CACHE"], exist_ok=True)
     assert (tmp_path / "log").read_text().split() == ["False", "True", "True", "False", "True"]
 
 
+@pytest.mark.slow
 def test_a_gpus_commands_are_ones_that_humor_jax_takes(cli, tmp_path):
     found = measurements("gpu", tmp_path)
     job = found["autotune", "float32", "humor-jax, autotuned"]

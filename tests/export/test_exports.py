@@ -98,6 +98,7 @@ def test_a_run_that_refers_to_its_encoder_exports_whole(tuned, encoders, tmp_pat
     assert_close(program_grades(tmp_path / "stablehlo", DEV), expected)
 
 
+@pytest.mark.slow
 def test_an_export_needs_no_run_no_encoder_no_network_and_no_torch(encoders, tmp_path, cli):
     encoder = shutil.copytree(encoders["roberta"], tmp_path / "encoder")
     model = humor_jax.train(
@@ -120,6 +121,7 @@ def test_an_export_never_replaces_a_users_files(runs, cli, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_an_export_holds_no_path_of_this_machine(runs, encoders, tmp_path, monkeypatch):
     home = tmp_path / "alice"
     encoder = shutil.copytree(encoders["bert"], home / "bert")

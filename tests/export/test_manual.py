@@ -18,6 +18,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.S)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["roberta", "distilbert"])
 def test_the_pages_snippets_get_our_grade(
     family, runs, encoders, cli, capsys, tmp_path, monkeypatch

@@ -91,6 +91,7 @@ def test_a_long_row_in_the_last_chunk_is_named_before_any_row_is_graded(runs, mo
         model.predict(frame)
 
 
+@pytest.mark.slow
 def test_scoring_an_export_imports_nothing_that_only_other_jobs_need(runs, tmp_path):
     humor_jax.load(runs(FINETUNE)).export(tmp_path / "export")
     # Optax cannot be among them, since Flax imports it.

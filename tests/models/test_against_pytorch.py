@@ -28,6 +28,7 @@ def sequences(batch):
         yield batch.segments == segment
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "views"),
     [

@@ -36,6 +36,7 @@ def scorer_of(overrides, dtype="float32"):
     return JaxScorer(config, pretrained, model, Devices.choose(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gpt2", "modernbert"])
 def test_a_sharded_fine_tune_is_exported_to_pytorch(family, encoders, tmp_path):
     torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
@@ -87,6 +88,7 @@ def test_a_frozen_encoder_is_read_straight_into_bfloat16():
         np.testing.assert_array_equal(array, exact[name].astype(array.dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -151,6 +153,7 @@ def test_variants_that_we_do_not_compute_are_refused(family, changes, message, t
         HuggingFaceFolder(config.parent).prepare()
 
 
+@pytest.mark.slow
 def test_a_frozen_bfloat16_checkpoint_is_exported_as_it_is_and_opens_in_float32(tmp_path):
     torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
     source, out = shutil.copytree(GOLDEN / "llama", tmp_path / "source"), tmp_path / "out"
@@ -164,6 +167,7 @@ def test_a_frozen_bfloat16_checkpoint_is_exported_as_it_is_and_opens_in_float32(
     torch.testing.assert_close(again.state_dict(), theirs.float().state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_plan_counts_the_folds_and_the_refit(cli):
     overrides = LLAMA | {"train.epochs": 2, "train.shapes": 1, "data.folds": 3, "data.refit": True}
     printed = cli("plan", "duluth-roberta-edit", "--json", *as_arguments(overrides))

@@ -59,6 +59,7 @@ def with_judges(split):
     return frame.assign(grades=["".join(str((t + i) // 5) for i in range(5)) for t in totals])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["huber", "pairwise", "judges"])
 def test_a_loss_falls_and_its_model_is_stored(name, encoders, tmp_path):
     data = {
@@ -77,6 +78,7 @@ def test_a_loss_falls_and_its_model_is_stored(name, encoders, tmp_path):
     assert error == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subtask", [1, 2])
 def test_a_pair_stays_together_on_several_devices(encoders, pairs, subtask):
     recipe, data = "duluth-roberta-finetune", pairs if subtask == 2 else None

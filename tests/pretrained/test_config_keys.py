@@ -135,6 +135,7 @@ def changed(family, folder, change):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_key_is_honoured_or_refused_and_never_refused_for_nothing(family, tmp_path):
     batch, real = batch_of(HuggingFaceFolder(GOLDEN / family))

@@ -76,6 +76,7 @@ def test_an_earlier_versions_unfinished_run_resumes(tmp_path, monkeypatch, versi
     assert written == (3 if version == "v3" else 2)
 
 
+@pytest.mark.slow
 def test_scoring_an_export_imports_neither_orbax_nor_training():
     """Optax is not checked, because `flax.nnx` imports it."""
     check = "import atexit, sys\natexit.register(lambda: print(*sys.modules))"
@@ -127,6 +128,7 @@ def test_a_changed_bit_in_what_decides_a_runs_grades_is_named(tmp_path):
     assert_each_change_is_named(tmp_path, [*tmp_path.glob("*.json"), tmp_path / "config.yaml"])
 
 
+@pytest.mark.slow
 def test_a_changed_bit_in_a_runs_encoder_is_named(runs, tmp_path):
     run = shutil.copytree(runs("lmml-mlm"), tmp_path / "run")
     for folder in "encoder", "adapted-encoder":

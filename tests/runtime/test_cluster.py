@@ -126,6 +126,7 @@ OUTSIDE = """if index == 0:
     cluster.from_every_process(np.zeros(()))"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "grace", "printed"),
     [(INSIDE, 60, "raised No café.\n"), (OUTSIDE, 0, "")],

@@ -42,6 +42,7 @@ def test_an_ensemble_is_its_members_sum_and_exports(runs, cli, tmp_path, kind):
     assert_close(humor_jax.load(tmp_path / "export").score(HEADLINE, EDITS), expected)
 
 
+@pytest.mark.slow
 def test_members_on_one_frozen_encoder_share_its_pass(runs, cli, tmp_path, monkeypatch):
     members = [runs("duluth-roberta-frozen"), runs("fast"), runs("duluth-official")]
     cli("ensemble", *members, "--out", tmp_path / "all", "--method", "average")
@@ -52,6 +53,7 @@ def test_members_on_one_frozen_encoder_share_its_pass(runs, cli, tmp_path, monke
     assert len(passes) == 1
 
 
+@pytest.mark.slow
 def test_an_ensemble_recipe_trains_resumes_and_combines(encoders, cli, tmp_path, monkeypatch):
     recipe, run = tmp_path / "mix.yaml", tmp_path / "run"
     recipe.write_text("members: {a: {extends: fast}, b: {extends: duluth-roberta-finetune}}")

@@ -90,6 +90,7 @@ def test_on_a_tpu_every_factorisation_runs_on_the_host(settings, monkeypatch):
     assert placed and all(devices == {host} for devices in placed)
 
 
+@pytest.mark.slow
 def test_a_kernel_head_does_as_well_on_any_rating_scale(encoders, tmp_path):
     frame = pd.read_csv(SAMPLE / "train.csv")
     texts = frame.original.str.replace("[<>/]", "", regex=True) + " " + frame.edit

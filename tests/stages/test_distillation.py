@@ -27,6 +27,7 @@ def student(encoders):
     return small("tiny", encoders, data__funlines=False, train__epochs=1)
 
 
+@pytest.mark.slow
 def test_invented_edits_are_new_and_keep_to_the_real_headlines():
     invented = invent_edits(TRAIN.edits, 300)
     assert len(set(invented)) == 300 and not set(invented) & set(TRAIN.edits)
@@ -36,6 +37,7 @@ def test_invented_edits_are_new_and_keep_to_the_real_headlines():
     assert invent_edits(TRAIN.edits[:1], 100) == []
 
 
+@pytest.mark.slow
 def test_half_the_invented_edits_take_a_replacement_of_the_same_word():
     real = [
         TRAIN.edits[0]._replace(before=f"{i} ", word=f"w{i % 20}", replacement=f"r{i}")
@@ -45,6 +47,7 @@ def test_half_the_invented_edits_take_a_replacement_of_the_same_word():
     assert all(same[::2]) and np.mean(same[1::2]) < 0.15
 
 
+@pytest.mark.slow
 def test_a_student_learns_its_teachers_grades_and_its_card_says_so(student, tmp_path, cli):
     # This teacher says 2.5 to everything, which the sample's judges are far from.
     (data := tmp_path / "data").mkdir()
@@ -76,6 +79,7 @@ def test_a_student_learns_its_teachers_grades_and_its_card_says_so(student, tmp_
     assert str(tmp_path) not in card + (tmp_path / "export/humor_jax.json").read_text()
 
 
+@pytest.mark.slow
 def test_it_resumes_while_the_teacher_grades_and_while_the_student_trains(
     student, runs, tmp_path, monkeypatch, cache
 ):
@@ -107,6 +111,7 @@ def test_it_resumes_while_the_teacher_grades_and_while_the_student_trains(
     )
 
 
+@pytest.mark.slow
 def test_the_student_of_a_refitted_teacher_is_never_judged_on_dev(student, tmp_path, cli):
     humor_jax.train(
         "baseline", data=SAMPLE, out=tmp_path / "teacher", overrides={"data.refit": True}
@@ -119,6 +124,7 @@ def test_the_student_of_a_refitted_teacher_is_never_judged_on_dev(student, tmp_p
         model.evaluate(SAMPLE / "dev.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["rating", "label", "preference"])
 def test_a_teacher_of_texts_grades_unlabelled_ones(student, encoders, tmp_path, target):
     texts = [edit.edited for edit in TRAIN.edits]

@@ -29,6 +29,7 @@ def distinct_recipes():
 FRAME = pd.read_csv(SAMPLE / "dev.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", distinct_recipes())
 def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monkeypatch, cli):
     unbroken, run, overrides = runs(recipe), tmp_path / "run", small(recipe, encoders)
@@ -50,6 +51,7 @@ def test_train_resume_export_load_predict(recipe, runs, encoders, tmp_path, monk
     assert_close(humor_jax.load(tmp_path / "export").predict(FRAME).pred.to_numpy(), grades)
 
 
+@pytest.mark.slow
 def test_best_trains_exports_and_gives_what_its_members_do(encoders, tmp_path, cli):
     lines, overrides = [], small("duluth-roberta-edit", encoders)
     model = humor_jax.train(

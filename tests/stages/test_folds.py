@@ -56,6 +56,7 @@ def test_more_folds_than_headlines_are_refused(tmp_path):
         humor_jax.train("baseline", data=SAMPLE, out=tmp_path, overrides={"data.folds": 900})
 
 
+@pytest.mark.slow
 def test_each_fold_of_a_trained_head_is_a_run_without_its_rows(
     runs, encoders, tmp_path, monkeypatch
 ):
@@ -103,6 +104,7 @@ def stack(encoders, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_refitted_kernel_is_the_chosen_one_on_both_splits(stack, tmp_path):
     refitted = open_stored(stack / "members/causal")
     best = min(refitted.summary["trials"], key=lambda trial: trial["rmse"])

@@ -37,6 +37,7 @@ def with_weights(out):
     return sorted(path.parent.relative_to(out).as_posix() for path in out.rglob("checkpoints"))
 
 
+@pytest.mark.slow
 def test_a_cell_that_grids_share_is_trained_once(tmp_path):
     grids = [grid("a", seeds=[1, 2]), grid("b", "other", seeds=[2, 3])]
     result = humor_jax.sweep(grids, out=tmp_path, data=frames())

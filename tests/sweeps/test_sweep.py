@@ -44,6 +44,7 @@ def sweep(encoders, tmp_path, cli):
     return run
 
 
+@pytest.mark.slow
 def test_shards_then_selection_on_dev_and_test_for_the_selected_alone(sweep, tmp_path, monkeypatch):
     out = tmp_path / "out"
     assert len(sweep("--dry-run").out.split()) == 4 and not out.exists()

@@ -84,6 +84,7 @@ def summary(run):
     return json.loads((run / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_checkpoint(command, unbroken, tmp_path):
     prelude = SLOW_STEPS + KILL_BEFORE_RENAME.format(pattern="latest/[69]$")
     arguments = command(train__checkpoint_every=3)
@@ -92,6 +93,7 @@ def test_a_kill_during_a_checkpoint(command, unbroken, tmp_path):
     assert_same_run(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
 def test_each_signal_saves_and_stops(command, unbroken, tmp_path):
     for number in signal.SIGTERM, signal.SIGINT:
         _, err = finish(start(*command(), prelude=SIGNAL.format(number=number)), 128 + number)
@@ -101,6 +103,7 @@ def test_each_signal_saves_and_stops(command, unbroken, tmp_path):
     assert_same_run(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_cache_write(command, runs, tmp_path, cli, cache):
     prelude = KILL_BEFORE_RENAME.format(pattern=r"features/.*safetensors$")
     finish(start(*command(FROZEN), prelude=prelude), -signal.SIGKILL)
@@ -109,12 +112,14 @@ def test_a_kill_during_a_cache_write(command, runs, tmp_path, cli, cache):
     assert_close(open_stored(tmp_path / "run").params, open_stored(runs(FROZEN)).params, 1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_cache(command, tmp_path, cache):
     for process in [start(*command(FROZEN, out)) for out in "ab"]:
         finish(process)
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_a_kill_during_an_export_leaves_no_export(runs, tmp_path, cli):
     arguments = "export", runs(FINETUNE), tmp_path / "out"
     prelude = KILL_BEFORE_RENAME.format(pattern=r"humor_jax\.json$")
@@ -126,12 +131,14 @@ def test_a_kill_during_an_export_leaves_no_export(runs, tmp_path, cli):
     assert humor_jax.load(tmp_path / "out").summary == expected
 
 
+@pytest.mark.slow
 def test_a_full_disk_during_an_export(runs, tmp_path):
     _, err = finish(start("export", runs(FINETUNE), tmp_path / "out", prelude=FULL_DISK), 2)
     assert "Could not write" in err and "Traceback" not in err
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_full_disk_during_training(command, unbroken, tmp_path):
     _, err = finish(start(*command(), prelude=FULL_DISK), 2)
     assert "Could not write" in err and "checkpoints" in err and "Traceback" not in err
@@ -156,6 +163,7 @@ def start_two():
         process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [FINETUNE, FROZEN])
 def test_two_processes_train_what_one_does(command, start_two, tmp_path, cli, recipe):
     cli(*command(recipe, "one", NO_DROPOUT))
@@ -165,6 +173,7 @@ def test_two_processes_train_what_one_does(command, start_two, tmp_path, cli, re
     assert_close(history(tmp_path / "two"), history(tmp_path / "one"), 1e-4)
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_process_stops_both_and_one_device_resumes(
     command, start_two, tmp_path, cli
 ):

@@ -51,6 +51,7 @@ def test_a_run_validates_by_thirds_and_keeps_only_its_best_step(runs):
     assert b"dev_rmse" in next(run.glob("tensorboard/events.*")).read_bytes()
 
 
+@pytest.mark.slow
 def test_patience_stops_early_and_keep_last_keeps_a_worse_step(train, monkeypatch):
     worse = iter(range(100))
     monkeypatch.setattr("humor_jax.data.rows.Rows.evaluate", lambda *_: {"rmse": next(worse)})
@@ -80,6 +81,7 @@ def test_a_resumed_run_logs_the_losses_of_an_unbroken_one(train, tmp_path, monke
     assert history(tmp_path / "run") == history(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_a_batch_that_divides_nothing_trains_with_64_bit_types_on(encoders, tmp_path):
     overrides = small(FINETUNE, encoders, train__batch_size=7, train__max_steps=3)
     code = "import jax; jax.config.update('jax_enable_x64', True)"
@@ -113,6 +115,7 @@ def test_a_non_finite_loss_stops_the_run_and_spares_the_best_step(train, tmp_pat
     assert max(Checkpoints(tmp_path / "run/checkpoints").steps("latest")) == 2
 
 
+@pytest.mark.slow
 def test_a_run_compiles_a_handful_of_shapes_and_another_seed_or_rate_none(train):
     steps._mapped.cache_clear()
     compiled = []
@@ -224,6 +227,7 @@ def test_a_signal_while_the_best_step_is_being_written_still_stops(train, monkey
     assert train()["resumed_from"] == 10
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_a_log_of_many_megabytes(train, tmp_path, monkeypatch):
     stop_after(monkeypatch, 3)
     with pytest.raises(humor_jax.Interrupted):
@@ -235,6 +239,7 @@ def test_a_resumed_run_keeps_a_log_of_many_megabytes(train, tmp_path, monkeypatc
     assert log.read_text().startswith(before)
 
 
+@pytest.mark.slow
 def test_resuming_within_a_block_of_steps_changes_nothing(train, tmp_path, monkeypatch):
     plain = {"encoder__dropout": 0, "train__validations_per_epoch": 1}
     train(out="unbroken", train__steps_per_call=3, **plain)
@@ -245,6 +250,7 @@ def test_resuming_within_a_block_of_steps_changes_nothing(train, tmp_path, monke
     assert_close(history(tmp_path / "run"), history(tmp_path / "unbroken"))
 
 
+@pytest.mark.slow
 def test_a_moved_run_resumes_on_other_devices(train, tmp_path, monkeypatch):
     plain = {"encoder__dropout": 0}
     expected = train(out="unbroken", **plain)
@@ -280,6 +286,7 @@ def test_init_from_starts_at_another_models_parameters(train, runs, tmp_path, re
     assert first["dev_rmse"] == pytest.approx(open_stored(runs(recipe)).summary["dev"]["rmse"])
 
 
+@pytest.mark.slow
 def test_init_from_alone_brings_the_model_and_a_worse_run_keeps_its_start(
     runs, tmp_path, monkeypatch
 ):
@@ -315,6 +322,7 @@ def write_two_sources(folder, grade, funlines_grade):
         pd.read_csv(SAMPLE / f"{split}.csv").assign(meanGrade=value).to_csv(folder / f"{name}.csv")
 
 
+@pytest.mark.slow
 def test_a_source_offset_keeps_funlines_generosity_out_of_the_grades(train, tmp_path):
     write_two_sources(tmp_path, 1, 2)
     settings = {"data": tmp_path, "data__funlines": True, "train__keep": "last"}

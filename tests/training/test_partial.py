@@ -39,6 +39,7 @@ def rmse(model):
     return DEV.evaluate(humor_jax.load(model).predict(FRAME).pred.to_numpy())["rmse"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("changes", "stored"), [(TOP, ".layers.1."), (LORA, ".lora_")], ids=str)
 def test_a_run_stores_what_it_trained_and_refers_to_the_rest(encoders, tmp_path, changes, stored):
     base, run = shutil.copytree(encoders["roberta"], tmp_path / "base"), tmp_path / "run"
@@ -57,6 +58,7 @@ def test_a_run_stores_what_it_trained_and_refers_to_the_rest(encoders, tmp_path,
     assert rmse(tmp_path / "export") == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["train.init_from", "encoder.name"])
 def test_weights_from_another_run_are_stored_exactly(encoders, runs, tmp_path, key):
     humor_jax.load(runs(FINETUNE)).export(tmp_path / "export")
@@ -78,6 +80,7 @@ def test_lora_holds_the_base_once_in_the_runs_precision(encoders):
     assert {x.dtype for x in matrices} == {jax.numpy.dtype("bfloat16")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -100,6 +103,7 @@ def test_lora_with_top_layers_adapts_only_those(encoders):
     assert set(adapters) <= set(task.step.groups.names)
 
 
+@pytest.mark.slow
 def test_a_lora_run_resumes_and_can_be_trained_further(encoders, tmp_path, monkeypatch):
     overrides = small(FINETUNE, encoders) | LORA
     humor_jax.train(FINETUNE, out=tmp_path / "unbroken", overrides=overrides)

@@ -29,6 +29,7 @@ def test_rounding_adds_at_most_a_twentieth_to_the_modelled_cost():
         assert needed <= table_rows(needed, 110_000) <= needed + 0.15 * (needed + 110_000)
 
 
+@pytest.mark.slow
 def test_a_run_resumed_with_rounded_sizes_ends_the_same(encoders, runs, tmp_path, monkeypatch):
     overrides = small(FINETUNE, encoders)
     exact = make_task(FINETUNE, overrides)

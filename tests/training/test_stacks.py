@@ -42,6 +42,7 @@ def test_a_stack_is_its_layers_in_order():
     assert_close(by_layer(stacks), layers)
 
 
+@pytest.mark.slow
 def test_a_scan_changes_no_gradient_even_with_dropout(deep, monkeypatch):
     overrides = small(FINETUNE, deep, train__scan_layers=True)
     assert stacks_of(make_task(FINETUNE, overrides)) == [[0, 1, 2, 3, 4]]
@@ -51,6 +52,7 @@ def test_a_scan_changes_no_gradient_even_with_dropout(deep, monkeypatch):
     assert_close(scanned, loss_and_gradients(FINETUNE, small(FINETUNE, deep, **UNROLLED)))
 
 
+@pytest.mark.slow
 def test_untrained_layers_and_a_pruned_top_stand_apart(deep, monkeypatch):
     unrolled = loss_and_gradients(FINETUNE, small(FINETUNE, deep, **UNROLLED))
     monkeypatch.setattr(choices, "_CPU", choices._CPU._replace(unpruned_top=1))
@@ -61,6 +63,7 @@ def test_untrained_layers_and_a_pruned_top_stand_apart(deep, monkeypatch):
     assert_close(loss_and_gradients(FINETUNE, overrides)[1], expected)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_unrolled_resumes_scanned_and_stores_each_layer_by_name(
     encoders, tmp_path, monkeypatch
 ):
@@ -89,6 +92,7 @@ def test_a_scanned_step_stacks_no_weights(deep):
     assert joins and not any("-> tensor<5x16x" in line for line in joins)
 
 
+@pytest.mark.slow
 def test_a_run_compiles_four_programs(encoders, tmp_path, monkeypatch):
     overrides, compiled = small(FINETUNE, encoders, train__scan_layers=True), []
     of_other_tests, make = set(threading.enumerate()) - {threading.current_thread()}, Devices.map

@@ -48,6 +48,7 @@ def test_a_split_batch_has_the_whole_ones_gradients(encoders, recipe, changes, s
     assert_close(loss_and_gradients(recipe, settings(recipe, encoders, **changes), step), whole)
 
 
+@pytest.mark.slow
 def test_remat_changes_nothing_even_with_dropout(encoders):
     plain = loss_and_gradients(FINETUNE, small(FINETUNE, encoders))
     assert_close(loss_and_gradients(FINETUNE, small(FINETUNE, encoders, train__remat=True)), plain)
@@ -59,6 +60,7 @@ def test_cached_equals_uncached(encoders, monkeypatch):
     assert_close(cached, loss_and_gradients(FROZEN, settings(FROZEN, encoders)))
 
 
+@pytest.mark.slow
 def test_skipping_the_top_layers_unread_tokens_changes_nothing(encoders, monkeypatch):
     from humor_jax.models.encoders.base import Encoder
     from humor_jax.models.encoders.transformer import Transformer
@@ -84,6 +86,7 @@ def test_a_pairs_errors_are_added_and_averaged_over_pairs(encoders, pairs):
     assert loss == pytest.approx(np.square(batch.labels.grades).sum() / 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [FROZEN, FINETUNE])
 def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
     def prepared(steps):
@@ -102,6 +105,7 @@ def test_several_steps_in_a_call_equal_one_at_a_time(encoders, recipe):
     assert_close(together.optimizer["adam"].mu, state.optimizer["adam"].mu)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["shard_map", "pmap"])
 def test_each_device_holds_a_shard_of_float32_and_the_whole_in_bfloat16(encoders, parallel):
     changes = {"train__precision": "bfloat16", "train__devices": 4, "train__parallel": parallel}
@@ -119,6 +123,7 @@ def test_each_device_holds_a_shard_of_float32_and_the_whole_in_bfloat16(encoders
     assert (np.asarray(state.working[place]) == master.astype(jax.numpy.bfloat16)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [FINETUNE, "lmml-roberta", "lmml-bilstm"])
 def test_an_accelerators_sums_give_the_gradients_of_plain_indexing(encoders, recipe, monkeypatch):
     plain = loss_and_gradients(recipe, small(recipe, encoders))
@@ -142,6 +147,7 @@ def test_a_one_hot_sum_is_a_scatter(count):
     assert_close(ops._one_hot_sum(jax.numpy.asarray(values), ids, count), expected[:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators_in_bfloat16_with_no_scatter(encoders, platform):
     overrides = small(FINETUNE, encoders, train__precision="bfloat16", train__devices=4)
@@ -159,6 +165,7 @@ def test_the_step_lowers_for_accelerators_in_bfloat16_with_no_scatter(encoders, 
     assert "stablehlo.scatter" not in text and "stablehlo.reduce_scatter" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [{}, {"train__scan_layers": True, "train__devices": 3}], ids=str)
 def test_layer_decay_worked_by_hand(encoders, split):
     task = make_task(FINETUNE, small(FINETUNE, encoders, train__layer_decay=0.5, **split))
