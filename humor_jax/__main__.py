@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from humor_jax.runtime.allocator import restart_with_huge_pages
 
-# Huge pages need Python to be restarted. These commands run long enough for that to pay off.
+# Switching the allocator to huge pages means restarting Python. These commands run long enough
+# for that to pay off.
 _HEAVY = {"train", "sweep", "bench", "evaluate", "predict", "suggest", "ensemble", "report"}
 
 
@@ -18,7 +19,7 @@ def _command(arguments: list[str]) -> str | None:
 
 
 def _skip_final_collection() -> None:
-    """Leave all objects to the operating system, unless a library would report them as leaks.
+    """Skip the garbage collection at exit, unless a library would then report leaks.
 
     nanobind prints every object of its extensions that is still alive at exit. ONNX has such
     extensions, and so has the Triton that comes with PyTorch's default build.

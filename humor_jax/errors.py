@@ -23,7 +23,7 @@ class Interrupted(BaseException):
 def suggestion(typed: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" with the known names nearest to `typed`, or "" if none is near.
 
-    Dotted keys are compared by their last parts, or all the keys of a section would look alike.
+    Dotted keys are matched by their last parts. Otherwise all keys of a section would look alike.
     """
     typed = typed[:200].lower()
     section, _, last = typed.rpartition(".")

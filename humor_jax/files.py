@@ -30,7 +30,7 @@ def cache_folder(*parts: str) -> Path:
 
 
 def is_settled(file: os.stat_result) -> bool:
-    """Whether a file's last change is old enough that another write must give it new times."""
+    """Whether a file's last change is old enough that another write must change its timestamps."""
     # On Windows, st_ctime is the time of creation, and only st_mtime follows a write.
     return time.time() - max(file.st_ctime, file.st_mtime) > _CLOCK_TICK
 
@@ -82,7 +82,7 @@ def is_partial(name: str) -> bool:
 def staged(target: PathLike) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, and move it to `target` if the block succeeds.
 
-    A reader therefore never sees half of it. `target` must be local.
+    A reader therefore never sees a half-written `target`. It must be a local path.
     """
     target = local_path(target)
     try:

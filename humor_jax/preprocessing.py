@@ -89,7 +89,7 @@ def column_key(name: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """Collapse white space, drop invisible marks and compose accents, which all change tokens."""
+    """Collapse white space, drop invisible marks and compose accents, so they change no tokens."""
     if text.isprintable() and "  " not in text:  # The common case: its spaces are already tidy.
         return unicodedata.normalize("NFC", text.strip())
     text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
@@ -107,7 +107,7 @@ def checked_text(text: str, what: str) -> str:
 
 
 class EmptyTextError(ValueError):
-    """Training leaves out a row whose text is empty, where other faults refuse the file."""
+    """A row's text is empty. Training leaves the row out, and does not refuse the file for it."""
 
 
 def parse_text(text: str, prompt: str = "") -> Edit:
@@ -237,7 +237,7 @@ def find_edit(original: str, edited: str) -> Edit:
 def _differing(
     old: _Pieces, new: _Pieces, with_joined_word: bool = False
 ) -> tuple[_Pieces, _Pieces]:
-    """What is left of each headline without the pieces that both start with and end with."""
+    """The pieces of each headline that remain once their common start and end are removed."""
     a, b = _keys(old), _keys(new)
     head = _shared_start(a, b)
     tail = _shared_start(a[head:][::-1], b[head:][::-1])
@@ -413,7 +413,11 @@ def view_texts(edits: Sequence[Edit], name: str, settings: ViewSettings) -> list
 
 
 def _in_template(template: str, parts: Parts, edit: Edit) -> Parts:
-    """If the template repeats the headline, the span is in the last copy, which sees the others."""
+    """Put the template's text around a view.
+
+    If the template repeats the headline, the span is taken from the last copy. In a causal model,
+    only that copy can attend to all the others.
+    """
     values = {
         _HEADLINE_FIELD: "".join(parts),
         "{original}": edit.original,
@@ -466,7 +470,7 @@ def _in_own_sequences(views: Sequence[Spanned], tokenizer: Tokenizer) -> list[To
 
 
 def _in_one_sequence(views: Sequence[Spanned], tokenizer: Tokenizer) -> list[TokenView]:
-    """Join the original and then the edited headline, as the encoder was given pairs of texts."""
+    """Put the original and then the edited headline in one sequence, as a sentence pair."""
     edit, original = views
     first = (*tokenizer.opening, *original.ids, *tokenizer.between)
     ids = (*first, *edit.ids, *tokenizer.closing)

@@ -1,1 +1,1 @@
-"""What Python programs and the commands call."""
+"""The functions behind the public Python interface and the commands."""

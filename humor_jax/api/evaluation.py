@@ -52,7 +52,8 @@ def evaluate(
             tables, left_out, _ = unseen_split(stored, source, split)
         log.info("Evaluating on %s", " and ".join(rows.name for rows in tables))
     tables = [as_judged(stored, rows) for rows in tables]
-    # This matters for --split train and for ONNX exports. Other rows have been checked already.
+    # Leave out rows with too many tokens. `unseen_rows` has done so already, except for
+    # --split train and for ONNX exports.
     tables = [rows.without_too_long(rows.holds(scorer.too_long(rows.edits))) for rows in tables]
     if any(rows.other_scale for rows in tables):
         log.info("These grades are on another scale than the model's, so no error is computed.")

@@ -103,7 +103,10 @@ def evaluate_model(
 
 
 def _reading(model: str) -> DataConfig:
-    """How a model reads files, found without JAX if it is a folder. `load` reports any fault."""
+    """The settings with which a model reads files. For a folder, they are found without JAX.
+
+    If they cannot be read, the defaults are returned, and `load` reports the fault later.
+    """
     folder = locate(model)
     with suppress(HumorJaxError, KeyError, TypeError):
         if not folder.exists():

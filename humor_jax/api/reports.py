@@ -110,9 +110,9 @@ def report(
 class _Entrants:
     """The systems that share a target, before they have predicted anything."""
 
-    source: Source  # It reads the target's column.
+    source: Source  # The data, set to read its grades from this target's column.
     other_scale: bool = False  # Whether the models grade on another scale than that column.
-    models: dict[str, list[Stored]] = field(default_factory=dict)  # Seeds, without their weights.
+    models: dict[str, list[Stored]] = field(default_factory=dict)  # Each system's seeds.
     files: dict[str, str] = field(default_factory=dict)
 
 
@@ -142,7 +142,10 @@ def _by_target(
 
 
 def _for_files(targets: Sequence[_Entrants]) -> _Entrants:
-    """A file does not say what it predicts, so the models beside it must leave no doubt."""
+    """Choose the group that the files of predictions join.
+
+    A file does not say what it predicts, so it is an error if the models have several targets.
+    """
     candidates = [own for own in targets if not own.other_scale] or targets
     if len(candidates) > 1:
         raise HumorJaxError(

@@ -1,1 +1,1 @@
-"""The keys, the packaged recipes, and resolving a recipe to a config."""
+"""The schema of a recipe, the packaged recipes, and the code that resolves one to a config."""

@@ -68,7 +68,8 @@ def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Re
         origin, chosen = str(recipe), list(overrides)
         settings = _read(origin, Path(), "", (), files)
     config = from_settings(settings, origin, overrides)
-    # This is not in the schema, because a model that was stored with such a feature must open.
+    # Refuse a feature that holds the answer. The schema cannot, because stored models that have
+    # such a feature must still open.
     for name, data in ((n, m.data) for m in models_of(config) for n in m.data.features):
         if _ANSWER.fullmatch(re.sub(r"[\W_]", "", name.lower())) or name == data.columns.grade:
             raise HumorJaxError(f"{origin}: data.features names {name}, which holds the answer.")
@@ -123,7 +124,7 @@ def reading_of(data: Any) -> DataConfig:
         reading = DataConfig.model_validate(data).reading
     except ValidationError as error:
         raise HumorJaxError(f"The model's data settings are damaged: {explain(error)}") from None
-    if reading.whole_texts and reading.prompts is None:  # Before format 4, no model read prompts.
+    if reading.whole_texts and reading.prompts is None:  # Models before format 4 read none.
         return reading.model_copy(update={"prompts": False})
     return reading
 
@@ -146,7 +147,7 @@ def reading_from(overrides: Mapping[str, Any], base: DataConfig | None = None) -
 def overridden(model: DataConfig, overrides: Mapping[str, Any] | None) -> DataConfig:
     """A model's settings for reading files, changed by `overrides` to fit someone else's file.
 
-    The model's id column is forgotten. If another column of grades is named, then so are the scale,
+    `data.columns.id` is reset to null. If another column of grades is named, then so are the scale,
     the target and the positive label, which described the model's own column.
     """
     if not overrides:
@@ -246,7 +247,7 @@ def _read(
 def _extended(
     own: Mapping[str, Any], folder: Path, prefix: str, chain: tuple[Path, ...], files: _Files
 ) -> dict[str, Any]:
-    """Flat settings, with each `extends` replaced by what it names."""
+    """Flat settings, with each `extends` replaced by the settings of the recipe that it names."""
     parents, inherited = [key for key in own if key.rpartition(".")[2] == "extends"], {}
     for key in parents:
         within = key.removesuffix("extends")

@@ -107,7 +107,7 @@ class DataConfig(Section):
 
     @property
     def lacks_grade_column(self) -> bool:
-        """Whether this is a model of texts from before models recorded their column of grades."""
+        """Whether this is a model of texts whose older storage format omits its grade column."""
         return self.whole_texts and self.target != "preference" and not self.columns.grade
 
     @property

@@ -1,4 +1,7 @@
-"""Reading and writing YAML. It is read with OmegaConf, which refuses repeated keys and bombs."""
+"""Reading and writing YAML.
+
+It is read with OmegaConf, which refuses repeated keys, and aliases that expand to a huge size.
+"""
 
 import io
 import re

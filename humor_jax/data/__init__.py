@@ -1,1 +1,1 @@
-"""From files to checked rows and splits. This package uses pandas, and never JAX."""
+"""Reading files into checked rows and splits. This package uses pandas, and never JAX."""

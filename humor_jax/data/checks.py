@@ -85,7 +85,10 @@ class Checks:
         allows: Callable[[float], bool],
         words: Spellings | None = None,
     ) -> list[float]:
-        """Read numbers that `allows` accepts, or `words`. `wanted` describes them in a message."""
+        """Read a column in which each cell is a number that `allows` accepts, or one of `words`.
+
+        `wanted` describes the valid values for an error message, as in "a number from 0 to 3".
+        """
         parse_number = number_parser(self._table.cells(column))
 
         @lru_cache(1024)
@@ -105,8 +108,8 @@ class Checks:
     def ids(self, column: str, contents: Sequence[Any]) -> list[str]:
         """The ids as typed, or row numbers from 1 if there is no such column.
 
-        Rows may share an id only if their `contents` are equal. None there marks a row that is
-        not used, whose id does not matter.
+        Rows may share an id only if their `contents` are equal. A row whose content is None is not
+        used, so its id is not checked for being empty or repeated.
         """
         index = self._table.frame.index
         if not self._table.has(column):
@@ -133,7 +136,7 @@ class Checks:
 
 
 def not_available(cell: BadCell) -> BadCell | str:
-    """A workbook stores #N/A as an error, but in a column of numbers it means a missing value."""
+    """Turn a workbook's error cell #N/A into text, so that it can be read as a missing value."""
     return cell.value if isinstance(cell.value, str) and cell.value == "#N/A" else cell
 
 

@@ -9,7 +9,7 @@ from humor_jax.preprocessing import Edit, column_key, find_edit, parse_cells, re
 
 _PAIRED = ("original1", "edit1", "edited1", "original2", "edit2", "edited2")
 COLUMNS = ("id", "original", "edit", "edited", *_PAIRED, "text", "chosen", "rejected")
-# Unless `data.columns.grade` says otherwise, a text's grade is in the first of these that it has.
+# Without `data.columns.grade`, texts take their grades from the first of these that the file has.
 TEXT_GRADES = ("score", "label", "meanGrade")
 
 
@@ -67,7 +67,11 @@ def form_for(table: Table, data: DataConfig) -> tuple[RowForm, DataConfig]:
 
 
 def form_of(table: Table, data: DataConfig) -> RowForm:
-    """The first form whose columns the table has. Forms that `data` asks for are tried first."""
+    """Decide whether the table holds edits, single texts or pairs of texts, from its columns.
+
+    If it has the columns of several forms, the one that `data` asks for is chosen. If no form is
+    complete, one that has some of its columns is returned, so that the error can name the rest.
+    """
     names = data.columns
     prompt = names.prompt or ("prompt" if table.has("prompt") else None)
 
@@ -105,5 +109,5 @@ def _of_edits(table: Table, names: ColumnsConfig) -> RowForm:
 
 
 def _text_grade(table: Table, names: ColumnsConfig) -> str:
-    """If the table has no column of grades, the result is a phrase for the error message."""
+    """The name of the column of grades. If there is none, "score or label" for the error."""
     return names.grade or next(filter(table.has, TEXT_GRADES), " or ".join(TEXT_GRADES[:2]))

@@ -1,4 +1,4 @@
-"""CSV and TSV text as a table.
+"""Reading CSV and TSV text as a table.
 
 The header alone decides the separator, and each row's quotes are read without regard to other rows.
 pandas and `csv` cannot do this: they drop misplaced quotes silently, or let one open quote swallow
@@ -118,7 +118,10 @@ def _split(
 
 @cache
 def _cell_pattern(separator: str, within_one_cell: bool) -> re.Pattern[str]:
-    """It matches a quoted or a plain cell, and the separator or line end after it."""
+    """A pattern for one quoted or plain cell, and the separator or line end after it.
+
+    With `within_one_cell`, a quoted cell may not contain a separator or a line break.
+    """
     ends = re.escape(separator) + r"\r\n"
     inside = f'[^"{ends}]' if within_one_cell else '[^"]'
     return re.compile(rf'(?: *+"((?:{inside}++|"")*+)" *+|([^{ends}]*+))(\r\n|[{ends}]|\Z)')
@@ -127,7 +130,8 @@ def _cell_pattern(separator: str, within_one_cell: bool) -> re.Pattern[str]:
 def _swallowed_cells(record: str, cells: Sequence[str], width: int) -> bool:
     """Whether quotes that belong to two texts of an unquoted TSV were taken for a quoted cell.
 
-    That is so if they joined cells or lines, although each line is a whole row by itself.
+    That is assumed if the quotes joined several cells or lines, although each of those lines has
+    enough tabs to be a whole row by itself.
     """
     if '"' not in record:
         return False
@@ -137,7 +141,7 @@ def _swallowed_cells(record: str, cells: Sequence[str], width: int) -> bool:
 
 
 def _fitted(cells: list[str] | None, width: int, joins_extra: bool) -> Sequence[str | BadCell]:
-    """A record with exactly `width` cells. With `joins_extra`, its last cell takes the others."""
+    """Pad a record to `width` cells. Extra cells are a fault, unless `joins_extra` is set."""
     if cells is None:
         return [BadCell(_MISQUOTED)] * width
     if not "".join(cells[width:]).strip():

@@ -14,7 +14,7 @@ _REASON = "since the file mixes UTF-8 with other bytes; mend those, and save it 
 
 
 def decode(content: bytes, name: str) -> tuple[str, str]:
-    """Returns the text and the name of its encoding."""
+    """Detect the encoding of a file, and return the decoded text and the name of the encoding."""
     # chardet often takes a lone Windows quotation mark for a Mac Roman letter. So Mac Roman is a
     # candidate only if the file has other bytes than ASCII and Windows punctuation.
     has_others = content.translate(None, _ASCII_AND_WINDOWS_PUNCTUATION)

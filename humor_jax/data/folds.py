@@ -44,7 +44,11 @@ class Folds:
     def of(
         cls, train: Rows, count: int, inherited: Seen = NOTHING, assign: AssignFolds = assign_folds
     ) -> Self:
-        """`inherited` holds the rows that the starting model has seen. They are not scored."""
+        """Divide the training rows into `count` folds.
+
+        `inherited` holds the rows that the model in `train.init_from` has seen. They are trained
+        on, but not scored.
+        """
         own = np.flatnonzero(train.sources == 0)
         if (distinct := len(np.unique(headline_numbers(train.take(own))))) < count:
             raise HumorJaxError(

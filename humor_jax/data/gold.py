@@ -22,7 +22,7 @@ Label = float | str
 
 
 class Gold(NamedTuple):
-    """NaN stands for a missing answer."""
+    """The right answers of a table's rows. NaN stands for a missing answer."""
 
     target: Target
     grades: NDArray  # [sides, rows]
@@ -39,9 +39,10 @@ def no_gold(table: Table, form: RowForm, data: DataConfig) -> Gold:
 
 
 def check_ignored_grades(table: Table, checks: Checks, form: RowForm, data: DataConfig) -> None:
-    """Check the grades of a file without a header, although they are not wanted.
+    """Check the grade column of a file that is read by `data.header`, even when only predicting.
 
-    Otherwise a plain list of texts would lose the words before each first comma, as its grades.
+    Suppose that a model with the header [score, text] is given a plain list of texts. Without this
+    check, the words before each line's first comma would be silently dropped as its score.
     """
     grade, names = form.sides[0].grade, tuple(table.headers.values())
     if grade and table.has(grade) and names == data.header and not data.positive:
@@ -50,7 +51,10 @@ def check_ignored_grades(table: Table, checks: Checks, form: RowForm, data: Data
 
 
 def may_hold_labels(form: RowForm, data: DataConfig) -> bool:
-    """In pairs, and in the task's own column meanGrade, the values 0 and 1 are ratings."""
+    """Whether the column of grades may be taken for binary labels.
+
+    It may not in pairs, or in the task's own column meanGrade. There, 0 and 1 are ratings.
+    """
     return len(form.sides) == 1 and (form.whole_texts or bool(data.columns.grade or data.positive))
 
 
@@ -87,7 +91,7 @@ def read_gold(table: Table, checks: Checks, form: RowForm, data: DataConfig) -> 
 
 
 def funnier_side(grades: NDArray) -> NDArray:
-    """The labels that follow from grades of shape [sides, rows]."""
+    """Each row's funnier side (1, 2, or 0 for neither), from grades of shape [sides, rows]."""
     labels = (grades[0] > grades[-1]) + 2.0 * (grades[0] < grades[-1])
     return np.where(np.isnan(grades).any(axis=0), np.nan, labels)
 

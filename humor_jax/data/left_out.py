@@ -30,10 +30,10 @@ log = logging.getLogger(__name__)
 def usable_rows(
     table: Table, form: RowForm, data: DataConfig, gold: Gold, lacks_text: NDArray
 ) -> tuple["pd.DataFrame", Gold, dict[str, tuple[str, ...]]]:
-    """The frame and the gold of the rows that can be used, and the ids of the others by reason.
+    """Return the usable rows, their right answers, and the ids of the other rows by reason.
 
-    Rows that share an id are taken for the judges of one text. If there is no id column, so are
-    rows that have the same whole text.
+    Rows that share an id are read as several judges' grades of one text, and are averaged. If there
+    is no id column, so are rows that have the same whole text.
     """
     is_ungraded = ~lacks_text & (np.isnan(gold.grades).any(axis=0) | np.isnan(gold.labels))
     is_kept = ~(lacks_text | is_ungraded)
@@ -88,7 +88,8 @@ def _average_repeats(
         grades = np.array([labels == 1, labels == 2], float)
 
     merged = frame.take(kept).copy()
-    for key, header in headers.items():  # No one judge's cell may pass for that of the merged row.
+    # Where the judges' rows differ in another column, reading that column becomes an error.
+    for key, header in headers.items():
         why = f"{header} differs between the rows of this text; give each row its own id"
         merged.loc[disagree(frame[key].to_numpy()), key] = BadCell(why)
     return merged, Gold(gold.target, grades, labels), is_repeat

@@ -15,7 +15,7 @@ from humor_jax.preprocessing import Edit
 PROFILE_FILE, EXAMPLES_FILE = "training-profile.json", "training-edits.json"
 
 _MOST_ROWS = 50_000
-_USUAL = 0.995  # The limits on novelty are set so that this share of dev counts as familiar.
+_USUAL = 0.995  # `Profile.limits` are set so that this share of the dev rows counts as familiar.
 _PRIOR_ROWS = 3  # A word's mean grade is smoothed with this many rows at the overall mean.
 
 
@@ -74,8 +74,8 @@ class Profile(_Record):
     def percentile(self, grade: float) -> int:
         """The share of training edits, in percent, that their judges graded lower.
 
-        Judges' means take few values, and a model's grade falls between them. So edits of an
-        equal grade count half, and the share is interpolated from one value to the next.
+        The judges' mean grades take only a few distinct values, and a model's grade usually falls
+        between two of them. So edits of an equal grade count half, and the share is interpolated.
         """
         values, first, count = np.unique(self.grades, return_index=True, return_counts=True)
         return round(float(np.interp(grade, values, first + (count - 1) / 2, left=0, right=100)))

@@ -93,9 +93,10 @@ class Rows(Table):
         return self.frame["_source"].to_numpy(np.int32, copy=True)
 
     def settled(self, data: DataConfig) -> DataConfig:
-        """`data` with what these rows turned out to hold, so that later files are read alike.
+        """Return `data` with the target, the column of grades and the use of prompts filled in.
 
-        For rated edits in the task's own columns there is nothing to add.
+        The values are those that these rows turned out to have. A model stores them, so that it
+        reads later files alike. For rated edits in the task's own columns, `data` is unchanged.
         """
         if self.target == "rating" and not (self.whole_texts or data.columns.grade):
             return data
@@ -195,7 +196,7 @@ class Rows(Table):
         with Checks(self) as checks:
             votes = [checks.parse(_count_votes, f"grades{side}") for side in self._sides]
         counts = np.stack(votes, axis=1).reshape(-1, 4)
-        # A column stored as numbers has lost its leading zeros. The mean tells how many.
+        # A `grades` column stored as numbers has lost its leading zeros. The mean tells how many.
         total, mean = counts @ np.arange(4), self.grades.ravel()
         judges = np.rint(total / np.where(mean > 0.001, mean, np.inf)).clip(counts.sum(1))
         settled = np.abs(total / judges - mean) < 0.006  # Means may be rounded to two decimals.
@@ -225,10 +226,11 @@ class Rows(Table):
         return "rmse" if self.target == "rating" else "spearman"
 
     def answers(self, grades: NDArray) -> NDArray:
-        """What `judge` takes, from a grade for each of `edits`.
+        """Turn a grade for each of `edits` into an answer for each row, which `judge` takes.
 
-        A tie in a pair is the answer 0, which is half right. A constant model therefore scores
-        chance, even on a file that always lists the funnier side first.
+        A single row's answer is its grade, and a pair's is the funnier side. Except in the official
+        pairs, a tie is the answer 0, which is half right. A constant model therefore scores chance,
+        even on a file that always lists the funnier side first.
         """
         tie = 1 if self.official_pairs else 0
         return grades if self.subtask == 1 else metrics.funnier(grades.reshape(-1, 2), tie)
@@ -254,7 +256,7 @@ class Rows(Table):
                 return metrics.grade_metrics(gold[:, 0], answers)
             case _, "label":
                 return metrics.label_metrics(gold[:, 0], answers)
-        return {"spearman": metrics.spearman(gold[:, 0], answers)}  # Its scores only rank.
+        return {"spearman": metrics.spearman(gold[:, 0], answers)}  # Only the order has meaning.
 
     def evaluate(self, grades: NDArray) -> Metrics:
         """The metrics of a grade for each of `edits`."""
@@ -279,7 +281,7 @@ def read_rows(path: PathLike, graded: bool, data: DataConfig = USUAL) -> Rows:
 
 
 def rows_from_frame(frame: Any, name: str, graded: bool, data: DataConfig = USUAL) -> Rows:
-    """Messages call the frame `name`, and count its rows from 1."""
+    """Parse a DataFrame. Error messages call it `name`, and count its rows from 1."""
     return parse_rows(from_frame(frame, name), graded, data=data)
 
 

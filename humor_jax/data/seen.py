@@ -54,13 +54,16 @@ def digest(*texts: str) -> bytes:
 
 
 def format_3_digest(*texts: str) -> bytes:
-    """The digest that format 3 stored. It ignores only case, spaces, quotes, commas and stops."""
+    """The digest that models in storage format 3 hold (see docs/formats.md).
+
+    It ignores only case, spaces, quotes, commas and full stops.
+    """
     plain = unicodedata.normalize("NFKC", "\0".join(texts)).casefold()
     return _hash(_FORMAT_3_IGNORED.sub("", plain))
 
 
 def _essence(text: str) -> str:
-    # Symbols go before normalising too, or the trademark sign would become the letters TM.
+    # Symbols are removed before normalising too, or the trademark sign would become the letters TM.
     letters = unicodedata.normalize("NFKC", text.translate(_LETTERS_AND_DIGITS)).casefold()
     return letters.translate(_LETTERS_AND_DIGITS) or text.translate(_SYMBOLS_AND_PUNCTUATION)
 
@@ -98,7 +101,10 @@ class Seen:
         return type(self)(self.digests | other.digests)
 
     def __contains__(self, edit: Any) -> bool:
-        """A set may hold digests of both kinds, since a model inherits those of its start."""
+        """Look for the edit's current digest, and then for its format 3 digest.
+
+        One set may hold both kinds, because a model inherits the digests of `train.init_from`.
+        """
         if _of_edit(edit) in self.digests:
             return True
         return format_3_digest(edit.original, edit.edited) in self.digests

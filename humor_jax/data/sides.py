@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 def read_sides(
     table: Table, checks: Checks, form: RowForm, data: DataConfig, graded: bool
 ) -> list[list[Edit | None]]:
-    """Each side's edit in every row.
+    """Parse the edits or texts of a table, and return a list of them for each side of its rows.
 
-    It is None in a bad row, and in a graded row whose text is empty or has too many characters.
+    An entry is None for a bad row, and for a graded row whose text is empty or over `MAX_TEXT`.
     """
 
     def as_messages(cell: BadCell) -> Any:
@@ -51,7 +51,10 @@ def is_overlong(cell: object) -> bool:
 
 
 def _parse_if_usable(side: Side, form: RowForm, *cells: Any) -> Edit | None:
-    """A headline without an edit is a fault, but a row that has neither is merely empty."""
+    """Parse one side of a graded row, or return None if the row is to be left out.
+
+    A headline without an edit raises an error, but a row that has neither is merely left out.
+    """
     if form.whole_texts and any(map(is_overlong, cells)):
         return None
     try:

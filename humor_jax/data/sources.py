@@ -37,7 +37,10 @@ _OFFICIAL_DEV = ("f2bdc29d3afe9828", "92541ec2311f9c57", "092583270a8e02ef")
 
 
 class Reader:
-    """The three steps from a file's bytes to rows. `runs.migrations` has those of old releases."""
+    """Turns a file's bytes into sheets, divides those into splits, and parses their rows.
+
+    `runs.migrations` overrides these steps, to read a file as an older release did.
+    """
 
     def sheets(self, content: bytes, name: str, data: DataConfig) -> dict[str, Table]:
         from humor_jax.data.formats import parse_sheets  # Late, because it imports pandas.
@@ -99,7 +102,10 @@ class Source(ABC):
         return self._rows[tables, self.data]
 
     def _with_target(self, subtask: int, table: Table) -> DataConfig:
-        """The training file decides the target, since a few ratings may all happen to be 0 or 1."""
+        """The settings for reading a dev or test table, with the target of the training file.
+
+        Read by itself, a small file whose ratings are all 0 or 1 would be taken for labels.
+        """
         if not self.data.target and may_hold_labels(form_of(table, self.data), self.data):
             with suppress(UngradedError):
                 if (train := self.read(subtask, "train")) and train.subtask == 1:

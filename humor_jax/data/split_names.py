@@ -48,7 +48,10 @@ def rank_file(member: str, subtask: int, split: str) -> tuple[bool, bool, int] |
 
 
 def divide(sheets: Mapping[str, Table], own: str) -> list[tuple[str, Table]]:
-    """Divide the file of the split `own` by its sheets' titles, or by a column such as `split`."""
+    """Divide a file into splits, by its sheets' titles or by a column such as `split`.
+
+    `own` is the split that the file as a whole was given for, such as "train" for train.csv.
+    """
     parts = [part for title, sheet in sheets.items() for part in _by_column(title, sheet)]
     return assign_parts(parts, own, split_named)
 
@@ -59,7 +62,7 @@ def assign_parts(
     """Give each named part of a file its split.
 
     A part whose name is not that of a split belongs to the file's `own` split. But if another part
-    has that split's name, then it is left out with a warning.
+    is named as that split, the part with the unknown name is left out, with a warning.
     """
     if len(parts) == 1:
         return [(own, parts[0][1])]

@@ -18,7 +18,7 @@ from humor_jax.data.sources import Source
 from humor_jax.errors import HumorJaxError
 from humor_jax.preprocessing import Edit
 
-_FIFTH = 2**32 // 5  # Without a dev file, the groups whose number is below this are held out.
+_FIFTH = 2**32 // 5  # Without a dev file, groups whose 32-bit hash is below this are held out.
 _RUN_REASONS = REASONS | {"also_in_train": "of dev that are training rows too"}
 
 log = logging.getLogger(__name__)
@@ -103,14 +103,14 @@ def as_numbers(digests: Sequence[bytes]) -> NDArray:
 def hold_out(rows: Rows, group_numbers: GroupNumbers = headline_numbers) -> tuple[Rows, Rows]:
     """Divide rows into train and dev, which gets about a fifth of the groups.
 
-    A pair of edits that has a headline on each side is in neither.
+    A pair of edits with one headline in a training group and one in a dev group is not used.
     """
     numbers = group_numbers(rows)
     lowest, highest = numbers.min(axis=1), numbers.max(axis=1)
     # The border moves only in a file so small that one side would otherwise be empty.
     border = min(max(_FIFTH, highest.min() + 1), lowest.max())
     train, dev = np.flatnonzero(lowest >= border), np.flatnonzero(highest < border)
-    if rows.whole_texts:  # Such a pair of texts can be in dev if no training pair has its texts.
+    if rows.whole_texts:  # For texts, dev takes every row that shares no group with a training row.
         dev = np.flatnonzero(~np.isin(numbers, numbers[train]).any(axis=1))
     if not len(dev):
         raise HumorJaxError(
@@ -143,7 +143,8 @@ def load_splits(
             f" {across} pairs that link train and dev are not used." if across else "",
         )
 
-    # Dev loses its training rows now, so that data.funlines and data.limit do not change which.
+    # Remove the training rows from dev first, so that data.funlines and data.limit cannot affect
+    # which rows are removed.
     unseen = (inherited | Seen.of(train.edits)).unseen(dev)
     if not len(unseen):
         earlier = ", or trained the model that this run starts from" if inherited else ""
@@ -217,7 +218,7 @@ def evaluation_rows(source: Source, split: str, divide: HoldOut = hold_out) -> l
 
 
 def lone_file(source: Source) -> list[Rows]:
-    """All the rows of a source that has no dev or test split, and otherwise an empty list."""
+    """Return all of a source's rows if it has no dev or test split, and otherwise none."""
     if any(source.tables(subtask, split) for subtask in (1, 2) for split in ("dev", "test")):
         return []
     return evaluation_rows(source, "train", lambda rows: (rows, rows))

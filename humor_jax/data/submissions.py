@@ -204,7 +204,11 @@ def _is_one_plain_sheet(content: bytes) -> bool:
 
 
 def answered_tables(path: PathLike, source: Source, split: str) -> list[Rows]:
-    """The gold rows for a file of predictions: a lone file, if it answers all of it, or a split."""
+    """The graded rows to compare a file of predictions with.
+
+    If the source has no dev or test split and the predictions cover all of its rows, those are
+    returned. Otherwise the result is the rows of `split`.
+    """
     with suppress(HumorJaxError):
         if (whole := lone_file(source)) and read_answers(path, whole):
             return whole

@@ -35,9 +35,10 @@ class TypedCell(str):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Each cell is text or a `BadCell`. In a joined table, it is NaN if its part lacks the column.
+    """The cells of a file, each of which is text or a `BadCell`.
 
     `frame` is indexed by (file, row number). Its columns have internal keys, so use `cells`.
+    In a table that was joined from several, a cell is NaN if its own table lacks that column.
     """
 
     name: str
@@ -98,7 +99,7 @@ class Header(NamedTuple):
     cells: Sequence[Any]
 
     def named(self, columns: Collection[str]) -> set[str]:
-        """Those of the column keys that this row has."""
+        """The keys in `columns` that one of this row's cells names."""
         return set(map(column_key, self.cells)).intersection(columns)
 
 
@@ -156,7 +157,11 @@ def make_table(
 
 
 def _distinct_keys(names: Sequence[str]) -> list[str]:
-    """Each name's `column_key`. Where that is empty or shared, `_` and the whole name follow it."""
+    """A unique key for each column name.
+
+    It is the name's `column_key`. If that is empty or shared, `_` and the whole name are appended,
+    and so is the column's position if even the name is repeated.
+    """
     plain = list(map(column_key, names))
     sharing, repeats = Counter(plain), Counter(names)
     return [
