@@ -18,7 +18,7 @@ VIEW_BEGIN, VIEW_END, SPAN_START, SPAN_STOP = 1, 2, 3, 4
 
 
 class Batch(NamedTuple):
-    """Token sequences laid end to end in fixed rows, and the spans that a head reads.
+    """Token sequences laid end to end in rows of one width, and the spans that a head reads.
 
     Each view of each edit has one entry in `spans`, which gives its row, the columns of the whole
     view, and the columns of the replaced words. Unused entries are all zeros. Padding tokens have

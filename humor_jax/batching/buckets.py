@@ -27,9 +27,10 @@ class Buckets:
     def __init__(
         self, needs: Sequence[int], count: int, together: int = 1, most: int | None = None
     ) -> None:
-        """`together` is the number of consecutive batches that share a size, as in one call.
+        """Choose the sizes from `needs`, the sizes that a sample of batches need.
 
-        `most` is the largest size that the run will need. If it is known, the margin is smaller.
+        `together` is the number of consecutive batches that share a size, as in one call. `most` is
+        the largest size that the run will need. If it is known, the margin is smaller.
         """
         sample = np.array(needs)
         margin = sample.mean() + (4.5 if most is None else 3) * sample.std()
@@ -51,7 +52,10 @@ class Buckets:
 
 
 def packed_rows(needed: int, width: int) -> int:
-    """Round a number of packed rows up to a fixed ladder, whose rungs are 5% of a step apart."""
+    """Round a number of packed rows up to one of a fixed series of sizes.
+
+    Each size in the series is estimated to make a step about 5% slower than the one before it.
+    """
     rows = 1
     while rows < needed:
         rows += 1 + int(_MOST_ADDED * (rows + _FIXED_COST_IN_TOKENS / width))
@@ -61,7 +65,8 @@ def packed_rows(needed: int, width: int) -> int:
 def read_tokens(needed: int, tokens: int) -> int:
     """Round up the number of tokens that the head reads, in a batch of `tokens` in all.
 
-    Only part of the top layer runs on these, so a quarter of the batch costs little.
+    Only part of the top layer runs on these tokens, so padding them by up to a quarter of the batch
+    costs little.
     """
     return _multiple_of(_power_of_two(tokens // 4), needed)
 
@@ -70,7 +75,8 @@ def table_rows(needed: int, other_rows: int) -> int:
     """Round up the trained rows of an embedding table, which cost time only in the optimiser.
 
     `other_rows` is the size of all the other trained weights, counted in rows of this table. The
-    optimiser is about a third of a step, so the padding may be three times `_MOST_ADDED` of those.
+    optimiser takes about a third of a step, so the padding may add three times `_MOST_ADDED` to
+    the trained weights.
     """
     return _multiple_of(_power_of_two(int(3 * _MOST_ADDED * (needed + other_rows))), needed)
 

@@ -42,7 +42,10 @@ class LabelledViews:
     splits_pairs: bool = False
 
     def batch(self, inputs: Any, rows: EditIndices, weights: NDArray) -> TrainBatch:
-        """Attach the labels of `rows`. Inputs of None stand for the rows' cached vectors."""
+        """Join `inputs` with the labels and the features of `rows`.
+
+        If `inputs` is None, the inputs are the indices of the rows' cached vectors.
+        """
         if self.splits_pairs:
             weights = np.repeat(weights, rows.shape[-1], axis=-1)
             rows = rows.reshape(*rows.shape[:-2], -1, 1)
@@ -98,10 +101,11 @@ class BatchPart(NamedTuple):
 
 
 class TokenFeed(Feed):
-    """Feeds tokens, packed into one of `shapes` sizes. With no `shapes`, each sequence has a row.
+    """Feeds token ids, packed into batches of up to `shapes` different sizes.
 
-    Every process plans the whole batch from lengths alone, and so picks the same shape, but
-    writes tokens only for its own devices.
+    If `shapes` is None, nothing is packed and each sequence is padded in a row of its own. Every
+    process plans the whole batch from lengths alone, and so picks the same shape, but writes tokens
+    only for its own devices.
     """
 
     def __init__(
@@ -117,9 +121,12 @@ class TokenFeed(Feed):
         steps: int | None = None,
         rounds_sizes: bool = False,
     ) -> None:
-        """Given the run's number of `steps`, a single shape is fitted to its largest batch.
+        """Choose the shapes from a sample of batches.
 
-        With `rounds_sizes`, the shapes are rounded up so that similar runs have the same ones.
+        If `shapes` is 1 and the run's number of `steps` is given, the shape is sized for the run's
+        largest batch. With `rounds_sizes`, the shapes are rounded up so that similar runs have the
+        same ones. With `share_sequences`, edits that have a sequence in common share one copy of
+        it, which is right only without dropout.
         """
         super().__init__(examples, order, shards, steps_per_call)
         views = self.views = examples.views
@@ -162,7 +169,7 @@ class TokenFeed(Feed):
         return float(real / computed)
 
     def _most_rows(self, steps: int) -> int:
-        """Return the most rows that any microbatch fills, by packing the run's heaviest batches."""
+        """Estimate the most rows that a microbatch fills, from the batches with the most tokens."""
         batches = map(self.order.batch, range(min(steps, _STEPS_WEIGHED)))
         heaviest = nlargest(_HEAVIEST_BATCHES, batches, key=lambda rows: self._tokens[rows].sum())
         return max(shard.layout.rows for rows in heaviest for shard in self._split(rows))

@@ -51,7 +51,8 @@ class MaskingFeed(TokenFeed):
         return np.maximum(1, np.round(self._rate * words)).astype(int)
 
     def _tokens_read(self, layout: Layout) -> int:
-        # `fill` first writes the spans' tokens here, and the masked tokens then replace them.
+        # `Batch.span_tokens` must have room for the spans' tokens, which `fill` writes, and for the
+        # masked tokens, which `_batch` then puts in their place.
         return max(layout.span_tokens, int(self._masked_in(layout).sum()))
 
     def _weight(self, plan: list[BatchPart]) -> float:

@@ -14,6 +14,8 @@ EditIndices = Int[NDArray, "rows edits"]
 
 
 class Order:
+    """The training rows, shuffled anew for each epoch. An epoch's last batch may be smaller."""
+
     def __init__(self, rows: EditIndices, batch_size: int, seed: int) -> None:
         self.rows, self.seed = rows, seed
         self.batch_size = min(batch_size, len(rows))

@@ -27,7 +27,7 @@ class Shape(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The row and first column of each of some sequences, and the spans to read from them."""
+    """Where a batch's sequences go, as a row and a first column each, and the spans in them."""
 
     sequences: NDArray
     row: NDArray
@@ -103,7 +103,7 @@ def _next_size(room: int, sizes: list[int], waiting: list[list[int]]) -> int:
 
 
 def _pack_by_search(lengths: list[int], width: int) -> tuple[NDArray, NDArray]:
-    """Fill each row as far as any subset of the sequences left can, preferring long ones."""
+    """Start each row with the longest sequence left, and fill the rest by a subset-sum search."""
     rows, columns = np.zeros((2, len(lengths)), np.int32)
     waiting, row = sorted(range(len(lengths)), key=lambda index: -lengths[index]), 0
     while waiting:
@@ -128,9 +128,10 @@ def _pack_by_search(lengths: list[int], width: int) -> tuple[NDArray, NDArray]:
 def lay_out(
     views: Views, spans: NDArray, width: int | None, groups: NDArray | None = None
 ) -> Layout:
-    """Place each sequence that `spans` lie in, once. With no `width`, each gets its own row.
+    """Decide where the sequences that contain `spans` go. With no `width`, each gets its own row.
 
-    Spans in different `groups` get separate copies of a sequence, and so separate dropout masks.
+    A sequence that contains several of the spans is placed only once. Spans in different `groups`
+    get separate copies of it, however, and so separate dropout masks.
     """
     table = views.spans[spans]
     count = len(views.lengths)

@@ -12,7 +12,7 @@ from humor_jax.preprocessing import Spanned as Spanned
 from humor_jax.preprocessing import Tokenizer as Tokenizer
 
 # Texts are tokenized in batches of about this many characters. That is enough to keep the library's
-# threads busy, and little to have wasted if one of the texts is then refused for its length.
+# threads busy, and little work is wasted if one of the texts is then refused for its length.
 _BATCH_CHARACTERS = 100_000
 
 
@@ -59,7 +59,7 @@ class SubwordTokenizer(Tokenizer):
 
     @property
     def definition(self) -> str:
-        """This tokenizer as a tokenizer.json. Whoever loads it sets `encode_special_tokens`."""
+        """The text of a tokenizer.json. Code that loads it must set `encode_special_tokens`."""
         return self._backend.to_str()
 
     def whole_words(self) -> dict[str, int]:

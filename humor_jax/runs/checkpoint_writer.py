@@ -15,8 +15,8 @@ class CheckpointWriter:
     At most one checkpoint of each kind waits to be written, and a newer one replaces it. Orbax's
     own background saving would stall training, because it first waits for the previous save.
 
-    A latest checkpoint refers to a best one. That best checkpoint is written first, and stays on
-    disk for as long as the latest one does.
+    A "latest" checkpoint names the step of a "best" one. That best checkpoint is written first, and
+    stays on disk for as long as the latest one does.
 
     The arrays handed over must be copies, since a later training step donates the originals.
     """
@@ -78,7 +78,7 @@ class CheckpointWriter:
             self._error = error
 
     def _write_next(self) -> bool:
-        """Wait for a checkpoint and write it. Returns False once closed with nothing waiting."""
+        """Wait for a checkpoint and write it. Return False if the writer closed with none left."""
         with self._changed:
             self._changed.wait_for(lambda: self._latest or self._best or self._closing)
             latest, self._latest = self._latest, None

@@ -69,7 +69,7 @@ class Checkpoints:
         return sorted(int(path.name) for path in steps)
 
     def write(self, kind: Kind, checkpoint: Checkpoint, spared: Collection[int] = ()) -> None:
-        """Save a step. Older steps of its kind beyond `KEPT` are deleted, unless `spared`."""
+        """Save a step, and keep only the newest `KEPT[kind]` steps and those in `spared`."""
         from humor_jax.runs import orbax_steps
 
         arrays = by_layer(checkpoint.arrays)
@@ -117,7 +117,7 @@ class Checkpoints:
         return Checkpoint(step, arrays, migrations.checkpoint_record(record))
 
     def newest_intact(self, kind: Kind = "latest") -> Checkpoint | None:
-        """Return the newest undamaged checkpoint. The best step that it names must be intact."""
+        """Return the newest checkpoint that is undamaged and whose best step is undamaged too."""
         for step in reversed(self.steps(kind)):
             try:
                 checkpoint = self.read(kind, step)
@@ -148,7 +148,10 @@ class Checkpoints:
 
 
 def _entries(folder: epath.Path) -> list[epath.Path]:
-    """List a folder, which may be missing. `exists` would also hide one that is unreadable."""
+    """List a folder, or return nothing if it is missing.
+
+    `exists` is not used, because it would also report an unreadable folder as missing.
+    """
     try:
         return list(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):

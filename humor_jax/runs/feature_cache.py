@@ -36,7 +36,7 @@ class FeatureStore(Protocol):
 
 
 class MemoryStore:
-    """A store that lasts for one chunk, through which an ensemble's members share an encoder."""
+    """A store for one chunk of rows, so that an ensemble runs a shared encoder only once."""
 
     def __init__(self) -> None:
         self._entries: dict[str, list[CacheEntry]] = {}

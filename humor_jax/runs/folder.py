@@ -29,7 +29,8 @@ from humor_jax.runs import checksums, manifest, migrations
 from humor_jax.runs.checkpoints import Checkpoints
 from humor_jax.runs.records import MAX_RECORD_BYTES, Summary, checked
 
-# These keys may change when a run is resumed. They affect how it is computed, but not the result.
+# These keys may change when a run is resumed. They affect the result only through rounding and
+# through which dropout masks are drawn.
 _FREE_KEYS = (
     "description",
     *(f"train.{key}" for key in ("devices", "parallel", "accumulation", "packing", "shapes")),
@@ -52,6 +53,8 @@ class OtherDataError(HumorJaxError):
 
 
 class RunFolder:
+    """The folder of a run, which need not exist yet. An inner one lies inside another run's."""
+
     def __init__(self, path: PathLike, is_inner: bool = False) -> None:
         self.path, self._is_inner = locate(path), is_inner
         self.checkpoints = Checkpoints(self.path / "checkpoints")
@@ -82,6 +85,7 @@ class RunFolder:
 
     @property
     def facts(self) -> dict[str, Any]:
+        """The content of the manifest, humor_jax.json, which is read again on every access."""
         return manifest.read_manifest(self.path)
 
     @property
@@ -242,7 +246,7 @@ class RunFolder:
 
     @cached_property
     def _lock(self) -> FileLock:
-        """The lock is reentrant: a job holds it while its last stage claims the folder again."""
+        """The folder's lock. It is reentrant, since a job and its last stage both take it."""
         return FileLock(self.path / _LOCK)
 
     @contextmanager

@@ -36,7 +36,7 @@ def unseen_rows(models: Models, tables: Sequence[Rows]) -> Unseen:
 
 
 def unseen_split(models: Models, source: Source, split: str) -> Unseen:
-    """`unseen_rows` of the tables that `split_tables` gives."""
+    """The rows of a source's dev or test split that none of the models trained on."""
     tables, seen = _tables_and_seen(_each(models), source, split)
     return _without(_each(models), seen, tables)
 
@@ -57,7 +57,10 @@ def is_training_data(models: Models, source: Source) -> bool:
 
 
 def seen_by(models: Models, source: Source | None = None, tables: Sequence[Rows] = ()) -> Seen:
-    """The models' training rows. `source` and `tables` help to find those of an old model."""
+    """The digests of the models' training rows.
+
+    A model of format 1 or 2 stored none, so its rows are looked for in `source` and `tables`.
+    """
     seen = NOTHING
     for model in _each(models):
         if SEEN_FILE in model.attached:
@@ -101,9 +104,10 @@ def _tables_and_seen(
 
 
 def _trained_on(models: Sequence[StoredModel], seen: Seen, tables: Sequence[Rows]) -> bool:
-    """Whether a table has as many seen rows as a model took from its training file.
+    """Whether one of the tables is a model's training file.
 
-    A new file that merely shares a few rows with the training file has fewer.
+    It is taken to be if it has at least as many seen rows as the model took from that file. A new
+    file that merely shares a few rows with the training file has fewer.
     """
 
     def taken(model: StoredModel) -> int:
@@ -116,7 +120,10 @@ def _trained_on(models: Sequence[StoredModel], seen: Seen, tables: Sequence[Rows
 
 
 def _reposts_of(models: Sequence[StoredModel]) -> Seen:
-    """Format 3's digests miss some reposts, so today's are made from the rows that it kept."""
+    """Make current digests of the rows in the training-edits.json of each model of format 3.
+
+    That format's own digests miss a copy of a row that differs in other punctuation or in emoji.
+    """
     older = (model for model in models if older_models.format_of(model) == 3)
     return Seen.of(edit for model in older for edit in older_models.kept_edits(model))
 
@@ -149,7 +156,7 @@ def _without(models: Sequence[StoredModel], seen: Seen, tables: Sequence[Rows]) 
 
 
 def _is_too_long(models: Sequence[StoredModel], rows: Rows) -> NDArray:
-    """For each row, whether any of the models has to refuse it. ONNX exports are not asked."""
+    """For each row, whether it is too long for any of the models. ONNX exports are not checked."""
     found = np.zeros(len(rows), bool)
     for model in (model for model in models if not model.is_onnx):
         own, config = rows.as_whole_texts() if model.data.whole_texts else rows, model.config

@@ -16,9 +16,9 @@ EXPORT_FORMAT = 1
 
 
 def write_manifest(folder: PathLike, manifest: dict[str, Any]) -> None:
-    as_read = json.loads(
-        json.dumps(manifest)
-    )  # JSON turns keys into text, which sorts differently.
+    # The checksum sorts the keys, and JSON turns them into text, which sorts differently. So it is
+    # taken of the manifest as a reader will see it.
+    as_read = json.loads(json.dumps(manifest))
     write_json(locate(folder) / NAME, as_read | {"checksum": _checksum(as_read)})
 
 

@@ -46,7 +46,7 @@ def recover_seen(model: StoredModel, source: Source | None) -> Seen:
                 "hand. Rows that it trained on may not be recognised.",
                 model.folder,
             )
-    # A stopped run of format 3 that started from this model looks for digests of its own kind.
+    # Format 3's digests are added for any stopped run of that format that started from this model.
     seen = Seen.of(edits) | Seen(frozenset(format_3_digest(e.original, e.edited) for e in edits))
     earlier = model.config.train.init_from
     if earlier and Path(earlier).is_dir() and str(Path(earlier).absolute()) != model.folder:
@@ -58,14 +58,20 @@ def recover_seen(model: StoredModel, source: Source | None) -> Seen:
 
 
 def refitted_tables(model: StoredModel, tables: Sequence[Rows]) -> Seen:
-    """The rows of those tables that a refit of format 2 names by their fingerprints as its dev."""
+    """The rows of any of `tables` that a model of format 2 was refitted on.
+
+    Such a model recorded the fingerprints of its dev tables, and no digests of their rows.
+    """
     known = (model.summary.get("refit") or {}).get("dev_fingerprints")
     found = [rows for rows in tables if known and rows.fingerprint() in known]
     return Seen.of(edit for rows in found for edit in rows.edits) if found else NOTHING
 
 
 def folds_are_held_out(run: StoredModel) -> bool:
-    """In format 2, folds also scored the rows that the model of `train.init_from` had seen."""
+    """Whether the run's out-of-fold grades are all of rows that its starting model had not seen.
+
+    In format 2, folds also scored the rows that the model of `train.init_from` had trained on.
+    """
     return "rows_left_out" in run.summary["folds"] or not run.config.train.init_from
 
 

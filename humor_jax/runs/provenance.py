@@ -15,7 +15,10 @@ _DATA = {
 
 
 def encoder_used(stored: StoredModel) -> str:
-    """The name and revision of the encoder that training began with. Escape it before showing."""
+    """The name and revision of the encoder that training began with.
+
+    The text comes from the model's own files, so escape it before putting it in Markdown or HTML.
+    """
     recorded = stored.summary.get("encoder")
     if recorded:
         return recorded["name"] + (f" at {recorded['revision']}" if recorded["revision"] else "")

@@ -27,7 +27,7 @@ def reading_for(stored: Stored, overrides: Mapping[str, Any] | None = None) -> D
 
 
 def as_judged(stored: Stored, rows: Rows) -> Rows:
-    """Graded rows as the model reads them, marked if their grades are on another scale."""
+    """Return graded rows as the model reads them, with `other_scale` set if the scales differ."""
     if rows.target == "preference" or (rows.whole_texts and not stored.data.whole_texts):
         return rows.for_model(stored.data)
     own = reading_for(stored)
@@ -49,8 +49,9 @@ def as_judged(stored: Stored, rows: Rows) -> Rows:
 def is_on_scale_of(stored: Stored, rows: Rows) -> bool:
     """Whether the rows' grades can be compared with the model's, and not only correlated.
 
-    Labels always can. Two stated scales must be equal, and ratings of edits always have a stated
-    one. Where a file of texts or a model states none, the range of its grades stands in.
+    Labels can always be compared with labels. Ratings can if the two stated scales are equal, and
+    ratings of edits always state one. Where a file of texts or a model states no scale, the range
+    of its grades is used, and the two ranges need only be close.
     """
     model = stored.data
     if rows.target != (model.target or "rating") or rows.target != "rating":

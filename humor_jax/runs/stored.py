@@ -47,7 +47,7 @@ class StoredModel:
     history: list[dict[str, Any]] = field(default_factory=list)  # The lines of metrics.jsonl.
     source: str | None = None  # The name or path of the data that a run trained on.
     folder: str = ""  # The folder that the model was opened from.
-    attached: dict[str, bytes] = field(default_factory=dict)  # Files on its training rows.
+    attached: dict[str, bytes] = field(default_factory=dict)  # Its `training-*` files, by name.
     is_onnx: bool = False  # An ONNX export's weights are in its graph, so its `params` are empty.
 
     @property
@@ -84,7 +84,7 @@ class StoredModel:
 
 @dataclass(frozen=True)
 class StoredEnsemble:
-    """The grade is `bias` plus the members' grades times their `weights`."""
+    """An ensemble, whose grade is `bias` plus the sum of its members' weighted grades."""
 
     members: dict[str, "Stored"]
     weights: dict[str, float]
@@ -92,7 +92,7 @@ class StoredEnsemble:
     summary: dict[str, Any]
     source: str | None = None
     folder: str = ""
-    attached: dict[str, bytes] = field(default_factory=dict)  # Files on its training rows.
+    attached: dict[str, bytes] = field(default_factory=dict)  # Its `training-*` files, by name.
 
     @property
     def models(self) -> list[StoredModel]:
@@ -190,7 +190,7 @@ def _find(name: str, revision: str | None) -> epath.Path:
 
 
 def _export_files(name: str, folder: Path, listed: list[str]) -> list[str]:
-    """List the files to download. A repository that is not our model is refused before that."""
+    """List the files to download, or refuse a repository that is not a humor-jax model."""
     if manifest.NAME not in listed:
         raise HumorJaxError(
             f"{name} has no {manifest.NAME}, so it is not a humor-jax model. To train on it, set "
@@ -265,7 +265,7 @@ def _open_run(folder: epath.Path, facts: dict[str, Any]) -> StoredModel:
 
 
 def _kind_of(source: str) -> str:
-    """Tell the kind of an unfinished run's data from its name, or return "" if that cannot."""
+    """Infer the kind of an unfinished run's data from its name, or return "" if it is unclear."""
     # The package may have been installed elsewhere. PureWindowsPath reads both kinds of slash.
     if PureWindowsPath(source).parts[-3:] == ("humor_jax", "data", "sample"):
         return "sample"

@@ -1,4 +1,4 @@
-"""Asking glibc for huge pages, in the processes of the command and of the benchmark.
+"""Asking glibc for huge pages, in the `humor-jax` command and in the benchmark's processes.
 
 XLA's CPU backend allocates a step's workspace anew each time, and faulting it in as 4 KB pages
 takes an eighth of the step. Telling malloc to keep freed blocks saves as much, but fragments the

@@ -116,8 +116,8 @@ def _bind_address(coordinator: str) -> str:
 def _slurm_gpus() -> list[int] | None:
     """Return this SLURM task's share of the visible GPUs, as their indices.
 
-    JAX alone would give the task one GPU, however many it was granted.
-    None leaves the choice to JAX, and an empty list means every GPU that is visible.
+    By default JAX would give the task one GPU, however many it was granted. A result of None leaves
+    the choice to JAX, and an empty list means every GPU that is visible.
     """
     env = os.environ
     if "SLURM_LOCALID" not in env or "JAX_LOCAL_DEVICE_IDS" in env:
@@ -161,8 +161,9 @@ def from_every_process(value: np.ndarray) -> np.ndarray:
 def together() -> Iterator[None]:
     """Make the processes wait for each other at the end of a block, and share any failure.
 
-    If the block failed on one process, all of them raise the same HumorJaxError. In a command that
-    ends the job, so the caller must not catch the error and carry on.
+    If the block failed on one process, all of them raise the same HumorJaxError. When the job was
+    started by the `humor-jax` command, that failure also ends every process, so the caller must not
+    catch the error and carry on.
     """
     if not jax.distributed.is_initialized():
         yield

@@ -12,6 +12,7 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if jax.distributed.is_initialized() and jax.default_backend() != "tpu":
         # Only the first process writes entries, so it may find a program that the others have to
-        # compile. GPUs then wait for ever for its share of the autotuning, and CPUs can hang too.
+        # compile. On GPUs the others then wait for ever for the first process to do its share of
+        # the autotuning, and CPUs can hang too.
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()  # The setting is otherwise read only once.

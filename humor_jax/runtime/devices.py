@@ -150,10 +150,10 @@ class Devices:
     ) -> Any:
         """Jit a function that is written for one device, and run it on all of them.
 
-        Each argument is either replicated, or `sharded` along a leading axis that the function
-        does not see. The function does its own sums over `AXIS`, and its result must be equal on
-        every device. If it `carries` a state, it returns a pair of the new state and that result.
-        The state is its first argument, and is donated.
+        `sharded` has a flag for each argument. A flagged argument is split along a leading axis
+        that the function does not see, and the others are replicated. The function does its own
+        sums over `AXIS`, and its result must be equal on every device. With `carries`, its first
+        argument is a state, which is donated, and it returns the new state and that result.
         """
         inputs = tuple(self.sharded if split else self.replicated for split in sharded)
         outputs = (self.sharded, self.replicated) if carries else self.replicated

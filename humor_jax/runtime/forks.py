@@ -11,7 +11,7 @@ from humor_jax.errors import HumorJaxError
 
 
 def refuse_forked_child() -> None:
-    """Call this before using JAX. It raises if a process that did so has forked into this one."""
+    """Raise if this process was forked from one that had called this. Call it before using JAX."""
     if _first_caller() != os.getpid():
         raise HumorJaxError(
             "This process was forked from one that had already loaded or trained a model, and JAX "

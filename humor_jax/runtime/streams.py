@@ -41,7 +41,7 @@ def flushing() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        if isinstance(stop.__context__, BrokenPipeError):  # Typer turns that into status 1.
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer would exit with status 1.
             sys.exit(_CLOSED_PIPE)
         raise
     finally:
@@ -62,7 +62,8 @@ def point_at_null(descriptor: int, mode: int = os.O_WRONLY) -> None:
 
 
 def _reopened(descriptor: int, encoding: str | None = None) -> TextIO:
-    # Always buffered: under PYTHONUNBUFFERED, Python drops the rest of a partial write.
+    # The stream is buffered even under PYTHONUNBUFFERED, because an unbuffered one drops the rest
+    # of a partial write.
     stream = open(descriptor, "w", 1, encoding, "backslashreplace", closefd=False)  # noqa: SIM115
     stream.reconfigure(write_through=True)  # Text and bytes then come out in the order written.
     return stream

@@ -62,12 +62,12 @@ class Lesson:
     """The rows that a teacher is to grade for a student."""
 
     teacher: str  # The teacher's path or hub id. Its weights are opened only while it grades.
-    facts: dict[str, Any]  # The summary records these.
+    facts: dict[str, Any]  # The run's summary records these under `distill`.
     teacher_key: str  # A digest that identifies the teacher.
     real: Splits  # The data's own rows. Dev has only those that the teacher did not train on.
     edits: list[Edit]  # The real training edits, followed by the extra ones.
     judged: NDArray  # The judges' grade of each edit, or NaN where it is not to be used.
-    judges_share: float
+    judges_share: float  # The weight of `judged` in a target, from `distill.judges`.
     # If the teacher was refitted on dev, no graded rows are left to validate on. This many edits
     # are then held back from the end, and the student is validated on its teacher's grades of them.
     held_back: int
@@ -76,7 +76,11 @@ class Lesson:
     def of(
         cls, config: Config, teacher: Stored, seen: Seen, splits: Splits, too_long: TooLong
     ) -> Self:
-        """`seen` holds the teacher's training rows, and `too_long` is the student's check."""
+        """Choose the rows that the teacher is to grade.
+
+        `seen` holds the teacher's training rows, and `too_long` finds the edits that are too long
+        for the student's encoder.
+        """
         settings, train, dev = config.distill, splits.train, splits.dev
         assert settings.teacher
         if train.whole_texts != teacher.data.whole_texts:
@@ -144,8 +148,8 @@ class Lesson:
 def teach(lesson: Lesson, run: RunFolder, precision: str) -> NDArray:
     """Return the teacher's grade of each edit of the lesson, and keep them in the run's folder.
 
-    While it works, the grades go to the cache. An interrupted run, or another student of the same
-    teacher, then asks only for those that are missing.
+    The grades are also written to the cache as they are computed. An interrupted run, or another
+    student of the same teacher, then asks only for those that are missing.
     """
     path = run.path / GRADES_FILE
     if path.exists() and (kept := read_json(path)).get("lesson") == lesson.fingerprint:

@@ -26,10 +26,13 @@ from humor_jax.training.adaptation import adaptation_config
 
 @dataclass(frozen=True)
 class Stage:
-    """One run in a folder of its own. It may read what earlier stages left in their folders."""
+    """One part of a job. It may read what earlier stages left in their folders.
+
+    Every stage but the teacher's grading is a run in a folder of its own.
+    """
 
     kind: Literal["teach", "adapt", "fold", "fit", "refit"]
-    folder: tuple[str, ...]  # The path within the job's folder. It is empty for the last stage.
+    folder: tuple[str, ...]  # The path within the job's folder. It is empty for that folder.
     config: Config
     splits: Splits
     folds: Folds | None = None  # The folds whose cross-validated metrics this stage reports.
@@ -46,7 +49,7 @@ class Stage:
     def fitted(self) -> Splits:
         """The rows that this stage trains and validates on. A refit trains on dev too.
 
-        A student's rows have no grades here, since its teacher may not have graded them yet.
+        A student's targets are placeholders here, since its teacher may not have run yet.
         """
         if self.lesson:
             return self.lesson.splits()
@@ -77,7 +80,8 @@ class Job:
         """Validate the recipe, the data and the encoder before anything is written to disk.
 
         If `run` was stopped, the job keeps the precision, the encoder and the division of the rows
-        that it began with. A member of an ensemble is given that ensemble's `rules`.
+        that it began with. `rules` say how files are read and rows are divided, and are passed so
+        that a member of an ensemble follows the format that the ensemble began in.
         """
         if config.head_type.solved and jax.process_count() > 1:
             raise HumorJaxError(f"head.kind={config.head.kind} is fitted in a single process.")
@@ -157,7 +161,7 @@ def _open(
     rules: migrations.Rules | None,
     prepare: bool,
 ) -> _Opened:
-    """Open the encoder and the rows, and fit the config to what the rows turn out to hold."""
+    """Open the encoder and the rows, and complete the config from what the rows hold."""
     begun = run and run.begun()
     rules = migrations.rules_of(begun.facts["format"]) if begun else rules or migrations.Rules()
     source = rules.as_read(source)

@@ -1,4 +1,4 @@
-"""Naming the step programs that a run would compile, so that a sweep can compile each only once."""
+"""Identifying the step programs that a run would compile, so that a sweep compiles each once."""
 
 import hashlib
 

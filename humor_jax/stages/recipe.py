@@ -33,7 +33,7 @@ def default_out(recipe: RecipeLike) -> Path:
 
 
 def source_of(recipe: Recipe, data: "Data | Source | None") -> Source:
-    """Open `data`, or the recipe's default data, to be read with the recipe's columns and scale."""
+    """Open `data`, or else the recipe's default data, with the recipe's columns and scale."""
     models = models_of(recipe)
     if not isinstance(data, Source):
         data = open_source(data, all(config.data.sample for config in models))

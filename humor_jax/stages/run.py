@@ -134,9 +134,10 @@ def adapt(job: Job, stage: Stage, run: RunFolder, started: float) -> None:
 def _set_up(
     job: Job, stage: Stage, run: RunFolder
 ) -> tuple[Config, Splits, Pretrained, Task | None]:
-    """Apply what earlier stages produced: a teacher's grades, an adapted encoder or dev's choices.
+    """Return the config, the rows, the encoder and the task that a stage is fitted with.
 
-    The task is None for a head that is solved for, since such a head takes no steps.
+    They include what earlier stages produced: a teacher's grades, an adapted encoder, or the
+    settings that were chosen on dev. The task is None for a head that is fitted in closed form.
     """
     config, pretrained = job.config_of(stage), job.start.pretrained
     lesson = stage.lesson

@@ -26,7 +26,10 @@ from humor_jax.training.parameters import held_shapes
 
 
 class Start(NamedTuple):
-    """The last three fields are set only with `train.init_from`, and describe that model."""
+    """The config and the weights that a run starts from.
+
+    The last three fields are set only with `train.init_from`, and describe the model that it names.
+    """
 
     config: Config  # The recipe, with the settings that it inherits from that model filled in.
     pretrained: Pretrained
@@ -37,7 +40,7 @@ class Start(NamedTuple):
 
     @property
     def facts(self) -> dict[str, Any]:
-        """The encoder's name, revision and fingerprint. Hashing it reads all of its weights."""
+        """The encoder's name, revision and fingerprint. The fingerprint hashes all its weights."""
         keys = "name", "revision", "fingerprint"
         return self.origin or {key: getattr(self.pretrained, key) for key in keys}
 
@@ -135,7 +138,11 @@ def _has_trained_encoder(path: PathLike) -> bool:
 
 
 def _inheriting(config: Config, source: Config) -> Config:
-    """Fill in the source's encoder. A recipe that describes no model takes the source's whole."""
+    """Fill in the settings that `config` inherits from `source`, the config of `train.init_from`.
+
+    A recipe that sets any of `views`, `encoder` and `head` inherits only the encoder's name and
+    revision. Otherwise it inherits all three, and any LoRA, features and loss that it leaves unset.
+    """
     settings, theirs = config.model_dump(), source.model_dump()
     if config.model_fields_set & {"views", "encoder", "head"}:
         settings["encoder"] |= {key: theirs["encoder"][key] for key in ("name", "revision")}

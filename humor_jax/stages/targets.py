@@ -1,4 +1,4 @@
-"""Fitting a recipe to what its training rows hold: ratings, labels or preferences."""
+"""Completing a recipe from what its training rows hold: ratings, labels or preferences."""
 
 from typing import Any
 
@@ -16,10 +16,11 @@ _UNSTANDARDISED = (0.0, 1.0)  # The default `loss.centre` and `loss.spread`.
 def for_rows(
     config: Config, train: Rows, began_in: int = RUN_FORMAT, start: StoredModel | None = None
 ) -> Config:
-    """The config that is trained and stored. `start` is the model of `train.init_from`.
+    """Return the config that the run trains with and stores.
 
-    It records what the rows hold, and replaces the default loss with the target's own. A run that
-    began in an earlier format gets only the keys that it had then.
+    It records what the rows hold, and replaces the default loss with the one that suits labels or
+    preferences. A run that began in an earlier format gets only the keys that the format had.
+    `start` is the model of `train.init_from`.
     """
     _require_fit(config, train)
     data, keys = train.settled(config.data), dict[str, Any]()

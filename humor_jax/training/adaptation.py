@@ -1,4 +1,7 @@
-"""Masked-language-model training on the original headlines, as in section 5.4 of LMML."""
+"""Adaptation: training the encoder as a masked language model on the original headlines.
+
+This stage comes before the fit, and follows section 5.4 of the LMML paper.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -15,6 +15,8 @@ _STEPS_SURVEYED = 2000
 
 @dataclass(frozen=True)
 class Calendar:
+    """When a run validates and saves. Every field but `validations_per_epoch` counts steps."""
+
     total: int
     per_epoch: int
     validations_per_epoch: int
@@ -58,7 +60,7 @@ class Calendar:
                 yield call
 
     def surveyed(self, start: int = 0) -> Iterator[range]:
-        """Yield enough of the next calls to show which shapes a run has, however long it is."""
+        """Yield the calls of the next `_STEPS_SURVEYED` steps, as a sample of the run's shapes."""
         return takewhile(lambda call: call.start < start + _STEPS_SURVEYED, self.calls(start))
 
     def _next_validation(self, step: int) -> int:

@@ -16,7 +16,7 @@ from humor_jax.training.calendar import Calendar
 
 
 class _Costs(NamedTuple):
-    """Estimated costs in seconds. The last two are for one step and one weight of a layer."""
+    """Estimated costs in seconds. The last two are per step and per weight of a layer."""
 
     compiling_a_layer: float
     scanning: float  # A scanned layer is this much slower than an unrolled one.
@@ -34,13 +34,15 @@ _UNROLLED_STEPS_PER_CALL, _CACHED_STEPS_PER_CALL = 8, 32
 
 
 class Choices(NamedTuple):
+    """How a run is compiled and how its batches are laid out, with every `auto` resolved."""
+
     model: Siamese  # The layers that are to be scanned are stacked in this model.
     devices: Devices  # These have `train.autotune` applied.
     calendar: Calendar
     shards: Shards
     shapes: int | None  # The number of batch shapes to compile, or None to pad and not pack.
-    # An accelerator compiles for longer than a short run steps. There, sizes that depend on the
-    # data are rounded up a little, so that runs on similar data share one compiled program.
+    # Whether sizes that depend on the data are rounded up, so that runs on similar data share one
+    # compiled program. It is set on accelerators, where a short run mostly waits for the compiler.
     rounds_sizes: bool
 
     @classmethod
@@ -53,7 +55,10 @@ class Choices(NamedTuple):
         devices: Devices,
         cached: bool = False,
     ) -> Self:
-        """With `cached`, the steps read a frozen encoder's vectors and do not run the encoder."""
+        """Make the choices for one run.
+
+        With `cached`, the steps read a frozen encoder's vectors and do not run the encoder.
+        """
         steps, architecture = (
             Calendar.of(config, order.steps_per_epoch, 1).total,
             model.architecture,

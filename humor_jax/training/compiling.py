@@ -16,9 +16,10 @@ _THREADS = max(1, (os.cpu_count() or 1) // 2)
 
 
 class Programs:
-    """Entering the `with` block starts to compile all that a run from step `start` will need.
+    """A context manager that compiles the programs that a run needs from step `start` on.
 
-    Leaving it drops the compilations that have not begun, so the process need not wait for them.
+    Entering it starts the compilations. Leaving it cancels those that have not begun, so the
+    process need not wait for them.
     """
 
     def __init__(self, task: Task, start: int) -> None:
@@ -56,7 +57,10 @@ class Programs:
         wait(self._validation)
 
     def _compile_later_shapes(self) -> None:
-        """Look ahead for calls of other shapes. One that is missed is compiled when it comes."""
+        """Compile the step for each shape among the next calls.
+
+        A shape that first appears after those calls is compiled when the run reaches it.
+        """
         feed, seen = self._task.feed, set()
         for call in self._task.calendar.surveyed(self._start):
             if self._is_closed:

@@ -18,6 +18,8 @@ from humor_jax.batching.batch import Params, Tensor
 
 
 class ParamSpec(NamedTuple):
+    """What the optimiser knows about one trained parameter, which may be a stack of layers."""
+
     shape: tuple[int, ...]
     dtype: str  # The precision of the copy that the model reads, and of its gradient.
     rate_scales: tuple[float, ...] = (1.0,)  # The learning rate's factor, for each layer it holds.

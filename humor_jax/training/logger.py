@@ -51,6 +51,8 @@ def _open_board(folder: epath.Path, first_step: int) -> Any:
 
 
 class Logger:
+    """Reports a run's losses and validations. `start` is the step that the run resumes from."""
+
     def __init__(
         self,
         folder: epath.Path,
@@ -89,7 +91,10 @@ class Logger:
             self._board.close()
 
     def open_board(self) -> None:
-        """Open TensorBoard's writer. It is slow to import, so this waits for the first step."""
+        """Open TensorBoard's writer, unless it is open already.
+
+        Its import is slow, so the monitor calls this while the devices take the first step.
+        """
         self._board = self._board or _open_board(self._folder / "tensorboard", self._start + 1)
 
     def loss(self, step: int, loss: float) -> None:
@@ -102,6 +107,7 @@ class Logger:
         self._bar.update(self._row, completed=step)
 
     def show(self, step: int, loss: float, step_seconds: float) -> None:
+        """Update the progress bar, or log a line now and then if there is no terminal."""
         self._seconds.append(step_seconds)
         if time.monotonic() - self._shown < (_LINE_SECONDS if self._bar.disable else 0.1):
             return

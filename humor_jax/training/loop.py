@@ -1,4 +1,4 @@
-"""The gradient loop, which every recipe that takes steps runs through."""
+"""The training loop, which every recipe that is trained by gradient descent runs through."""
 
 import logging
 import signal
@@ -102,7 +102,8 @@ def train_loop(
                         saved = time.monotonic()
                 monitor.drain()
 
-            # A signal stops even a run that took its last step, or a sweep would carry on.
+            # A signal raises `Interrupted` even after the last step. Otherwise a sweep would ignore
+            # the signal and start its next run.
             if must_stop():
                 last = checkpoint(state)
                 if is_leader():
@@ -166,6 +167,6 @@ def _is_save_due(task: Task, step: int, calls: int, saved: float) -> bool:
     is_due = time.monotonic() - saved > _CHECKPOINT_SECONDS
     if jax.process_count() == 1:
         return is_due
-    # All processes must save at the same step, so now and then they ask the first one's clock.
+    # All processes must save at the same step, so every few calls they take process 0's answer.
     asks = calls % _CALLS_BETWEEN_CLOCK_CHECKS == 0
     return asks and bool(from_every_process(np.array(is_due))[0])

@@ -42,6 +42,8 @@ class Schedule(NamedTuple):
 
 @dataclass(frozen=True)
 class Optimizer:
+    """Adam with gradient clipping. `l2` is added to the gradient, and `weight_decay` is AdamW's."""
+
     clip_norm: float
     l2: float = 0.0
     weight_decay: float = 0.0

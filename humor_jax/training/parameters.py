@@ -66,7 +66,8 @@ class Parameters:
         if model.encoder.abstract.starts_from == "vectors":
             given = pretrained.weights() | given
             given |= {} if config.encoder.frozen else _word_shifts(model, given, used_tokens)
-        # The word shifts' shapes depend on the data, and the source offset is not in the model.
+        # Shapes are taken from the given arrays too, because those of the word shifts depend on the
+        # data, and the model does not list the source offset. Layers of a stack are skipped.
         in_stacks = layer_shapes(shapes).keys() - shapes.keys()
         shapes |= {name: x.shape for name, x in given.items() if name not in in_stacks}
 
@@ -102,7 +103,7 @@ class Parameters:
         )
 
     def read(self, wanted: Mapping[str, ShapeDtypeStruct]) -> Params:
-        """Return the first values of these parameters on the host, with each layer by itself."""
+        """Read the initial values of these parameters to the host, as one array for each layer."""
         dtypes: dict[str, DTypeLike] = {
             layer: like.dtype for name, like in wanted.items() for layer in layer_names(name)
         }
@@ -151,8 +152,9 @@ def specs(
 ) -> dict[str, ParamSpec]:
     """Describe to the optimiser each trained parameter in `shapes`."""
     depths = _depths(model)
-    # A CPU's products give float32 and its optimiser reads float32, so a bfloat16 gradient would be
-    # converted twice for nothing. Unless devices exchange them, the model reads the master weights.
+    # On a CPU, matrix products give float32 and the optimiser reads float32, so a bfloat16 gradient
+    # would be converted twice for nothing. A single CPU device sends its gradients nowhere, so
+    # there the model reads the float32 master weights.
     working = "float32" if devices.is_cpu and len(devices) == 1 else model.execution.dtype
     return {
         name: ParamSpec(
@@ -177,7 +179,10 @@ def _untrained(config: Config, model: Siamese) -> set[str]:
 
 
 def _depths(model: Siamese) -> dict[str, range]:
-    """For each variable of the encoder, count the layers above each layer that it holds."""
+    """Return the depth of each encoder variable, which is the number of layers above it.
+
+    A stacked variable has one depth for each of its layers, so every result is a range.
+    """
     depths, above = dict[str, range](), 0
     for stage in reversed(model.encoder.abstract.stages()):
         names = model.encoder.names_in(stage)

@@ -82,7 +82,7 @@ class Task:
         return self.step.mapped.lower(*self.arguments(call))
 
     def lower_validation(self) -> Any:
-        """Lower validation's program. There is one only if `validator.encoder_calls` is not 0."""
+        """Lower the validation program, which exists only if `validator.encoder_calls` is not 0."""
         return self.validator.lower(self.weights.model_shapes)
 
 
@@ -107,7 +107,7 @@ def set_up(
     chosen = Choices.of(settings, model, order, views, devices, config.cacheable)
     model, devices, calendar = chosen.model, chosen.devices, chosen.calendar
 
-    # The parameters, and the step that updates them.
+    # Describe the parameters, and the step that updates them.
     features, labels = train.features(config.features), _labels(train, model.loss)
     given = dict(start or jax.device_get(model.feature_scales(features)))
     if settings.source_offset:
@@ -123,7 +123,7 @@ def set_up(
     step = TrainStep(Grading(model, settings.source_offset), optimizer, groups, devices)
     weights = Weights(parameters, model, groups, optimizer, devices)
 
-    # The batches.
+    # Build the feed, which makes each call's batches.
     if trains_used_rows(config, model):  # The step's embedding table has only the used tokens.
         views = replace(views, tokens=np.searchsorted(used_tokens, views.tokens).astype(np.int32))
     examples = LabelledViews(
@@ -184,7 +184,7 @@ def _labels(train: Rows, loss: Loss) -> Labels:
 def _source_gap(labels: Labels, loss: Loss) -> NDArray:
     """Return how much higher FunLines is graded on average, which is the offset's first value.
 
-    Starting from 0, the offset would never get there at a fine-tuning learning rate.
+    A fine-tuning learning rate is too small to take the offset from 0 to that value.
     """
     is_funlines = labels.sources > 0
     if is_funlines.all() or not is_funlines.any():

@@ -108,7 +108,7 @@ class Weights:
         return self._snapshot(state.master, constants.tables, self._table_rows)
 
     def stored(self, snapshot: Params, constants: Constants) -> Params:
-        """Return the parameters that the checkpoint of a snapshot holds."""
+        """Return what a best checkpoint holds: the snapshot and the stored fixed parameters."""
         parameters = self.parameters
         drawn = {name: constants.fixed[name] for name in parameters.drawn & parameters.fixed.keys()}
         others = parameters.fixed.keys() - parameters.drawn - parameters.unstored
@@ -126,7 +126,7 @@ class Weights:
         }
         return self.devices.localize(arrays)
 
-    # The rest describes those arrays by their shapes alone, so that programs can be compiled
+    # The next four members work from the arrays' shapes alone, so that programs can be compiled
     # before any weights have been read.
 
     @cached_property
@@ -162,7 +162,7 @@ class Weights:
     def _saved(self, arrays: Mapping[str, Tensor], prefix: str) -> Params:
         names = [layer for name in self.groups.names for layer in layer_names(name)]
         params = {name: arrays[prefix + name] for name in names}
-        used = len(self.parameters.used_tokens)  # The run may have had other padding before.
+        used = len(self.parameters.used_tokens)  # The checkpoint's tables may be padded otherwise.
         return params | {n: self._padded(n, params[n][:used]) for n in self.parameters.tables}
 
     def _padded(self, name: str, rows: NDArray) -> NDArray:
@@ -200,7 +200,10 @@ def _build_state(
     params: Params,
     moments: _Moments | None,
 ) -> TrainState:
-    """This function is traced, so the zeros and bfloat16 copies are made on the devices."""
+    """Group and shard the parameters, and add Adam's state and the working copies.
+
+    This function runs under `jit`, so the zeros and the bfloat16 copies are made on the devices.
+    """
 
     def whole_groups(by_name: Params) -> list[Tensor]:
         return groups.pack(stacked(by_name, groups.names, jnp.stack), devices)
@@ -252,7 +255,7 @@ def _start_program(
     optimizer: Optimizer,
     devices: Devices,
 ) -> Any:
-    """The program returns the first state, and the random parameters that are not trained."""
+    """Jit a function that returns the first state, and any random parameters that stay fixed."""
 
     def start(trained: Params, moments: _Moments | None, seed: Tensor) -> tuple[TrainState, Params]:
         random = {name: x for name, x in model.initial(seed).items() if name in drawn}

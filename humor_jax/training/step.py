@@ -74,7 +74,7 @@ class Control(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainStep:
-    """One optimiser step. Equal instances hash alike, so they share their compiled programs."""
+    """One optimiser step. Instances with equal fields share their compiled programs."""
 
     objective: Objective
     optimizer: Optimizer
@@ -113,7 +113,10 @@ class TrainStep:
         batch: TrainBatch,
         wanted: Array | None = None,
     ) -> tuple[TrainState, Array]:
-        """Take one step. Return the new state, and this device's part of the batch's loss."""
+        """Take one step. Return the new state, and this device's part of the batch's loss.
+
+        If `wanted` is false, the step is computed but the state keeps its old values.
+        """
         loss, grads = self.gradients(state, constants, batch)
         with jax.named_scope("optimizer"):
             rate = constants.schedule.rate(state.step)

@@ -24,7 +24,10 @@ class Validated(NamedTuple):
 
 
 class Validator:
-    """Measures a snapshot on held-out rows. A refit has none, and uses this base class as it is."""
+    """Measures a snapshot on held-out rows.
+
+    This base class measures nothing. A refit uses it, because it has no rows left to validate on.
+    """
 
     @property
     def encoder_calls(self) -> int:

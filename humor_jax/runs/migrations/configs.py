@@ -49,5 +49,9 @@ def precision_begun(manifest: Mapping[str, Any], config: Recipe, is_cpu: bool) -
 
 
 def kept_its_own_encoder(begun: Config, asked: Config, inherited: Config) -> bool:
-    """Whether a run with `train.init_from` took its encoder from the recipe, as format 1 did."""
+    """Whether a run with `train.init_from` took its encoder from the recipe, as format 1 did.
+
+    `begun` is the run's stored config, `asked` is the recipe that is given now, and `inherited` is
+    that recipe with the starting model's settings filled in.
+    """
     return inherited.encoder != begun.encoder == asked.encoder

@@ -26,7 +26,7 @@ _WELL_QUOTED_TSV = re.compile(rf"{_TSV_CELL}(?:[\t\n]{_TSV_CELL})*+")
 
 
 class Format3Reader(Reader):
-    """It rewrites a file into one that today's reader understands as format 3 understood it."""
+    """Reads a file as format 3 did, by rewriting it before the current reader sees it."""
 
     def sheets(self, content: bytes, name: str, data: DataConfig) -> dict[str, Table]:
         from humor_jax.data.formats import parse_sheets  # Late, because it imports pandas.
@@ -38,7 +38,10 @@ class Format3Reader(Reader):
         return assign_parts(parts, own, _split_in)
 
     def rows(self, table: Table, data: DataConfig) -> Rows:
-        """Prompts were not read, rows without ids were never averaged, and only 0/1 were labels."""
+        """Parse the rows as format 3 did.
+
+        It read no prompts, never averaged rows that had no ids, and took only 0 and 1 for labels.
+        """
         frame, headers = table.frame.copy(), dict(table.headers)
         if not table.has("id"):
             frame["id"], headers["id"] = [str(n) for n in range(1, len(frame) + 1)], "id"
@@ -51,7 +54,7 @@ class Format3Reader(Reader):
 
 
 class Format2Reader(Format3Reader):
-    """Formats 1 and 2 never took a sheet's title or a column for the name of a split."""
+    """Reads a file as formats 1 and 2 did, which never split it by sheet titles or by a column."""
 
     def divide(self, sheets: Mapping[str, Table], own: str) -> list[tuple[str, Table]]:
         return [(own, sheet) for sheet in sheets.values()]
@@ -66,7 +69,10 @@ class OfficialNames(Tree):
 
 
 def _plain_grade(cell: object) -> object:
-    """A comma always marked decimals, and true and false could stand among ratings."""
+    """Rewrite a grade as the plain number that format 3 took it for.
+
+    A comma always marked decimals, and true and false could stand among ratings.
+    """
     if not isinstance(cell, str):
         return cell
     if (word := tidy(cell).lower()) in MISSING:
@@ -76,7 +82,10 @@ def _plain_grade(cell: object) -> object:
 
 
 def _parse_delimited(text: str, name: str, expected: Collection[str], data: DataConfig) -> Table:
-    """If any cell of a TSV was badly quoted, then the quotes of all its cells were kept as text."""
+    """Parse a CSV or a TSV as format 3 did.
+
+    If any cell of a TSV was badly quoted, then the quotes of all its cells were kept as text.
+    """
     from humor_jax.data.delimited import parse_delimited
 
     lines = re.split(r"\r\n?|\n", text)
@@ -91,7 +100,10 @@ def _parse_delimited(text: str, name: str, expected: Collection[str], data: Data
 
 
 def _by_column(title: str, sheet: Table) -> list[tuple[str, Table]]:
-    """A column of up to 20 values divided a file if any one of them mentioned a split."""
+    """Divide a sheet by its column of splits, as format 3 did.
+
+    Such a column had 2 to 20 distinct values, of which at least one mentioned a split.
+    """
     for column in filter(sheet.has, SPLIT_COLUMNS):
         labels = sheet.cells(column).map(str)
         distinct = labels.unique()
@@ -101,6 +113,9 @@ def _by_column(title: str, sheet: Table) -> list[tuple[str, Table]]:
 
 
 def _split_in(label: str) -> str | None:
-    """A split's name counted even as one word among others, as in "software development"."""
+    """Return the split that format 3 found in a label, if any.
+
+    A split's name counted even as one word among others, as in "software development".
+    """
     found = {SPLIT_OF.get(word) for word in re.findall("[a-z]+", label.lower())} - {None}
     return split_named(label) or (found.pop() if len(found) == 1 else None)

@@ -56,7 +56,8 @@ def older_splits(
 ) -> Splits | None:
     """The rows that a run of an earlier format began with, or None for a run of today's format.
 
-    If the data has changed since, these are its rows by the old rules, and the run refuses them.
+    If the data has changed since, the new rows are returned, divided by the old rules. Their
+    fingerprint then differs from the recorded one, so the run refuses to resume.
     """
     if rules.format >= RUN_FORMAT:
         return None
@@ -86,7 +87,10 @@ def older_dev(formats: Iterable[int], source: Source) -> Iterator[list[Rows]]:
 
 
 def _as_read_before(rules: Rules, source: Source) -> list[Source]:
-    """A resumed run of format 1 is renumbered as format 2, so for that number both are tried."""
+    """List the ways in which a run of an earlier format may have read the source.
+
+    A resumed run of format 1 is renumbered as format 2, so that number gets both formats' ways.
+    """
     older = rules.as_read(source)
     if rules.format == 2 and isinstance(source, Tree):
         return [older, OfficialNames(source.name, data=source.data, reader=older.reader)]
@@ -110,7 +114,10 @@ def _splits(rules: Rules, source: Source, config: DataConfig, inherited: Seen) -
 
 
 def _format_3_splits(splits: Splits, funlines: Rows | None, inherited: Seen) -> Splits:
-    """Format 3 worked as `load_splits` does, but compared texts by `format_3_digest`."""
+    """Remove seen rows from dev and add FunLines to train, as format 3 did.
+
+    It worked as `load_splits` does, but compared texts by `format_3_digest`.
+    """
     train, dev = splits.train, splits.dev
     is_seen = _has_format_3_digest(dev, inherited.digests | set(_format_3_digests(train)))
     dev = dev.take(np.flatnonzero(~is_seen))
@@ -138,7 +145,7 @@ def _format_3_numbers(rows: Rows) -> NDArray:
 
 
 def _format_2_splits(splits: Splits, funlines: Rows | None) -> Splits:
-    """Formats 1 and 2 left a dev file whole, even where its rows were training rows too."""
+    """Add FunLines to train. Formats 1 and 2 left dev whole, even if it held training rows."""
     if not funlines:
         return splits
     taken = {edit.headline for edit in splits.dev.edits} if splits.dev_is_held_out else set()
@@ -148,9 +155,10 @@ def _format_2_splits(splits: Splits, funlines: Rows | None) -> Splits:
 
 
 def _shuffled_headlines(rows: Rows) -> NDArray:
-    """Formats 1 and 2 numbered the headlines in the file's order, and shuffled the numbers.
+    """Return the number by which formats 1 and 2 assigned each row to dev or to a fold.
 
-    A pair had the number of its first headline.
+    They numbered the headlines in the file's order, and shuffled the numbers. A pair had the number
+    of its first headline.
     """
     headlines = rows.headlines()
     return np.random.RandomState(0).permutation(headlines.max() + 1)[headlines]
