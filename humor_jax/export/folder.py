@@ -29,8 +29,8 @@ from humor_jax.runs.stored import (
 )
 
 Format = Literal["safetensors", "onnx", "stablehlo"]
-# A check is given the folder once the graphs are in it. It raises an error to cancel the export, or
-# returns entries to add to the export's summary.
+# A check is called with the export's folder once the ONNX graphs are in it. It raises an error to
+# cancel the export, or returns entries to add to the export's summary.
 Check = Callable[[Path], dict[str, Any]]
 
 _CARD = "README.md"

@@ -145,7 +145,11 @@ def model_card(stored: Stored, has_script: bool = False) -> str:
 
 
 def _purpose(data: DataConfig) -> str:
-    """One sentence that says what the model predicts. Only the task's grades are called funny."""
+    """One sentence that says what the model predicts.
+
+    It speaks of funniness only for the SemEval task's grades. A user's own column may measure
+    something else, such as offence.
+    """
     what = "a text" if data.whole_texts else "an edited English news headline"
     if data.target == "preference":
         return (
@@ -197,7 +201,10 @@ def _about_the_input(data: DataConfig) -> dict[str, str]:
 
 
 def _distilled(student: StoredModel) -> str:
-    """The paragraph that names a student's teacher. An unfinished run has no summary of it."""
+    """The paragraph that names a student's teacher.
+
+    An unfinished run's summary has no `distill` entry, so its paragraph gives fewer details.
+    """
     settings, facts = student.config.distill, student.summary.get("distill", {})
     encoders = ", ".join(map(_code, facts.get("teacher_encoders", ())))
     text = f"This model was distilled from the model {_code(str(settings.teacher))}"

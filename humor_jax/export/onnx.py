@@ -26,14 +26,14 @@ SCRIPT_FILE, WEIGHTS_FILE = "score.py", "model.onnx.data"
 # These two limits are for grades from 0 to 3. On a wider scale they grow in proportion.
 TOLERANCE = 1e-4  # How far a float32 graph's grade may be from the model's.
 INT8_ALLOWANCE = 0.003  # How much quantising may add to the RMSE.
-_RANKING_ALLOWANCE = 0.01  # How much it may take from a ranking's accuracy or correlation.
+_RANKING_ALLOWANCE = 0.01  # How much quantising may lower an accuracy or a correlation.
 _CHECKED_EDITS = 128
 
 log = logging.getLogger(__name__)
 
 
 def require_convertible(stored: Stored, int8: bool) -> None:
-    """Refuse an ONNX export, before anything is written, if a package or a part is missing."""
+    """Raise before anything is written if a package is missing or a model cannot be converted."""
     missing = [name for name in ("onnx", "onnxruntime", "torch") if not find_spec(name)]
     if missing:
         raise HumorJaxError(f"--format onnx needs {missing[0]}: pip install 'humor-jax[onnx]'")
@@ -57,7 +57,7 @@ def write_files(stored: Stored, folder: Path, int8: bool) -> None:
     if isinstance(stored, StoredModel) and stored.is_onnx:
         for name in TOKENIZER_FILE, GRAPH_FILE, WEIGHTS_FILE:
             shutil.copyfile(Path(stored.folder, name), folder / name)
-        # An older export lacks some of the settings that today's script reads files by.
+        # An older export lacks some of the settings that the current script needs to read a file.
         saved = read_json(locate(stored.folder) / SETTINGS_FILE)
         write_json(folder / SETTINGS_FILE, saved | _row_settings(stored))
         return
@@ -106,9 +106,10 @@ def _row_settings(stored: Stored) -> dict[str, Any]:
 def check_float(
     stored: Stored, edits: Sequence[Edit], features: NDArray, folder: Path
 ) -> dict[str, Any]:
-    """Refuse a float32 graph whose grades are not the model's. It adds nothing to the summary.
+    """Refuse a float32 graph whose grades differ from the model's.
 
-    The two are compared on a sample of `edits` that runs from the shortest to the longest.
+    The two are compared on a sample of `edits` that runs from the shortest to the longest. The
+    result is empty, because this check has no entries for the export's summary.
     """
     scorer = open_scorer(stored)
     too_long = scorer.too_long(edits)  # Training left such rows out of dev too.

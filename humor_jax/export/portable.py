@@ -1,6 +1,7 @@
 """Preparing a model's config and summary for sharing.
 
-An export holds no path of the machine that wrote it, and claims no data that was not trained on.
+An export must not hold paths of the machine that wrote it. Its config must not name a data set,
+such as FunLines, that the model was not trained on.
 """
 
 import json
@@ -48,7 +49,8 @@ def _config(stored: StoredModel) -> Config:
         encoder["name"] = _last_name(encoder["name"])
     for section, key in (train, "init_from"), (distill, "teacher"), (distill, "texts"):
         section[key] = section[key] and _last_name(section[key])
-    # An older run's column of grades is found from its data, which an export no longer knows.
+    # An older run did not record its column of grades, which is instead found from its data files.
+    # An export has no path to those files, so it records the column now.
     data["columns"]["grade"] = reading_for(stored).columns.grade
     data["funlines"] = used_funlines(stored) is not False
     data["sample"] = data["sample"] and stored.data_kinds <= {"sample", None}

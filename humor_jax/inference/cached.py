@@ -21,7 +21,7 @@ from humor_jax.models.siamese import Siamese
 from humor_jax.runs.feature_cache import CacheEntry, FeatureStore
 from humor_jax.runtime.devices import Devices
 
-_ENTRY_SPANS = 2048  # The spans in one cache entry, and so the most that an interruption loses.
+_ENTRY_SPANS = 2048  # The most spans in a cache entry. An interruption loses at most one entry.
 _ENTRY_BYTES = 2**29  # If an encoder's entries would be larger, each gets half as many spans.
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def cache_names(fingerprint: str, model: Siamese) -> list[str]:
 
 @lru_cache(maxsize=32)
 def _digest(model: Siamese) -> str:
-    """Hash a user's own encoder by its settings and its traced program, which they may edit."""
+    """Hash a user's encoder by its settings and traced program, so any edit changes the hash."""
     keys = model.encoder_part[1].model_dump_json(exclude=set(EncoderConfig.model_fields))
     zero, span = np.zeros(1, int), np.array([[0, 0, 1, 0, 1]])
     one_token = Views(
@@ -76,7 +76,8 @@ def cached_vectors(
 ) -> NDArray:
     """Return the vectors that the head reads from each span of `views`.
 
-    Spans that `store` lacks are encoded and added to it. `weights` is called only if there are any.
+    Spans that `store` lacks are encoded and added to it. `weights` loads the encoder's weights, and
+    is called only if some span has to be encoded.
     """
     select, keys = model.head.abstract.select, views.keys()
     vectors = np.empty(vectors_shape(model, views), np.float32)

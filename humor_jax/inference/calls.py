@@ -27,7 +27,8 @@ from humor_jax.runtime.devices import AXIS, Devices
 Function = Callable[..., Any]
 
 UNUSED = -1  # In `Calls.places`, this marks a slot that holds padding.
-# When a head runs without its encoder, a device's call has one slot or one of these numbers.
+# When a head runs without its encoder, each device takes 1, 32 or 512 edits in a call. Having few
+# sizes keeps the number of compiled programs small.
 _FEW_EDITS, _MANY_EDITS = 32, 512
 
 
@@ -39,7 +40,7 @@ class Calls:
     model: Siamese
     devices: Devices
     inputs: list[tuple[Any, ...]]  # For each call, arrays whose first axis is the local devices.
-    places: NDArray  # [calls, devices, slots]: which item each slot holds.
+    places: NDArray  # [calls, devices, slots]: the index of the item in each slot.
 
     @classmethod
     def on_tokens(
@@ -103,7 +104,7 @@ class Calls:
         return sum(call[0].tokens.size for call in self.inputs)
 
     def lower(self, params: Params) -> Any:
-        """Lower the program. `params` may be mere shapes, and may omit the pretrained weights."""
+        """Lower the program. `params` may hold only shapes, and may omit pretrained weights."""
         model, devices = self.model, self.devices
         pretrained = {
             name: jax.ShapeDtypeStruct(model.shapes[name], model.dtype_of(name))

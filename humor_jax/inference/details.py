@@ -1,4 +1,7 @@
-"""What `describe`, `explain` and `predict` add to a grade: an interval, a rank and its causes."""
+"""What `describe`, `explain` and `predict` report beside a grade.
+
+That is a prediction interval, a percentile, each word's effect and the nearest training rows.
+"""
 
 import logging
 import re
@@ -29,7 +32,8 @@ UNCALIBRATED = (
     "This model has no calibration, so it gives no interval. For a copy that has one, run "
     "`humor-jax export MODEL DIR --calibrate --data SOURCE` with at least 9 held-out rows."
 )
-# `explain` embeds the training rows that are spelled most like an edit, and shows the nearest.
+# `explain` embeds the `_SHORTLIST` training rows that are spelled most like an edit, and shows the
+# `_NEAREST` of them whose embeddings are closest to the edit's.
 _SHORTLIST, _NEAREST = 48, 3
 
 # Takes training rows, the most similar first, and returns up to a given number that may be shown.
@@ -58,10 +62,10 @@ def calibrated(stored: Stored, source: Source) -> Stored:
 
 
 def _recovered_records(stored: Stored, source: Source, dev: Rows) -> dict[str, bytes]:
-    """Rebuild the records of its training rows that a model lacks, as an export or an old one may.
+    """Rebuild the profile and the examples of a model's training rows, if the model lacks them.
 
-    That is possible only if `source` is its training data. Even then, only the rows that the model
-    is known to have trained on are recorded.
+    An export or an older model may lack those files. They can be rebuilt only if `source` is the
+    model's training data, and they then hold only the rows that it is known to have trained on.
     """
     records: dict[str, Any] = {profile.PROFILE_FILE: Profile, profile.EXAMPLES_FILE: Examples}
     lacking = [name for name, kind in records.items() if not read_attached(stored, name, kind)]
@@ -180,7 +184,8 @@ class Details:
     ) -> list[dict[str, Any]]:
         """Find the training rows whose embeddings are nearest to that of `edit`.
 
-        Embedding all of them would take too long, so only those that are spelled most like it are.
+        Embedding every training row would take too long, so the search covers only the rows that
+        are spelled most like `edit`.
         """
         assert self._examples is not None
         rows, letters, words = self._examples.rows, trigrams(edit.replacement), _words(edit)
@@ -202,7 +207,7 @@ class Details:
 
 
 def repeated(features: NDArray | None, count: int) -> NDArray | None:
-    """Give `count` variants of one edit that edit's features."""
+    """Repeat one edit's features for each of its `count` variants."""
     return None if features is None else np.tile(features, (count, 1))
 
 
@@ -223,7 +228,7 @@ def _shorter(edit: Edit) -> list[tuple[str, Edit]]:
 def _shorter_texts(text: Edit, max_tokens: int | None) -> list[tuple[str, Edit]]:
     """Pair each word of a whole text with the text that lacks it. The prompt stays as it is.
 
-    A model that keeps `max_tokens` tokens from the end reads at most that many words.
+    With `max_tokens`, only the last `max_tokens` words are tried, since the model reads no others.
     """
     words = list(re.finditer(r" ?(\S*\w\S*)", text.word))
     words = words[-max_tokens:] if max_tokens else words

@@ -81,15 +81,18 @@ class JaxScorer(Scorer):
     ) -> None:
         """Any weights that `params` lacks are read from `pretrained` when they are first needed.
 
-        Training passes no `params`. It calls `prepare`, and gives each snapshot to the result.
+        Training passes no `params`, because they change at every step. It calls `prepare` once, and
+        passes the current parameters to `Prepared.queue` for each validation.
         """
         refuse_forked_child()
         self.config, self.pretrained, self.devices = config, pretrained, devices
         self.model, self.features, self.data = model.as_far_as_read(), config.features, config.data
         self.params = self.place(params) if params else {}
-        # A StableHLO export has its frozen encoder in `params`, and no checkpoint to fingerprint.
+        # The cache is keyed by the fingerprint of a checkpoint. A StableHLO export cannot use it,
+        # because its frozen encoder is in `params` and it has no checkpoint.
         self._uses_cache = config.cacheable and self.params.keys().isdisjoint(self.model.pretrained)
-        # All the weights on the devices. The key names the matrices that are held transposed.
+        # Each value is a complete set of weights on the devices. Its key lists the matrices that
+        # are transposed in that set, and is empty for the ordinary set.
         self._weights: dict[tuple[str, ...], Params] = {}
 
     def compute(self, chunk: Chunk, output: Output) -> NDArray:
@@ -133,7 +136,7 @@ class JaxScorer(Scorer):
     def encoder_calls(
         self, views: Views, features: NDArray, devices: Devices, grid: Grid | None = None
     ) -> Calls:
-        """Pack the tokens into calls, which give a cacheable model's vectors and else grades."""
+        """Pack the tokens into calls. They return grades, or vectors for a cacheable model."""
         pack = partial(Calls.on_tokens, word_vectors=self.pretrained.vectors, grid=grid)
         if self.config.cacheable:
             return pack(Siamese.read, self.model, devices, views, np.arange(len(views.spans)))
@@ -188,13 +191,13 @@ class JaxScorer(Scorer):
         return calls.with_features(features)
 
     def _tuned_for(self, tokens: int) -> Devices:
-        """The devices, with XLA's autotuning on if a job of this many tokens repays it."""
+        """The devices, with XLA's autotuning on if this many tokens justify the slower compile."""
         architecture = self.model.architecture
         flops = 2 * architecture.layers * sum(architecture.layer_weights) * tokens
         return self.devices.tuned(self.config.train.autotune, flops)
 
     def _load_weights_while_compiling(self, calls: Calls, transposed: tuple[str, ...]) -> None:
-        """Fill `self._weights[transposed]` in a thread, while this one compiles `calls`.
+        """Fill `self._weights[transposed]` in a second thread, while `calls` is compiled.
 
         Those are the two slow parts of a first call. Compiling needs only the weights' shapes, and
         JAX keeps the program for `calls.launch`.
@@ -215,14 +218,14 @@ class JaxScorer(Scorer):
         self._weights[transposed] = params | self.devices.replicate(copies)
 
     def _transposed_in(self, calls: Calls) -> tuple[str, ...]:
-        """The names of the matrices that `calls` read transposed, which pays for a single row."""
+        """Name the matrices to transpose for `calls`. That is faster only for one short row."""
         return self._transposable if calls.tokens <= MIN_WIDTH * len(self.devices) else ()
 
     @cached_property
     def _transposable(self) -> tuple[str, ...]:
         """The encoder's matrices, if a second, transposed copy of them is worth its memory.
 
-        A CPU multiplies a few float32 tokens sooner by such a copy. See `Transposed`.
+        For a few float32 tokens on a CPU, the product with such a copy is faster. See `Transposed`.
         """
         encoder = self.model.encoder
         if not self.devices.is_cpu or self.model.execution.dtype != "float32":

@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 
 class ProgressLog:
-    """Estimates the time left from the rate since the first update, which leaves out compiling."""
+    """Logs the share that is done and the time that is left.
+
+    The rate is measured from the first update, so that the time spent compiling does not count.
+    """
 
     def __init__(self, work: str) -> None:
         self._work, self._shown = work, time.monotonic()

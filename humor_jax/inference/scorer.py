@@ -18,7 +18,7 @@ from humor_jax.preprocessing import Edit, parse_text
 from humor_jax.runs.feature_cache import FeatureStore
 
 CHUNK = 4096  # The most edits that are tokenized and graded at once. It bounds the memory used.
-_CHECKED_FIRST = 8  # How many of a large job's longest edits are measured before it starts.
+_CHECKED_FIRST = 8  # A large job first counts the tokens of this many of its longest edits.
 
 Output = Literal["grades", "embeddings"]
 
@@ -136,9 +136,9 @@ class Scorer(ABC):
         return chunks, which
 
     def _refuse_longest(self, edits: Sequence[Edit]) -> None:
-        """Raise now if one of the longest edits is too long, and not after hours of grading.
+        """Check the token counts of the longest edits, so that a job fails early and not hours in.
 
-        Measuring every edit would tokenize the job twice. An edit that has too many tokens without
+        Checking every edit would tokenize the job twice. An edit that has too many tokens without
         being among the longest is still refused, when its chunk is tokenized.
         """
         longest = nlargest(_CHECKED_FIRST, edits, key=lambda edit: len(edit.edited.encode()))
@@ -147,7 +147,10 @@ class Scorer(ABC):
 
 
 def distinct(edits: Sequence[Edit], features: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the index at which each distinct edit first occurs, and which of those each edit is.
+    """Return `firsts`, the index of each distinct edit's first occurrence, and the inverse map.
+
+    As in `np.unique`, `edits[firsts[inverse[i]]]` equals `edits[i]`. Edits count as equal only if
+    their features are equal too.
 
     Grading an edit only once saves time, and makes a pair of equal edits an exact tie.
     """

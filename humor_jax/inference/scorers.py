@@ -20,8 +20,8 @@ from humor_jax.runtime.devices import Devices
 def open_scorer(stored: Stored, precision: str = "float32") -> Scorer:
     """Return a scorer for a run, an export or an ensemble.
 
-    A StableHLO export is graded from its weights, like any JAX model. Its program is for other
-    programs to call, and only a JAX of about the same age can read it.
+    A StableHLO export is graded from its weights, like any JAX model. Its serialised program is not
+    used here, because only JAX versions close to the one that wrote it can read it.
     """
     if isinstance(stored, StoredEnsemble):
         return _EnsembleScorer(stored, precision)
@@ -44,7 +44,7 @@ class _EnsembleScorer(Scorer):
 
     def compute(self, chunk: Chunk, output: Output) -> NDArray:
         parts = [member.compute(own, output) for member, own in self._member_chunks(chunk)]
-        if output == "embeddings":  # The empty array serves an ensemble whose weights are all 0.
+        if output == "embeddings":  # If every weight is 0, there are no members and no parts.
             return np.hstack([np.zeros((len(chunk.edits), 0), np.float32), *parts])
         total = np.full(len(chunk.edits), self._bias, np.float32)
         for weight, grades in zip(self._weights, parts, strict=True):
@@ -60,7 +60,7 @@ class _EnsembleScorer(Scorer):
     def warm(self) -> None:
         for member in self._members:
             member.warm()
-        super().warm()  # Members that share an encoder run another program, which fills a cache.
+        super().warm()  # Members that share an encoder need one more program, to fill their cache.
 
     def _member_chunks(self, chunk: Chunk) -> Iterator[tuple[Scorer, Chunk]]:
         """Yield each member, with a copy of the chunk that has only that member's features.

@@ -18,8 +18,9 @@ _FRACTIONS = 16, 4, 1  # A call has the largest size divided by one of these.
 _CPU_OVERHEAD, _ACCELERATOR_OVERHEAD = 1 / 32, 1 / 8
 # On a CPU every padding token takes time, so an edit or two get one row of one of these widths.
 _ONE_ROW_WIDTHS = 32, 48, 64
-# The slots that each row has at least, for spans and for their tokens. Spare slots cost time, since
-# the top layer runs on all of them. The need varies less in a call of many rows, so it gets fewer.
+# A call has a fixed number of slots for spans and for span tokens: at least this many for each row.
+# Spare slots cost time, since the top layer runs on all of them. A call of `_LARGE_ROWS` rows or
+# more gets fewer for each row, because the number that it needs varies less.
 _SLOTS_IN_A_SMALL_ROW, _SLOTS_IN_A_LARGE_ROW, _LARGE_ROWS = 16, 8, 32
 
 Grid = tuple[int, int]  # The number of rows in a call, and their width in tokens.
@@ -35,7 +36,7 @@ def usual_grids(devices: Devices) -> list[Grid]:
 def share_out(
     views: Views, items: NDArray, devices: Devices, grid: Grid | None = None
 ) -> tuple[Shape, list[Share]]:
-    """Divide items among calls. Return the calls' shape, and a share for each device in each call.
+    """Divide items among calls. Return their common shape, and a `Share` per call and device.
 
     Each row of `items` lists spans that must be in the same call, such as the views of one edit.
     """

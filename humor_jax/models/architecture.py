@@ -30,6 +30,7 @@ class Architecture:
     def layer_weights(self) -> tuple[int, int]:
         """The number of weights in one layer's matrices: those before attention, and those after.
 
+        The first group is the query, key and value projections, and the second is all the rest.
         They are counted apart because the top layer applies the second group only to the tokens
         that the head reads.
         """

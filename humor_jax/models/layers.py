@@ -33,7 +33,7 @@ def split_key(key: Key, count: int) -> list[Key]:
 
 
 def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    """Draw the two random words from which `seeded_dropout` makes a mask."""
+    """Draw the two random 32-bit integers from which `seeded_dropout` makes a mask."""
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
@@ -73,7 +73,7 @@ def masked_softmax(scores: Array, allowed: Bool[Array, "..."]) -> Array:
 
 
 class Dense(nnx.Module):
-    """A linear layer that multiplies in `dtype` and returns float32. It starts as PyTorch's does.
+    """A linear layer that multiplies in `dtype` and returns float32, initialised as in PyTorch.
 
     `parts` is the number of equally wide projections that the kernel holds side by side, such as 3
     for queries, keys and values. LoRA gives each of them an adapter of its own.

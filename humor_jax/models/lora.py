@@ -77,7 +77,7 @@ def adapt(blocks: Mapping[range, nnx.Module], config: LoraConfig, rngs: nnx.Rngs
     assert config.rank is not None
     layers = max(run.stop for run in blocks)
     for name, dense in _linear_layers(next(iter(blocks.values()))).items():
-        # One draw covers all the layers, so a layer starts alike however they are stacked.
+        # One draw covers all the layers, so the initial values do not depend on the stacking.
         inputs = dense.kernel.shape[-2]
         drawn = uniform(rngs, (layers, inputs, dense.parts * config.rank), inputs)
         for run, block in blocks.items():

@@ -78,8 +78,8 @@ class Loss(Part):
 class RatingLoss(Loss):
     """A loss whose one output is the standardised grade, `(grade - centre) / spread`.
 
-    A new head's output is near 0, and fine-tuning's small steps cannot take it as far as a grade
-    of 60. In standardised units it has the same way to go on every rating scale.
+    An untrained head's output is near 0, and fine-tuning's learning rate is too small to move it
+    to a grade such as 60. Standardised grades are near 0 on every rating scale.
     """
 
     class Config(LossConfig):
@@ -139,7 +139,7 @@ class SquaredError(RatingLoss):
 
 @register_loss("huber")
 class Huber(RatingLoss):
-    """The error is squared up to `delta`, in standardised units, and absolute beyond it."""
+    """Quadratic in errors up to `delta`, and linear beyond. `delta` is in standardised units."""
 
     class Config(RatingLoss.Config):
         delta: Positive = 0.5

@@ -49,9 +49,12 @@ def _product(a: Array, b: Array, a_axis: int, b_axis: int, result: DTypeLike) ->
 
 
 def _product_on_cpu(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
-    """XLA's bfloat16 kernel for CPUs gives float32, and takes no transposed left side."""
+    """Multiply in the form that XLA's bfloat16 kernel for CPUs needs.
+
+    That kernel returns float32, and does not accept a transposed left operand.
+    """
     if a_axis == -2 and a.ndim == 2:
-        # Flattened behind a barrier, the transpose is written out and not folded into the product.
+        # The barrier makes XLA write the transpose to memory, and not fold it into the product.
         a, a_axis = jax.lax.optimization_barrier(a.T.ravel()).reshape(a.T.shape), -1
     return _dot(a, b, a_axis, b_axis, preferred_element_type=jnp.float32)
 

@@ -51,7 +51,7 @@ def outside_span(batch: Batch) -> Bool[Array, "spans width"]:
 
 
 def last_token(hidden: Hidden, batch: Batch) -> Pooled:
-    """Return the last token of each span's view. In a causal model, only it has seen them all."""
+    """Return the last token of each span's view. In a causal model, only it sees the whole view."""
     return _at(hidden, batch.spans[:, ROW], batch.spans[:, VIEW_END] - 1)
 
 

@@ -53,10 +53,10 @@ class Siamese:
 
     @classmethod
     def of(cls, config: Config, architecture: Architecture, dtype: str = "float32") -> Self:
-        """The plain model that a config describes. It has no LoRA adapters and no stacks."""
+        """The plain model that a config describes. It has no adapters and no stacked layers."""
         loss = config.loss_type, config.loss
         if config.head_type.solved:
-            # A solver fits grades as they are, or the logits of labels, whatever `train.loss` is.
+            # A solver ignores `train.loss`. It fits unstandardised grades, or logits for labels.
             solved_loss = Logistic if config.data.target == "label" else SquaredError
             loss = solved_loss, solved_loss.Config()
         return cls(
@@ -148,8 +148,8 @@ class Siamese:
         Call it under `jax.jit` for a model with adapters. It builds the whole encoder, and only the
         compiler discards the random values of the pretrained variables.
         """
-        # Each training step folds its number into the same key, so this number must be one that no
-        # step reaches.
+        # Training folds each step's number into the key of the same seed. No step reaches
+        # 2**31 - 1, so initialisation never shares a key with a step.
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2**31 - 1))
         params = self.head.initial(keys[0])
         if self.random & self.encoder.shapes.keys():

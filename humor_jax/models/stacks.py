@@ -21,7 +21,7 @@ def stack_name(layers: range) -> str:
 
 
 def layer_names(name: str) -> list[str]:
-    """Return the name of each layer in a stack. A name that is not a stack's gives only itself."""
+    """Return the name of each layer in a stack. Any other name is returned in a list of one."""
     if not (found := _LAYER_RANGE.search(name)):
         return [name]
     layers = range(int(found[1]), int(found[2]) + 1)

@@ -36,7 +36,7 @@ class Pretrained:
         """
 
     def keep_weights(self, keep: bool) -> None:
-        """Choose whether `weights` keeps its arrays in memory, to return them again read-only."""
+        """Choose whether `weights` caches its arrays in memory. Cached arrays are read-only."""
 
     def as_described_in(self, folder: PathLike) -> Self:
         """Return these weights with the config and tokenizer that a run saved in `folder`, if any.

@@ -111,8 +111,8 @@ class WeightFiles:
 
         Layers beyond the config's number of `layers` are ignored, as transformers ignores them.
         """
-        # The last tensor is never tied to a task head, so its saved name shows the encoder's
-        # prefix.
+        # Find the prefix of the encoder's names from its last tensor. That one is never tied to a
+        # task head, so it cannot have been saved under the head's name.
         *_, last = encoder
         prefix = _modern(self._find(last).name).removesuffix(last)
         used = {self._find(name) for name in encoder}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import write_text
 
-# The owners of well-known models. The hub's client caches a short name and its full name
+# The owners of well-known models. The hub's client caches `gpt2` and `openai-community/gpt2`
 # separately, so short names are expanded to avoid a second download.
 _FULL_NAMES = {
     "roberta-base": "FacebookAI",
@@ -145,7 +145,7 @@ def _commit(repository: str, revision: str, seconds: float) -> str:
 
 
 def _patiently(attempt: Callable[[], Path]) -> Path:
-    """Retry while the hub is busy. The client retries files, but not its other requests."""
+    """Retry while the hub is busy. Its client retries file downloads, but no other requests."""
     import tenacity
 
     return tenacity.Retrying(

@@ -72,8 +72,9 @@ class HuggingFaceFolder(Pretrained):
                 )
             family_of(config := read_json(folder / "config.json"), name)
             description.require_vocabulary(listed, name)
-            # A run asks for a commit, and reads the weights with its own saved config. It must keep
-            # opening, so the repository's config is not checked again.
+            # A stored run names its encoder by commit, and reads the weights with its own saved
+            # config. The checks below are skipped for it, and for our own exports, so that a
+            # stricter check can never stop a stored model from opening.
             if not (re.fullmatch("[0-9a-f]{40}", revision or "") or description.MANIFEST in listed):
                 _refuse_adapter(folder, name)
                 _refuse_shared_keys(config, name)
@@ -93,8 +94,9 @@ class HuggingFaceFolder(Pretrained):
     def prepare(self) -> None:
         self._weight_files()  # Refuse missing weights before the slow import of transformers.
         with ThreadPoolExecutor(1) as pool:
-            # Hash the weights with the saved sizes while transformers reads the config, since it
-            # seldom changes them. Any error in the thread is raised again by the call below.
+            # Hash the weights in a thread while transformers reads the config. The thread takes the
+            # sizes from config.json as saved, which transformers seldom changes. If it does, or if
+            # the thread fails, the last line hashes the weights again and raises any error.
             architecture = self._family.architecture
             pool.submit(lambda: self._fingerprint(architecture(self._saved_config, self.name)))
             self.tokenizer  # noqa: B018

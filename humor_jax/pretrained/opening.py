@@ -45,7 +45,7 @@ class TokenizerOnly(Pretrained):
 
 
 def open_pretrained(config: EncoderConfig) -> Pretrained:
-    """Open what the encoder starts from, or reuse it inside `reusing_encoders`."""
+    """Open the encoder's pretrained source. Inside `reusing_encoders`, an open one is reused."""
     starts_from, name = ENCODERS[config.kind].starts_from, config.name
     if (reused := _reused) is None or starts_from == "nothing":
         return _open(starts_from, name, config.revision)

@@ -20,7 +20,8 @@ _CASED_SHARE = 0.001
 def read(folder: str, saved: dict[str, Any], causal: bool) -> dict[str, Any]:
     """Return the fields of a `Description`, given the folder and its `saved` config.json.
 
-    On failure, return the part that is `unusable`, and the `fault` that was found in it.
+    On failure, the result has two keys instead: `unusable` names the part that could not be read,
+    and `fault` says why.
     """
     from transformers import AutoConfig
 

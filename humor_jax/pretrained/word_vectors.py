@@ -44,7 +44,7 @@ class _Facts(BaseModel):
 
 
 class WordVectors(Pretrained):
-    """A converted folder, which holds the table, its words, and its size and digest."""
+    """Word vectors in a converted folder: the table, its words, and its shape and digest."""
 
     def __init__(self, folder: Path, name: str = "") -> None:
         self.folder, self.name = folder, name or str(folder)

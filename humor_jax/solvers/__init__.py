@@ -1,1 +1,1 @@
-"""Models that are fitted without the gradient loop: the baseline, kernel heads and stacks."""
+"""Fitting without the training loop: the baseline, kernel heads and the weights of ensembles."""

@@ -63,7 +63,7 @@ def solving_cost(scorer: JaxScorer, splits: Splits) -> tuple[float, float]:
     rows, views = len(set(splits.train.edits)), scorer.tokenize(splits.dev.edits[:1])
     width = len(views.examples[0]) * prod(vectors_shape(scorer.model, views)[1:])
     config, calibrates = scorer.config, splits.train.target == "label"
-    if not splits.validates:  # A refit solves only for the width and ridge that dev chose.
+    if not splits.validates:  # A refit solves once, with the width and ridge chosen on dev.
         settings = config.kernel.model_copy(update={"widths": (1.0,), "ridges": (1.0,)})
         return kernel_cost(settings, rows, 0, width, 0, calibrates)
     folds = config.data.folds or 0
@@ -97,7 +97,7 @@ def _kernel(scorer: JaxScorer, splits: Splits, folds: Folds | None) -> Fitted:
         rows = np.argsort(stages, kind="stable")
         stages = stages[rows]
     point_of = {keys[place]: point for point, place in enumerate(rows)}
-    points = np.array([point_of[key] for key in keys])  # For each of `train.edits`.
+    points = np.array([point_of[key] for key in keys])  # Maps `train.edits` to their points.
     features = train.features(config.features)[rows]
     views = scorer.tokenize([train.edits[i] for i in rows])
     prepared = scorer.prepare(dev, store)

@@ -1,4 +1,4 @@
-"""Fitting the kernel head, with its width and ridge chosen on dev."""
+"""Fitting the kernel head, with the kernel's width and the ridge penalty chosen on the dev rows."""
 
 import logging
 from collections.abc import Callable
@@ -42,7 +42,10 @@ def fit_kernel(
     """Try every width and ridge, and keep the best on dev.
 
     `x` has a row for each edit, and is standardised in place. `shares` gives each of its columns a
-    weight in the distance between two rows. What is fitted depends on the last two arguments:
+    weight in the distance between two rows. `sources` is 1 for a row from FunLines, and 0 for any
+    other. `folds` gives each row's fold, if out-of-fold outputs are wanted.
+
+    What is fitted depends on the last two arguments:
 
     - With neither, the head's outputs are fitted to `targets` by least squares.
     - With `pairs`, the outputs are scores that rank the first row of each pair above the second.

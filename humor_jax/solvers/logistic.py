@@ -13,7 +13,7 @@ from humor_jax.solvers.ridge import Points, Solution, bases, blocks
 # Score gaps are multiplied by this. Near 0 the ranking loss then matches a squared error against a
 # gap of 1, so the ridges that suit ratings suit preferences too.
 _SHARPNESS = 2
-FORECAST_STAGES = 5  # Platt's scaling is fitted on this many tenths of the training rows.
+FORECAST_STAGES = 5  # Platt scaling is fitted on this many tenths of the training rows.
 
 
 def rankings(
@@ -58,10 +58,11 @@ def _ranking_folds(features: NDArray, pairs: NDArray, ridge: float, folds: NDArr
 
 
 def calibration_stages(groups: NDArray) -> NDArray:
-    """Give each row its stage (see `Points`), from a random number that its group shares.
+    """Assign each row to a stage (see `Points`), keeping each group of rows in one stage.
 
-    The first half of the groups is stage 0, and each further tenth is a stage of its own. So half
-    of the rows get a forecast, from fits that have seen between 50% and 90% of the groups.
+    `groups` holds a hash of each row's headline, text or prompt, so sorting by it shuffles the
+    groups. The first half of them is stage 0, and each further tenth is a stage of its own. About
+    half of the rows thus get a held-out prediction, from fits to 50% to 90% of the groups.
     """
     distinct, ranks = np.unique(groups, return_inverse=True)
     tenths_from_the_end = 10 * (len(distinct) - 1 - ranks) // len(distinct)
@@ -69,7 +70,7 @@ def calibration_stages(groups: NDArray) -> NDArray:
 
 
 def calibrate(scores: NDArray, labels: NDArray) -> tuple[float, float]:
-    """Platt's scaling: fit the slope and offset that turn held-out scores into log-odds."""
+    """Platt scaling: fit the slope and offset that turn held-out scores into log-odds."""
     from scipy.optimize import minimize
     from scipy.special import expit
 

@@ -11,15 +11,16 @@ from humor_jax.runtime.devices import Devices
 
 
 def program(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` without autotuning, which a program that runs only a few times would not repay."""
+    """Like `jax.jit`, but without XLA's autotuning, which is not worth its time for a few calls."""
     return lambda *arguments: _compiled(function, **options)(*arguments)
 
 
 def factorising_program(function: Callable[..., Any]) -> Callable[..., Any]:
     """A `program` with a Cholesky factorisation in it. On a TPU it runs on the host's CPU.
 
-    CPUs and GPUs call a library for the factorisation. XLA's generic version is unrolled in blocks
-    of 128 rows instead, and the recipe `fast` would compile about 140 blocks of different shapes.
+    CPUs and GPUs call a library for the factorisation. A TPU would use XLA's generic version, which
+    is unrolled in blocks of 128 rows. For the recipe `fast`, that would mean compiling about 140
+    blocks of different shapes.
     """
     compiled = program(function)
 
@@ -35,7 +36,7 @@ def factorising_program(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """This waits for a program's first call, because looking at the devices starts JAX."""
+    """Jit `function` on its first call. Listing the devices at import would start JAX's backend."""
     return Devices(tuple(jax.local_devices())).jit(function, **options)
 
 

@@ -31,8 +31,8 @@ class Points(NamedTuple):
 
     x: NDArray  # [rows, features], standardised
     y: NDArray  # Each row's grade minus the mean grade of its source.
-    sources: NDArray
-    stages: NDArray  # In ascending order. They are all 0 if no such predictions are wanted.
+    sources: NDArray  # 1 for a row from FunLines, and 0 for any other.
+    stages: NDArray  # Each row's stage, in ascending order. They are 0 except for a classifier.
 
     def take(self, rows: NDArray | slice) -> "Points":
         return Points(*(array[rows] for array in self))
@@ -101,10 +101,11 @@ class _System(NamedTuple):
 
 @factorising_program
 def _solve_exact(system: _System, y: Array, is_earlier: Array) -> tuple[Array, Array]:
-    """Return the coefficients, and predictions from the first rows alone.
+    """Return the coefficients, and for each stage the predictions of a fit to the earlier stages.
 
-    Each column of `is_earlier` marks some first k rows. With L the Cholesky factor and z = L⁻¹y, a
-    fit to those rows predicts `L[k:, :k] z[:k]` for the rest, so it needs no solve of its own.
+    Each column of `is_earlier` marks the k rows that come before one stage. With L the Cholesky
+    factor and z = L⁻¹y, a fit to those rows predicts `L[k:, :k] z[:k]` for the rest, so it needs no
+    solve of its own.
     """
     root = system.factor()
     z = solve_triangular(root, y, lower=True)
@@ -123,7 +124,7 @@ def _exact_folds(system: _System, y: NDArray, coefficients: Array, folds: NDArra
 
 @factorising_program
 def _fold_errors(system: _System, coefficients: Array, table: Array) -> Array:
-    """Return the errors on each fold of a fit without that fold.
+    """For each fold, return the errors that a fit without that fold makes on its rows.
 
     Each row of `table` lists a fold's rows, padded with -1. With A the inverse of the system's
     matrix, the errors are `A[fold, fold]⁻¹ coefficients[fold]`.
@@ -215,7 +216,7 @@ def _predict_block(basis: _Basis, coefficients: Array, block: Points) -> Array:
 def _nystrom_folds(
     basis: _Basis, points: Points, sums: _Sums, ridge: float, folds: NDArray
 ) -> NDArray:
-    """Predict each fold after subtracting its rows from the sums.
+    """Predict each fold from a fit to the others, by subtracting it from the normal equations.
 
     A fold's rows may still be landmarks. That leaks nothing, since landmarks carry no grades.
     """

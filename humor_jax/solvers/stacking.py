@@ -86,7 +86,10 @@ def _comparable(grades: NDArray, rows: Rows) -> NDArray:
 
 
 def _cross_validate(tables: Sequence[NDArray], dev: Sequence[Rows], method: str) -> list[NDArray]:
-    """Grade every row with weights that were fitted to the first table without its headline."""
+    """Grade each row with weights fitted on the first table, leaving out the row's own fold.
+
+    Rows that share a headline are in the same fold, in every table.
+    """
     folds_of = [headline_numbers(rows).ravel() % _FOLDS for rows in dev]
     if dev[0].target == "preference":  # Both sides of a pair must be in one fold.
         folds_of[0] = folds_of[0][::2].repeat(2)
@@ -105,7 +108,8 @@ def fit_ensemble(
 ) -> StoredEnsemble:
     """Grade dev with each member, and combine the members by `method`.
 
-    Without a `precision`, each member uses that of its training, whose features are in the cache.
+    Without a `precision`, each member grades in the precision that it was trained in, so that a
+    frozen encoder's cached vectors can be reused.
     """
     chosen, grades = {name: _before_refit(member) for name, member in members.items()}, {}
     data = _shared_reading(members)
@@ -150,7 +154,10 @@ def _before_refit(stored: Stored) -> Stored:
 
 
 def _out_of_fold(models: Sequence[Stored]) -> tuple[NDArray, list[NDArray]] | None:
-    """Return the gold and the out-of-fold grades, if all are runs with folds of the same rows."""
+    """Return the training rows' gold grades, and each model's out-of-fold grades for them.
+
+    Return None unless every model is a run that was cross-validated on the same rows.
+    """
     runs = [m for m in models if isinstance(m, StoredModel) and m.summary.get("folds")]
     paths = [locate(run.folder) / OUT_OF_FOLD_FILE for run in runs if folds_are_held_out(run)]
     same = len({run.summary["folds"]["fingerprint"] for run in runs}) == 1

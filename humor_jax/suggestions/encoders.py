@@ -29,7 +29,7 @@ _LEAD_IN = "Reports say "
 
 
 class Span(NamedTuple):
-    """A headline, cut on both sides of the words in question."""
+    """A headline in three parts: the words to be masked or scored, and the text on either side."""
 
     before: str
     words: str
@@ -85,7 +85,7 @@ class Proposer(_Encoder):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, with_masked_lm=True)
-        self.token_of = self._tokenizer.whole_words()  # It has only words of a single token.
+        self.token_of = self._tokenizer.whole_words()  # The id of each word that is one token.
 
     def guesses(self, spans: Sequence[Span]) -> NDArray:
         """Mask each span, and return every token's log-probability there: [spans, vocabulary]."""

@@ -39,7 +39,10 @@ def open_topic_model() -> TopicModel:
 
 
 class Gate:
-    """Checks headlines. It raises if the topic model cannot be opened, so none passes unchecked."""
+    """Checks headlines for sensitive subjects.
+
+    If the topic model cannot be opened, it raises an error, so that no headline passes unchecked.
+    """
 
     def objections(self, headlines: Sequence[str]) -> list[str | None]:
         """Return the reason why each headline must not be edited, or None if it may be."""
@@ -72,7 +75,7 @@ class Gate:
 
     @cached_property
     def _topics(self) -> TopicModel:
-        refuse_forked_child()  # Its error is not about a missing download.
+        refuse_forked_child()  # Outside the `try`, which would blame its error on a download.
         try:
             return open_topic_model()
         except HumorJaxError as error:

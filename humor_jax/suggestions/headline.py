@@ -59,7 +59,7 @@ class Headline:
 
     @property
     def is_title_case(self) -> bool:
-        """Whether nearly all its common words have capitals, which names could not explain."""
+        """Whether the headline is in title case: nearly all its dictionary words have a capital."""
         capitals = [
             word[0].isupper()
             for word in re.findall(r"(?<=\W)[^\W\d_]{3,}", self.text)

@@ -25,7 +25,7 @@ def split_into_words(headlines: Sequence[Headline], proposer: Proposer) -> None:
     """
     unsure = [(each, word) for each in headlines for word in _lower(each)[:MOST_READ]]
     _capitalise_names(unsure, proposer)
-    # Once "White" is known to be part of a name, "house" is seen to be the rest.
+    # A second pass finishes names. Once "White" has its capital back, "House" may get one too.
     _capitalise_names([pair for pair in unsure if _is_beside_a_name(*pair)], proposer)
     for headline in headlines:
         headline.words = _join_marked(headline, _join_names(headline))

@@ -65,9 +65,10 @@ def places_in(headline: Headline, spare_people: bool) -> Iterator[Place]:
     """Yield the marked span, or else each word that can be replaced without breaking the sentence.
 
     With `spare_people`, words that describe a person are skipped, and a headline that mentions
-    someone's origin, faith, sex or disability gets no animals.
+    someone's origin, faith, sex or disability gets no animal as a replacement.
 
-    In this file, `before` lists the earlier words from the nearest back, and `after` the rest.
+    In this file, `before` lists the words before a word, nearest first. `after` lists the words
+    after it, and always ends with a full stop.
     """
     no_animals = spare_people and subjects.person_in(headline.text)
     for i, word in enumerate(headline.words):
@@ -144,7 +145,7 @@ def _verb_form(word: Word, following: Word) -> Form:
 
 
 def _is_plural(word: Word, following: Word) -> bool:
-    """A name's number is taken from its verb: "Bernie Sanders calls", but "Yankees beat"."""
+    """Whether a word is plural. For a name, its verb decides: "Sanders calls", "Yankees beat"."""
     if word.tag != NAME:
         return word.tag == "NNS"
     verb = following.text.lower()

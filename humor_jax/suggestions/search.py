@@ -1,4 +1,4 @@
-"""Searching the places of some headlines for their best edits.
+"""Searching for the best edits of some headlines. A place is a word that can be replaced.
 
 Each step of the search grades the edits of all the headlines in one batch.
 """
@@ -25,8 +25,8 @@ Grader = Callable[[list[Edit]], NDArray]
 # budget, which is the number of edits that are graded for one headline.
 _TRIAL_WORDS, _BEST_PLACES, _BUDGET = 5, 4, 112
 _FINALISTS = 3  # Fluency is measured for this many edits per suggestion that was asked for.
-# A word is drawn with a log-weight of this much per nat of its log-probability in the place, and
-# this much per standard deviation of the grades that it had in training.
+# Words are sampled from a softmax. A word's logit is `_FIT_WEIGHT` times its log-probability in the
+# place, plus `_FUNNY_WEIGHT` times the standardised mean grade that it had in the training edits.
 _FIT_WEIGHT, _FUNNY_WEIGHT = 0.5, 0.6
 _FLUENCY_WEIGHT = 0.12  # A nat of fluency is worth this many standard deviations of the grade.
 
@@ -40,7 +40,7 @@ class Proposal:
     lemma: str
     edit: Edit
     grade: float = 0.0
-    merit: float = 0.0  # Its standardised grade plus its weighted fluency, which picks the best.
+    merit: float = 0.0  # The standardised grade plus the weighted fluency. The highest wins.
 
 
 class Search:

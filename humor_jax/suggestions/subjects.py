@@ -59,7 +59,7 @@ def person_in(text: str) -> str | None:
 
 
 def _group_by_origin(words: list[str]) -> str | None:
-    """Find a people, as in "Mexicans" or "Chinese workers". "French cheese" names none."""
+    """Find people named by origin, as in "Mexicans" or "Chinese workers", not "French cheese"."""
     for i, word in enumerate(words):
         if word.endswith("s") and word[:-1] in _people("origins"):
             return word

@@ -21,7 +21,8 @@ from humor_jax.suggestions.vocabulary import Vocabulary
 WordList = PathLike | Iterable[str]  # A file of one word a line, or the words themselves.
 
 MOST = 100  # The largest `top` that can be asked for.
-# The headlines in one batch. Memory limits it: each word keeps a number for every token there is.
+# The number of headlines in one batch. Memory limits it, because each word of a headline keeps a
+# log-probability for every token in the language model's vocabulary.
 _AT_ONCE = 32
 _LIFT = "--allow-offensive (allow_offensive=True) lifts this check."
 
@@ -44,7 +45,7 @@ class Suggester:
         words: WordList | None,
         block: WordList | None,
     ) -> list[dict[str, Any]]:
-        """Return what `Model.suggest_each` does, which also describes the options.
+        """Suggest edits for each text. `Model.suggest_each` describes the options and the result.
 
         `grade` scores a list of edits. `past_grades` gives the mean grade of each word that the
         training edits used.

@@ -61,7 +61,7 @@ def _tags_of(word: str) -> set[str]:
 
 
 def _correct_tags(words: list[Word]) -> None:
-    """Correct the model's usual mistakes by rule. It misses verbs, as headlines are so terse."""
+    """Correct the tagger's usual mistakes by rule. In terse headlines it often misses the verb."""
     has_verb = False
     edge = Word(0, 0, ".")
     for before, word, after in zip([edge, *words], words, [*words[1:], edge], strict=False):

@@ -15,7 +15,7 @@ TRANSITIVE, INTRANSITIVE, ADJECTIVES = "verbs with an object", "verbs with no ob
 # The tag of a verb that could be a past tense or a participle, as "approved" could.
 PAST = "VBD or VBN"
 
-# The sections in which a word that is not in harmless.txt is put, for each tag that it can have.
+# A word that harmless.txt does not list is assigned to these sections, according to its tags.
 _KINDS = {
     "NN": [COUNT],
     "NNS": [COUNT],

@@ -25,8 +25,8 @@ from humor_jax.preprocessing import Tokenizer
 from humor_jax.runs.stored import StoredModel
 
 OPSET = 17
-# A tensor with this many numbers goes in the weights file. Smaller ones stay in the graph, because
-# some of them are shapes that ONNX Runtime needs while it loads the graph.
+# A tensor with at least this many numbers goes in the weights file. Smaller ones stay in the graph,
+# because some of them are shapes that ONNX Runtime needs while it loads the graph.
 _LARGE = 64
 _ROWS, _EDITS = {0: "sequences", 1: "length"}, {0: "edits"}
 _INPUTS = {"tokens": _ROWS, "types": _ROWS, "mask": _ROWS, "spans": _EDITS, "features": _EDITS}
@@ -105,8 +105,8 @@ class Grader(nn.Module):
 def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) -> None:
     """Write the graph to `path`. Its weights go in a file beside it, so that it loads faster."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, warnings.catch_warnings():
-        # Tracing warns of every Python branch. The check of the finished graph's grades shows
-        # whether one of them mattered.
+        # Tracing warns about every Python `if` on a tensor. The warnings can be hidden, because the
+        # finished graph's grades are compared with the model's.
         warnings.simplefilter("ignore")
         grader, traced = Grader(stored, Path(scratch)), Path(scratch, path.name)
         if int8:
@@ -132,7 +132,7 @@ def write_graph(stored: StoredModel, path: Path, weights_file: str, int8: bool) 
         if math.prod(tensor.dims) >= _LARGE:
             onnx.external_data_helper.set_external_data(tensor, weights_file)
     onnx.save(model, path)
-    shutil.copymode(path, path.with_name(weights_file))  # onnx made it private to its owner.
+    shutil.copymode(path, path.with_name(weights_file))  # onnx lets only the owner read it.
 
 
 def _ordinary_tokens(tokenizer: Tokenizer) -> Tensor:

@@ -1,6 +1,7 @@
 """The heads of models/heads/ in PyTorch, for inference only.
 
-Every ONNX export is checked against the JAX model, which would show any difference from those.
+Every ONNX export's grades are compared with the JAX model's, which catches a head here that
+computes something different from its JAX original.
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ from humor_jax.models.pooling import POOLS
 
 
 class Spans:
-    """For each span, masks of the tokens that a head may pool. The batch has a sequence a row."""
+    """For each span, masks of the tokens that a head may pool. Each row holds one sequence."""
 
     def __init__(self, spans: Tensor, mask: Tensor) -> None:
         self.row, begin, end, start, stop = spans.unbind(1)

@@ -6,8 +6,7 @@ graded with it. Here each token has a scale of its own, and so has each column o
 
 A few components of a transformer's activations are large for every token, and would use up the
 8-bit range. So a layer quantises only its input's difference from a typical input. The typical
-input's product with the matrix is computed exactly, once, and added to the bias. On roberta-base
-that cut the error of a grade to a third.
+input's product with the matrix is computed exactly, once, and added to the bias.
 """
 
 from typing import Any
@@ -16,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-# Weights stop at 64, because a CPU without VNNI adds two products in 16 bits, and 2 * 255 * 64 just
-# fits there. Inputs are stored unsigned, with 128 for zero.
+# Weights run only from -64 to 64. A CPU without VNNI instructions adds pairs of products in a
+# signed 16-bit integer, where 2 * 255 * 64 just fits. Inputs are unsigned, with 128 for zero.
 _LARGEST_WEIGHT, _LARGEST_INPUT, _ZERO = 64, 127, 128
 _LARGEST_EMBEDDING = 127
 _TINY = 1e-20  # Keeps the scale of a row of zeros from being zero.
@@ -60,7 +59,10 @@ class Int8Embedding(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """Computes `x @ matrix + bias` for `x` of [sequences, length, size]. `centre` is a usual x."""
+    """Computes `x @ matrix + bias` in 8 bits, for `x` of shape [sequences, length, size].
+
+    `centre` is a typical token's input, which is subtracted before `x` is quantised.
+    """
 
     def __init__(self, matrix: Tensor, bias: Tensor | None, centre: Tensor) -> None:
         super().__init__()

@@ -51,7 +51,7 @@ def main() -> None:
 
 
 def _good_rows(model: Model, stream: IO[bytes], name: str, skip_bad_rows: bool) -> Iterator[Row]:
-    """Give the rows that the model can take. Any other row is an error, or is reported."""
+    """Yield the rows that the model can grade. A bad row raises, or is reported and skipped."""
     with closing(RowParser(model.settings)) as parser:
         for number, record in enumerate(read_records(stream, parser.expected), 1):
             try:

@@ -35,7 +35,7 @@ parse = read_edit  # The name under which applications import it from score.py.
 
 
 class TooManyTokensError(ValueError):
-    """`edit` makes more tokens than the encoder takes."""
+    """Raised when `edit` has more tokens than the encoder takes."""
 
     def __init__(self, edit: Edit, reason: str) -> None:
         super().__init__(edit, reason)

@@ -1,7 +1,7 @@
 """Reading UTF-8 CSV, TSV or JSON lines one record at a time, and refusing everything else.
 
 `humor-jax predict` also reads workbooks, other encodings and loosely quoted text, for which it
-needs the whole file. This reader takes only what has a single reading, and guesses nothing.
+needs the whole file. This reader accepts only files that can be parsed in just one way.
 """
 
 import csv
@@ -36,12 +36,12 @@ class Record(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """What the model knows about the files that it reads."""
+    """What the model expects of a file. A column's key is its name after `column_key`."""
 
     columns: Collection[str]  # The keys of the columns that show a line to be the header.
     texts: Collection[str]  # The keys of the columns of whole texts.
     header: Sequence[str] | None  # The names of the columns in a file that has no header.
-    require_columns: Callable[[tuple[str, ...]], object]  # Refuses a header that lacks one.
+    require_columns: Callable[[tuple[str, ...]], object]  # Raises if a needed column is missing.
 
 
 def read_records(stream: IO[bytes], expected: Expected) -> Iterator[Record]:
@@ -139,8 +139,8 @@ def _separator_without_header(top: Sequence[str], names: Sequence[str]) -> str:
 def _split(lines: Iterable[str], separator: str, first: int) -> Iterator[tuple[int, Any]]:
     """Give each record's line number and its cells, which are None if its quotes are wrong.
 
-    Wrong quotes that reach past their own line are an error for the whole file, since it is then
-    not known where the next record starts.
+    If a record with wrong quotes spans several lines, the whole file is refused, since it is then
+    not known where the next record starts. `first` is the number of the first of `lines`.
     """
     csv.field_size_limit(_LONGEST_RECORD)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -152,7 +152,8 @@ def _split(lines: Iterable[str], separator: str, first: int) -> Iterator[tuple[i
             return
         except csv.Error:
             cells = None
-        # TSV is often written without quoting. Two texts' quotes can then pass for a quoted cell.
+        # TSV is often written without quoting. A quote that opens one text and a quote that ends
+        # another can then look like one quoted cell, which gives itself away by holding a tab.
         if separator == "\t" and cells and any("\t" in cell for cell in cells):
             cells = None
         if cells is None and reader.line_num > start + 1:

@@ -30,15 +30,15 @@ class Row(NamedTuple):
 
     id: str
     edits: list[Edit]
-    features: list[list[float]]  # Those of each edit.
+    features: list[list[float]]  # The numeric features of each edit.
 
 
 class _Columns(NamedTuple):
-    """The names of the columns that are read, as the model knows them."""
+    """The model's names for the columns that are read. A pair has two sides, other rows one."""
 
     id: str | None
     texts: list[list[str]]  # For each side of the row: its text, or its headline and its edit.
-    features: list[list[str]]  # For each side of the row.
+    features: list[list[str]]  # For each side of the row: its numeric columns.
     parse_edit: _EditParser | None  # This is None for whole texts.
 
 
@@ -75,7 +75,7 @@ class RowParser:
             raise ValueError(record.fault)
         columns = self._columns(record)
         self._first_columns = self._first_columns or columns
-        if columns != self._first_columns:  # Each of the JSON lines has keys of its own.
+        if columns != self._first_columns:  # In JSON lines, the keys can differ between rows.
             raise ValueError("it has other columns than the first row")
         self._check_grade(record)
         if parse := columns.parse_edit:
@@ -146,7 +146,11 @@ class RowParser:
         return row_id
 
     def _check_grade(self, record: Record) -> None:
-        """In a plain list of texts, the words before a comma must not be dropped as the grade."""
+        """In a file without a header, refuse a row whose grade is not a number.
+
+        Such a file is probably a plain list of texts that was split at its commas. The words in
+        the grade's column would otherwise be dropped from the text without notice.
+        """
         grade, header = self._named.get("grade"), self._settings["header"]
         if list(record.names) != header or self._settings["positive"] or not grade:
             return
@@ -156,7 +160,7 @@ class RowParser:
 
 @lru_cache(1024)
 def _places(names: tuple[str, ...], wanted: str) -> list[int]:
-    """The places of the columns of this name, whatever their case and punctuation."""
+    """The indices of the columns that are named `wanted`, ignoring case and punctuation."""
     key = column_key(wanted) or wanted
     return [i for i, name in enumerate(names) if (column_key(name) or name.strip()) == key]
 

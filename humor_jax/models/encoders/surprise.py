@@ -1,4 +1,4 @@
-"""An encoder that measures how surprised a causal language model is by a span and its sequel."""
+"""An encoder that gives a causal model's log-probabilities of a span and of the text after it."""
 
 from collections.abc import Iterable
 

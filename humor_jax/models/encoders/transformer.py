@@ -124,10 +124,10 @@ class Transformer(Encoder):
         return states if self.norm is None else [*states[:-1], self.norm(states[-1])]
 
     def _rescaled(self, x: Tokens) -> Tokens:
-        """Divide each vector by its root mean square, if the family's blocks end without a norm.
+        """Divide each vector by its root mean square, if the family is pre-norm.
 
-        In those families the states of the first token and of the upper layers grow very large, and
-        would swamp any mean over tokens or layers.
+        GPT-2, Llama and ModernBERT do not normalise a block's output. The states of the first token
+        and of the upper layers grow very large, and would swamp any mean over tokens or layers.
         """
         x = x.astype(jnp.float32)
         return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-12) if self.rescales else x

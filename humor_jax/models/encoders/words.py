@@ -1,6 +1,7 @@
 """Encoders without layers: Duluth's bag of word vectors (CBOW), and the baseline's blank one.
 
-LMML's BiLSTM also uses the `WordEmbedding` defined here.
+Duluth and LMML are the two papers that docs/papers.md describes. LMML's BiLSTM also uses the
+`WordEmbedding` defined here.
 """
 
 from collections.abc import Iterable
@@ -53,7 +54,7 @@ class WordEmbedding(nnx.Module):
 
 @register_encoder("cbow")
 class BagOfWords(Encoder):
-    """A word keeps its own vector, and the mask gets the maximum of the other words' vectors."""
+    """Each word keeps its own vector. The mask token gets the other words' elementwise maximum."""
 
     starts_from = "vectors"
 

@@ -102,7 +102,7 @@ class TransformerArchitecture(Architecture):
 
 
 def copies(block: nnx.Module, count: int) -> list[Any]:
-    """Clone a block for each layer. Pretrained weights replace their equal initial values."""
+    """Clone a block for each layer. The clones start equal, until pretrained weights are loaded."""
     return [nnx.clone(block) for _ in range(count)]
 
 

@@ -34,7 +34,8 @@ class FamilyConfig(BaseModel):
     """The keys that we read from a config.json. A `Literal` lists the values that we support.
 
     For a pretrained folder, transformers fills in missing keys before this class sees them. The
-    defaults here are the same as its own, and serve stored models whose config it never read.
+    defaults here equal transformers' own. They are needed for a stored model whose config was
+    saved without passing through transformers.
     """
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)

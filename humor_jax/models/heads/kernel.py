@@ -77,11 +77,13 @@ class Kernel(Head):
         )
         size = inputs.views * len(self.bands) * inputs.size + inputs.features
         # A (weight, length) pair for each run of input columns: every band of every view, and then
-        # the features. The solver turns these weights into `scale`.
+        # the features. A weight says how much each of those columns counts in the distance between
+        # two edits. The solver turns the weights into `scale`.
         self.shares = tuple((band.weight, inputs.size) for band in config.bands) * inputs.views
         if inputs.features:
             each = config.features_weight * inputs.views * inputs.size / inputs.features
             self.shares += ((each, inputs.features),)
+        # `centre` and `scale` standardise the input, and `width` is the Gaussian kernel's variance.
         self.centre = nnx.Param(jnp.zeros(size))
         self.scale = nnx.Param(jnp.ones(size))
         self.width = nnx.Param(jnp.ones(1))
