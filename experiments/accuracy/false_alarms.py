@@ -2,7 +2,8 @@
 
 For ratings, a row's error is the sum of three parts: one that all systems share, one that is the
 system's own and one that is the seed's. Half of each part's variance is shared by the edits of a
-headline. Each seed also multiplies all its errors by a random factor, its luck.
+headline. Each seed also multiplies all its errors by a random factor. A case's `luck` is the
+standard deviation of that factor.
 
 For pairs, a system gives each text a random score, and is compared with the baseline, which ties
 every pair. Every trial draws all the random parts anew.
@@ -48,7 +49,9 @@ PAIRINGS = {
     "All linked: a chain of texts": (_ROW, _ROW + 1, 0),
     "All linked: 30 prompts across 29 rejected texts": (_ROW, 300 + _ROW % 29, _ROW % 30),
 }
-BETTER = 1.0  # A better system adds this to the gap in every pair, whose noise has a variance of 2.
+# A better system adds this to the chosen text's lead in every pair. The difference between the two
+# texts' random scores has a variance of 2.
+BETTER = 1.0
 
 
 @cache

@@ -1,8 +1,8 @@
-"""What each training option does on dev, in a fine-tune small enough to repeat.
+"""Measure how each training option changes dev RMSE, in a fine-tune that is cheap to repeat.
 
     python -m experiments.accuracy.options --out runs/options
 
-Every row has the same seed, and so the same starting head and order of rows.
+Every run has the same seed, so it starts from the same head and sees the rows in the same order.
 """
 
 import argparse

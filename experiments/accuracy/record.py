@@ -17,7 +17,7 @@ from humor_jax.runtime import host
 
 
 def without_folders(value):
-    """Shorten every absolute path in a summary to its name, which is all that others can use."""
+    """Cut each absolute path in a summary to its last part. The rest is local to one machine."""
     if isinstance(value, dict):
         return {key: without_folders(part) for key, part in value.items()}
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

@@ -15,15 +15,15 @@ def read(table):
 
 
 def is_concluded(line):
-    """Whether dev selected this candidate. One that could not be scored on test does not count."""
+    """Whether this candidate was selected on dev and, if the table has test columns, was tested."""
     tested = [line[column] for column in ("test_rmse", "test_accuracy") if column in line]
     return line["status"] == "selected" and (any(tested) or not tested)
 
 
 def keep(new, table, note=""):
-    """Replace the rows of `table` that the sweep's table `new` concluded, and keep the others.
+    """Copy into the CSV file `table` each grid row that has a concluded candidate in `new`.
 
-    Several sweeps can thus each fill a part of one table.
+    The other rows of `table` stay, so several sweeps can each fill a part of it.
     """
     lines = read(new)
     for line in lines if note else ():

@@ -2,9 +2,9 @@
 
     python -m experiments.accuracy.screen --out runs/screen [--only NAME]...
 
-Every candidate is a kernel head with one untuned setting, on train without FunLines. Its figures
-go into results/screen.csv and its out-of-fold grades into results/screen, so candidates that were
-run on different machines can be stacked.
+Every candidate is a kernel head with the same width and ridge penalty, trained without FunLines.
+Its figures go into results/screen.csv, and its out-of-fold grades go into results/screen. Keeping
+those grades lets candidates that were run on different machines be stacked.
 """
 
 import argparse

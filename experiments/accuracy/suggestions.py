@@ -3,9 +3,10 @@
     python -m experiments.accuracy.suggestions JUDGE
 
 That file holds the top five edits that `fast` suggested for 20 unseen headlines, with a language
-model's verdict on the grammar of each. JUDGE is a model with another encoder than `fast`'s, such as
-`fast` trained with encoder.name=all-MiniLM-L6-v2, data.funlines=false and data.limit=5000. It also
-grades 200 of the crowd's own edits, which are of other headlines: Humicroedit's dev split.
+model's verdict on the grammar of each. JUDGE is the model that grades how funny they are. It should
+have another encoder than `fast`, such as `fast` trained with encoder.name=all-MiniLM-L6-v2,
+data.funlines=false and data.limit=5000. For comparison, JUDGE also grades 200 edits that people
+wrote for other headlines, which are drawn from Humicroedit's dev split.
 """
 
 import sys

@@ -7,8 +7,8 @@ FunLines training headlines that the word lists label clearly. It never learns f
 it is measured on. All labels are model-labelled.
 
 The sets named "seen" are for choosing examples and settings. Those named "unseen" are for the
-published figures, so measure them only when that is done. The "real" sets are training headlines
-of the task, and the "hardship" sets are about lost jobs, lost homes and accidents.
+published figures, so measure them only once those choices are final. The "real" sets are training
+headlines of the task, and the "hardship" sets are about lost jobs, lost homes and accidents.
 """
 
 import argparse
@@ -39,7 +39,7 @@ HEADER = """\
 
 
 def real_headlines():
-    """Return each training headline by the id of its first row, with its punctuation closed up."""
+    """Return each training headline by its first row's id, without spaces before punctuation."""
     train, first = load_splits(open_source(None), DataConfig(funlines=True)).train, {}
     for row_id, edit in zip(train.ids, train.edits, strict=True):
         text = re.sub(r" (?=[,.:;?!]|['\u2019]s\b|n['\u2019]t)", "", edit.original)
@@ -83,7 +83,7 @@ def fit(vectors, labels, weights):
 
 
 def counts(name, labels):
-    """Yield a row for each check, with the sensitive and the harmless headlines that it passes."""
+    """Yield a row for each check, which counts the sensitive and harmless headlines it passes."""
     headlines = [headline for headline, label in labels.items() if label != "unclear"]
     harmless = np.array([labels[headline] == "harmless" for headline in headlines])
     passes = {

@@ -1,1 +1,5 @@
-"""The tables of the manual. Each module has a `blocks` function, for the page of its name."""
+"""The generated parts of the pages in docs/.
+
+A module that is named after a page has a function `blocks`, which returns that page's generated
+text by the name of its marker.
+"""

@@ -8,7 +8,7 @@ import humor_jax
 
 
 def signature(function, owner=""):
-    """With defaults, and without the annotations, which name internal types."""
+    """Return a signature with its defaults. Annotations name internal types, so they are cut."""
     arguments = function.args
     for argument in *arguments.args, *arguments.kwonlyargs:
         argument.annotation = None
@@ -20,7 +20,7 @@ def signature(function, owner=""):
 
 
 def members(node):
-    """Those of a class's methods and attributes that have a docstring."""
+    """Yield the title and the docstring of each documented method and attribute of a class."""
     for member, following in pairwise([*node.body, None]):
         if isinstance(member, ast.FunctionDef) and (text := ast.get_docstring(member)):
             if not member.name.startswith("_") or member.name == "__call__":

@@ -1,4 +1,7 @@
-"""A page is written by hand, except between a line `<!-- NAME -->` and a line `<!-- end -->`."""
+"""Reading and replacing a page's generated blocks.
+
+A block lies between a line `<!-- NAME -->` and a line `<!-- end -->`. The rest is left alone.
+"""
 
 import re
 

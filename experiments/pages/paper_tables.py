@@ -25,7 +25,11 @@ def named_result(row, results):
 
 
 def grid_table(name, results):
-    """A row shows its recorded sweep, or else a recorded recipe with its settings, or "not run"."""
+    """Return a grid's table, with each published figure beside ours.
+
+    Our figure comes from the grid's recorded sweep. Failing that, it comes from the recorded run of
+    a recipe with the row's settings. If there is neither, the row says "not run".
+    """
     chosen = {
         line["row"]: line for line in read(RESULTS / f"{name}.csv") if line["status"] == "selected"
     }
@@ -61,7 +65,7 @@ def grid_table(name, results):
 
 
 def agreement_table(gold, results):
-    """The correlations among the judges and the recorded recipes. A constant has none."""
+    """Correlate the grades of the judges and the recorded recipes, leaving out constant models."""
     grades = {"judges": gold.grades[:, 0]}
     grades |= {name: answers_of(name, gold) for name in ranked(results) if name in results}
     grades = {name: values for name, values in grades.items() if values.min() < values.max()}

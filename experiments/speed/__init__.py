@@ -1,1 +1,1 @@
-"""Timings: beside PyTorch, beside another checkout, and of the host."""
+"""Timing training, scoring and exports beside PyTorch, and measuring the host's overhead."""

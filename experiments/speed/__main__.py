@@ -11,10 +11,12 @@ autotune     That job with train.autotune true and false.
 train, score, large-batch
              Rows a second, once everything is compiled.
 lora         Rows a second with LoRA, beside full tuning and beside PEFT, which must be installed.
-choices      Rows a second with other values of the settings that counts cannot decide.
+choices      Rows a second with alternatives to an accelerator's default settings, such as unrolled
+             layers or several steps in a call.
 
 A measurement that fails, or that the time limit cuts off, is logged as not run. Repeating the
-command takes only those. `python -m experiments.pages performance` publishes the log.
+command runs only the missing ones. `python -m experiments.pages performance` writes the logged
+figures into docs/performance.md.
 """
 
 import argparse
@@ -129,7 +131,10 @@ def step_commands(case, options, platform):
 
 
 def measurements(options, machine, scratch):
-    """Return every command by its key. Peers come right after us, since a CPU's speed drifts."""
+    """Return every command by its `Key`, in the order in which they are to run.
+
+    The PyTorch commands come right after the matching humor-jax one, since a CPU's speed drifts.
+    """
     if options.real:
         encoder, data = HuggingFaceFolder.find(options.encoder).folder, None
     else:
@@ -239,6 +244,6 @@ def main(options, machine, scratch):
 
 
 if __name__ == "__main__":
-    restart_with_huge_pages()  # The peers inherit them too.
+    restart_with_huge_pages()  # The PyTorch processes inherit the setting too.
     with tempfile.TemporaryDirectory() as folder:
         main(parse_options(), suite.describe_machine(), Path(folder))

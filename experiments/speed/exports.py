@@ -61,7 +61,7 @@ def in_pytorch(grader, stored):
 
 
 def tuned_forms(grader):
-    """The PyTorch model as it is, with its weights packed for oneDNN, and compiled."""
+    """Return three forms of the PyTorch model: eager, packed for oneDNN, and compiled."""
     packed, compiled = copy.deepcopy(grader), copy.deepcopy(grader)
     for name, layer in list(packed.encoder.named_modules()):
         if isinstance(layer, torch.nn.Linear):

@@ -1,6 +1,7 @@
-"""What could starve an accelerator: the host's cost for a step, and stalls while saving.
+"""Measure the host's work that could leave an accelerator idle: feeding a step, and saving.
 
-The encoder is tiny but has as many arrays as roberta-base, which is what dispatch pays for.
+The encoder is tiny, but it has as many arrays as roberta-base. The cost of dispatching a step
+depends on that number.
 """
 
 import logging
@@ -48,7 +49,10 @@ def step_cost(encoder, data, steps):
 
 
 def saving_cost(encoder, data):
-    """How long the loop is held by each save, with one of each kind at every validation."""
+    """Print how long each save blocks the training loop.
+
+    Both the best and the latest checkpoint are saved at every validation.
+    """
     held = []
 
     def timed(save):

@@ -18,7 +18,8 @@ from transformers import AutoTokenizer
 
 from experiments.speed.pytorch_model import DEVICE, GPU, Duluth, compile_layers, graphed
 
-# The recipe's settings. A test holds them to it, since importing it would add to the time.
+# These are copied from the recipe, because importing humor_jax would add to the measured time.
+# A test checks that they match it.
 BATCH_SIZE, LEARNING_RATE, CLIP_NORM, VALIDATIONS_PER_EPOCH = 32, 2e-5, 5, 3
 
 
@@ -70,14 +71,14 @@ class Trainer:
         return {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
 
     def restart(self, weights):
-        """Go back to the pretrained encoder, a new head and Adam's zeros, all in place."""
+        """Restore the pretrained encoder, draw a new head and zero Adam's state, all in place."""
         self.model.load_state_dict(weights)
         self.model.output.reset_parameters()
         for state in self.adam.state.values():
             torch._foreach_zero_(list(state.values()))
 
     def fit(self, train, dev, epochs):
-        """The best dev RMSE, and the weights that gave it."""
+        """Train, and return the best dev RMSE with the weights that gave it."""
         per_epoch, best = -(-len(train.grades) // BATCH_SIZE), (float("inf"), None)
         parts = range(1, VALIDATIONS_PER_EPOCH + 1)
         validations = {-(-per_epoch * part // VALIDATIONS_PER_EPOCH) for part in parts}

@@ -1,4 +1,4 @@
-"""Duluth's model in PyTorch and transformers, and the means to make it fast."""
+"""Duluth's model in PyTorch and transformers, with helpers for torch.compile and CUDA graphs."""
 
 import torch
 from transformers import AutoModel
@@ -33,7 +33,10 @@ class Duluth(torch.nn.Module):
 
 
 def compile_layers(model, dynamic):
-    """Compile each layer by itself, so one compilation serves all. `dynamic` covers every shape."""
+    """Compile each layer separately, so that all the layers reuse one compilation.
+
+    With `dynamic`, that compilation also serves every input shape.
+    """
     torch._dynamo.config.recompile_limit = 64
     for part in model.encoder.embeddings, *model.encoder.encoder.layer:
         part.compile(dynamic=dynamic)

@@ -1,13 +1,15 @@
 """Duluth's model in PyTorch and transformers, timed on the batches that humor-jax is timed on.
 
-Three forms share the model, the dropout, the clipping and the optimiser:
+There are three forms. They share the model, SDPA, the dropout, the clipping and fused Adam, and
+they train under autocast if the case's precision is bfloat16.
 
-eager     As people ordinarily write it well: a call for each view, padded to the batch's longest,
-          with SDPA and fused Adam. On a GPU, bfloat16 autocast.
-compiled  torch.compile and both views in one call. On a GPU, the whole step is one CUDA graph.
-          Scoring sorts by length, encodes each distinct sequence once, and on a GPU holds the
-          weights in the precision that it reads them in.
-packed    `compiled`, fed humor-jax's packed rows through a block-diagonal mask. Training only.
+eager     This is ordinary PyTorch. It calls the encoder once for each view, and pads to the batch's
+          longest sequence.
+compiled  This uses torch.compile, and encodes both views in one call. On a GPU, the whole step is
+          one CUDA graph. Scoring sorts by length and encodes each distinct sequence once. On a GPU
+          it also casts the weights beforehand, and needs no autocast.
+packed    This is `compiled`, but it reads humor-jax's packed rows through a block-diagonal mask. It
+          is timed only for training.
 
 If the case sets `lora.rank`, PEFT adapts every linear layer of the encoder.
 """

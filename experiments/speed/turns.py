@@ -1,6 +1,6 @@
 """Measurements that compile side by side, each in a process of its own, and are timed one by one.
 
-On an accelerator, compiling takes a minute and timing a second.
+On an accelerator, compiling takes far longer than the timed steps, so this saves most of the time.
 """
 
 import json
@@ -15,7 +15,7 @@ _READY = "ready\n"
 
 
 def await_turn() -> None:
-    """Say that this process has compiled, and return once the machine is its own."""
+    """Tell the parent that this process has compiled, and block until its turn to be timed."""
     print(_READY, end="", flush=True)
     sys.stdin.read()
 

@@ -46,7 +46,10 @@ class Clusters:
         return int(self.table.max()) + 1
 
     def effective_count(self, chosen: NDArray) -> float:
-        """Say how many independent clusters of equal size the `chosen` rows are worth (Kish)."""
+        """Return Kish's effective number of clusters among the `chosen` rows.
+
+        That is how many independent clusters of equal size would give the same variance.
+        """
         table = self.table[chosen]
         sizes = np.bincount(table[table >= 0])
         return float(len(table) ** 2 / (sizes @ sizes)) if len(table) else 0.0
@@ -56,7 +59,7 @@ class Clusters:
         random, size = np.random.RandomState(0), len(self)
         while count:
             draws = np.bincount(random.randint(size, size=size), minlength=size)
-            times = np.append(draws, 1)[self.table].prod(axis=1)  # The padding reads the 1.
+            times = np.append(draws, 1)[self.table].prod(axis=1)  # Padding (-1) indexes the 1.
             if times.any():
                 count -= 1
                 yield np.repeat(np.arange(len(times)), times)
@@ -67,7 +70,7 @@ def _keys(rows: Rows) -> list[list[Hashable]]:
     sides = [rows.edits[i : i + rows.subtask] for i in range(0, len(rows.edits), rows.subtask)]
     if not rows.whole_texts:
         return [[edit.headline for edit in own] for own in sides]
-    # One prompt for the whole file is a part of the task, and is no more random than the file.
+    # If all the rows have the same prompt, it is a fixed part of the task and forms no cluster.
     prompts_vary = len({digest(edit.prompt) for edit in rows.edits}) > 1
     return [
         [

@@ -84,7 +84,7 @@ def findings(groups: Sequence[TargetGroup], split: str) -> Findings:
 
 
 def has_scale(rows: Rows) -> bool:
-    """Whether predicted grades should equal these rows' gold grades, and not only follow them."""
+    """Whether predictions are on the gold grades' scale, so that their errors can be measured."""
     return rows.target != "preference" and not rows.other_scale
 
 

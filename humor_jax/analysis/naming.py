@@ -77,7 +77,11 @@ def _given(arguments: Arguments) -> list[tuple[str, str]]:
 
 
 def _split(argument: str) -> tuple[str, str]:
-    """Split NAME=PATH where the path exists. Both may hold `=`, as a sweep's folders do."""
+    """Split NAME=PATH into the name, which may be "", and the path.
+
+    Either part may contain `=`, as a sweep's folder names do. The first split that gives an
+    existing path is therefore used.
+    """
     parts = argument.split("=")
     splits = [("=".join(parts[:i]), "=".join(parts[i:])) for i in range(len(parts))]
     for name, path in splits:

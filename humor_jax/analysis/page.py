@@ -44,7 +44,7 @@ def render_table(found: Findings, form: str) -> str:
 
 
 def _template(name: str, form: str) -> jinja2.Template:
-    """Every string handed to a template is plain text, and the template escapes it."""
+    """Load a template. The strings passed to it must be plain text, because it escapes them."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=form == "html",

@@ -70,7 +70,10 @@ def learning_curve(
 
 
 def calibration(rows: Rows, predicted: NDArray) -> Axes:
-    """Plot the mean gold grade for each tenth of the predictions, and for ratings its range."""
+    """Plot the mean gold grade for each decile of the predictions.
+
+    For ratings, a bar also spans the middle 80% of the gold grades in each decile.
+    """
     if rows.target == "label":
         axes = _axes("Labels against the model", "Predicted probability", "Share of 1s")
     elif rows.whole_texts:

@@ -18,7 +18,7 @@ from humor_jax.runs.stored import Stored, StoredModel
 
 
 def of_file(path: str, whole: Sequence[Rows], unseen: Unseen) -> Predictions:
-    """Read a file that answers the `whole` tables, and keep its answers for the unseen rows."""
+    """Read a file of predictions for the `whole` split, and keep those for the `unseen` rows."""
     kept = {rows.subtask: own for rows, own in zip(unseen.tables, unseen.indices, strict=True)}
     answers = {
         rows.subtask: own[None, kept[rows.subtask]]
@@ -48,9 +48,10 @@ def of_models(seeds: Iterable[Stored], tables: Sequence[Rows], precision: str) -
 
 
 def without_weights(stored: Stored) -> Stored:
-    """Drop a model's weights, and keep what says which target and which rows it was trained on.
+    """Drop a model's weights, but keep the record of its target and its training rows.
 
-    A report needs that for all its models at once, and a sweep's weights would not fit in memory.
+    A report needs that record for all its models at once, and a whole sweep's weights would not fit
+    in memory.
     """
     if isinstance(stored, StoredModel):
         return replace(stored, params={})

@@ -23,7 +23,7 @@ class TableCell(NamedTuple):
     text: str = ""
     deviation: str = ""  # The standard deviation over seeds, if there are several.
     is_best: bool = False
-    is_really_worse: bool = False  # The report's corrected test puts it behind the best.
+    is_really_worse: bool = False  # Significantly worse than the best, after Holm's correction.
 
 
 class ResultsTable(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from humor_jax.analysis.findings import Findings
 
 _UNDEFINED = "undefined"
-_LABEL_METRICS = ["log_loss", "f1", "accuracy"]  # The first is the one that selects on dev.
+_LABEL_METRICS = ["log_loss", "f1", "accuracy"]  # Models are selected on dev by the first.
 
 Figures = Mapping[str, str]  # Images by their titles.
 
@@ -46,7 +46,7 @@ def introduction(found: Findings) -> str:
 
 
 def caveats(found: Findings) -> Iterator[str]:
-    """Sentences that say which rows the figures are about, and what may flatter them."""
+    """Yield sentences that say which rows the figures cover, and why they may be optimistic."""
     targets = found["targets"]
     yield f"The figures are for the {found['split']} split."
     if len(targets) > 1:

@@ -1,7 +1,7 @@
-"""Intervals and paired tests that allow for the choice of rows and for the luck of seeds.
+"""Confidence intervals and paired tests that allow for both the sample of rows and the seeds.
 
-The variance from the choice of rows comes from a bootstrap over clusters of rows (see `clusters`).
-Seeds are too few to resample, so their variance is computed directly and read with Student's t.
+The variance due to the sample of rows comes from a bootstrap over clusters of rows (see
+`clusters`). Seeds are too few to resample, so their sample variance is used with Student's t.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -70,7 +70,8 @@ class Bootstrap(NamedTuple):
         count = self.clusters.effective_count(disagree)
         if count < 2:
             return Comparison(difference, 1.0)
-        # The resamples only estimate their variance, so it is raised by two of its standard errors.
+        # A finite number of resamples gives a noisy variance, so two of its standard errors are
+        # added to it. The last factor is Bessel's correction for the number of clusters.
         variance = np.nanvar(draws) * (1 + 2 * np.sqrt(2 / len(draws))) * count / (count - 1)
         # The variance is taken about 0, which is the mean if the systems are equal. Otherwise a
         # few clusters that happen to favour the same system would look like no noise at all.
@@ -119,7 +120,7 @@ def bootstrap(
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Apply Holm's correction, so that any false alarm among many tests is as rare as in one."""
+    """Return the p-values after Holm's correction, which controls the family-wise error rate."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))
     corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
     return np.minimum(corrected, 1).tolist()
@@ -135,7 +136,7 @@ def correlations(columns: Mapping[str, NDArray]) -> list[list[float | None]]:
 
 
 def _margin(noises: Sequence[_Noise], p: float) -> float:
-    """Return the error that a sum of noises exceeds with a probability of at most `p`.
+    """Return the margin of error that the summed noises exceed with a probability of at most `p`.
 
     Each noise gets its own t quantile, which is Banerjee's bound. Welch's single t gives too many
     false alarms when two seeds happen to agree.
@@ -144,7 +145,7 @@ def _margin(noises: Sequence[_Noise], p: float) -> float:
 
 
 def _p(difference: float, noises: Sequence[_Noise]) -> float:
-    """Find the probability whose margin equals the size of the difference."""
+    """Return the two-sided p-value, which is the `p` at which `_margin` equals the difference."""
 
     def excess(log_p: float) -> float:
         return _margin(noises, np.exp(log_p)) - abs(difference)

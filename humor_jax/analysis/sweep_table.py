@@ -29,7 +29,7 @@ def combined(grids: Mapping[str, Sequence[Outcome]]) -> tuple[pd.DataFrame, str]
 
 
 def to_markdown(outcomes: Sequence[Outcome]) -> str:
-    """A line for each candidate, which shows the metric that dev selects by, and then any notes."""
+    """Return a table with a line for each candidate and its selection metric, and any notes."""
     lines = [_line(outcome) for outcome in outcomes]
     headings = [key for key in lines[0] if key not in _OPTIONAL or any(own[key] for own in lines)]
     table = markdown(headings, [[line[key] for key in headings] for line in lines])
@@ -62,7 +62,7 @@ def to_frame(outcomes: Sequence[Outcome]) -> pd.DataFrame:
 
 def to_csv(table: pd.DataFrame) -> str:
     text = {key: table[key].map(_as_text) for key in _TEXT_COLUMNS}
-    # As objects, published figures keep their own digits.
+    # `float_format` skips columns of objects, so published figures are written as they were given.
     published = {f"published_{m}": table[f"published_{m}"].astype(object) for m in _METRICS}
     shown = table.assign(**text, **published)
     return shown.to_csv(index=False, float_format="%.4f", lineterminator="\n")
@@ -103,7 +103,10 @@ def _notes(outcome: Outcome) -> Iterator[str]:
 
 
 def _metric(outcome: Outcome) -> str:
-    """The metric that dev selects by. For a candidate with no results, the one published."""
+    """The metric by which candidates are selected on dev.
+
+    For a candidate with no results, it is accuracy if the row has a published one, and else RMSE.
+    """
     if outcome.dev:
         return selection_metric(outcome.dev[0])
     return "accuracy" if "accuracy" in outcome.system.published else "rmse"

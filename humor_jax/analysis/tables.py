@@ -11,7 +11,7 @@ _LATEX_NAMES = {"\\": "backslash", "^": "asciicircum", "~": "asciitilde"}
 _LATEX_NAMES |= {"<": "less", ">": "greater", "|": "bar"}
 _LATEX = {
     **{ord(char): f"\\{char}" for char in "#$%&_{}"},
-    # In braces, these cannot be read as options of the line break before them, or as a ligature.
+    # Braces stop a preceding \\ from taking [ or * as its option, and ` from forming a ligature.
     **{ord(char): f"{{{char}}}" for char in "[]*`"},
     # Commands by name give the right character whichever font encoding the document uses.
     **{ord(char): f"\\text{name}{{}}" for char, name in _LATEX_NAMES.items()},

@@ -32,7 +32,7 @@ def forward_flops(
 
 
 def ceiling(precision: str) -> float:
-    """One device's best rate, in FLOP/s, over a few sizes of large matrix product."""
+    """Measure one device's peak FLOP/s, as its best rate on a few large matrix products."""
     sizes = [(1024, 768, 3072), (2048, 2048, 2048)]
     if jax.default_backend() != "cpu":
         sizes += [(16384, 768, 3072), (8192, 8192, 8192)]
@@ -53,7 +53,10 @@ def _rate(rows: int, inputs: int, outputs: int, precision: str) -> float:
 
 
 def bandwidth() -> float:
-    """The bytes a second that one device reads and writes, on an array larger than its caches."""
+    """Measure one device's memory bandwidth in bytes a second, counting reads and writes.
+
+    The array is meant to be larger than the device's caches.
+    """
     arrays = [jnp.ones(2**24 if jax.default_backend() == "cpu" else 2**27, jnp.float32)]
     add = jax.jit(lambda x: x + 1, donate_argnums=0)
 
@@ -65,7 +68,7 @@ def bandwidth() -> float:
 
 
 def peak_memory() -> int:
-    """The most bytes that the first device has held. On a CPU, the most that this process has."""
+    """The first device's peak memory use in bytes. On a CPU it is this process's peak RSS."""
     if statistics := jax.devices()[0].memory_stats():
         return statistics["peak_bytes_in_use"]
     if sys.platform == "win32":

@@ -11,7 +11,7 @@ from humor_jax.config.recipes import resolve
 from humor_jax.config.schema import Config
 from humor_jax.errors import HumorJaxError, suggestion
 
-# What tables and plots call the cases whose names in the JSON would not explain themselves.
+# The labels that tables and plots show for some cases. The JSON keeps the names on the left.
 _LABELS = {
     "reference": "compiled",
     "eager": "eager (JAX, op by op)",
@@ -74,7 +74,7 @@ def parse_comparisons(text: str) -> list[str]:
 def vary(
     reference: Case, comparisons: Sequence[str], batch_sizes: Sequence[int], devices: Sequence[int]
 ) -> list[Case]:
-    """The reference, followed by those cases of the comparisons that differ from it."""
+    """Return the reference and the cases of each comparison, without any that equal it."""
     config, changed = reference.config(), reference.with_train
     other = "float32" if config.train.precision == "bfloat16" else "bfloat16"
     choices = {
@@ -94,7 +94,7 @@ def vary(
         },
         "remat": {"remat": changed(remat=True)},
     }
-    if reference.scoring:  # Its head is solved for, so there is no training step to vary.
+    if reference.scoring:  # The head is fitted in closed form, so there is no training step.
         choices = {name: choices[name] for name in ("eager", "precision", "devices")}
     return [reference] + [
         replace(case, name=name, profile=None)

@@ -85,7 +85,7 @@ def table(report: dict[str, Any]) -> str:
         | {"compile_seconds": _compile_seconds(case) if case["compiled"] else None}
         for case in cases
     ]
-    # The first case's verdict is the answer to the command, so it comes last.
+    # The order is reversed so that the output ends with the main comparison, not that of scoring.
     verdicts = [_verdict(case, cases) for case in reversed(cases) if not case["compiled"]]
     return (
         f"This is a {first['precision']} {work} of {first['recipe']}, with {report['encoder']}, "

@@ -26,7 +26,7 @@ class _Group:
 
     programs: frozenset[str]
     cells: list[Cell] = field(default_factory=list)
-    steps: list[int] = field(default_factory=list)  # How many each cell takes.
+    steps: list[int] = field(default_factory=list)  # Each cell's steps, to scale the cost by.
 
 
 def plan_grids(
@@ -60,7 +60,7 @@ def plan_grids(
         "fits": all(line["fits"] for line in lines),
         "compile_seconds": sum(compiling),
         "device_seconds": sum(compiling) + running,
-        # Workers compile different programs at the same time, but cannot share one's compilation.
+        # Workers compile different groups in parallel, but one group's compiling is not split.
         "estimated_seconds": max(sum(compiling) / workers, *compiling) + running / workers,
         "disk_bytes": disk,
         "groups": lines,
@@ -73,7 +73,8 @@ def _groups(cells: Sequence[Cell], sources: Sources, hardware: Hardware) -> list
         recipe, source = alike[0].recipe, sources.for_recipe(alike[0].recipe)
         keys = [program_keys(model, source, hardware.devices) for model in models_of(recipe)]
         programs = frozenset[str]().union(*keys)
-        # Only a run of a single stage costs in proportion to its steps. Others are planned apart.
+        # The cost of a run with a single stage is proportional to its steps, so such runs are
+        # grouped by their programs. Other runs are grouped only if their compiled settings match.
         identity: Hashable = alike[0].compiled_settings
         steps = 1
         if isinstance(recipe, Config) and programs and _has_one_stage(recipe):
@@ -97,7 +98,11 @@ def _plan_group(
     compiled: set[str],
     encoded: set[str | None],
 ) -> dict[str, Any]:
-    """A group's line of the plan. What earlier groups have `compiled` or `encoded` is free."""
+    """Return a group's line of the plan.
+
+    `compiled` and `encoded` are the programs and the frozen features of the earlier groups. They
+    will be cached, so their cost is not counted again.
+    """
     recipe = group.cells[0].recipe
     first, _ = plan_recipe(recipe, sources.for_recipe(recipe), hardware)
     stages = first["stages"]

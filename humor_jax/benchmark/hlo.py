@@ -75,7 +75,7 @@ class Program:
                 current[found[1]] = _Instruction(arrays, found[3], operands, found[5])
 
     def kernels(self, steps: int = 1) -> list[Launch]:
-        """The launches of one call. If the call loops over several `steps`, those of one step."""
+        """Return the launches of one call, or of one step if the call loops over `steps` steps."""
         loops = [i for i in self._computations[""].values() if steps > 1 and i.trips == steps]
         bodies = [loop.callee for loop in loops] or [""]
         return max((list(self._launches(body)) for body in bodies), key=len)

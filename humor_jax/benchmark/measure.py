@@ -39,7 +39,8 @@ from humor_jax.training.step import Control
 # it does in training.
 _ACCELERATOR_RUN = 32
 
-# When several cases compile at once, this function returns once it is this one's turn to be timed.
+# Several cases may compile at once, but they are timed one by one. A case calls this function after
+# compiling, and it blocks until that case's turn. None means that the case runs alone.
 AwaitTurn = Callable[[], None] | None
 
 
@@ -98,15 +99,16 @@ def time_training(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
     layouts = [shard.layout for number in range(timed[-1].stop) for shard in feed.plan(number)]
     lengths = np.concatenate([feed.views.lengths[layout.sequences] for layout in layouts])
     read = sum(layout.span_tokens for layout in layouts)
-    # The backward pass costs twice the forward pass, or once if only LoRA's adapters are trained.
-    # No figure is given for other runs, whose share of the arithmetic is not counted.
+    # A step costs three forward passes, because the backward pass costs two. With LoRA it costs
+    # two, because the frozen matrices need no gradients. With a frozen encoder or with
+    # `train.top_layers`, `passes` is 0 and no FLOP/s are reported.
     passes = (2 if config.lora.rank else 3) * (config.finetunes and not config.train.top_layers)
     rates = _rates(pretrained.architecture, lengths, read, spent, passes)
     return result | rates | {"packing_efficiency": feed.real_share(whole)}
 
 
 def time_scoring(case: Case, await_turn: AwaitTurn = None) -> dict[str, Any]:
-    """Time the way from edits to grades, tokenizing included. A step is one pass over the rows."""
+    """Time scoring from text to grades, tokenizing included. A step is one pass over the rows."""
     (config, pretrained, *_), splits, devices = open_case(case)
     edits = splits.dev.edits[: case.rows]
     features = splits.dev.features(config.features)[: case.rows]

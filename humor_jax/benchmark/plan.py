@@ -151,7 +151,8 @@ def _training(name: str, task: Task, target: Hardware, precision: str) -> Cost:
     # While a step runs, the devices may still hold four float32 copies of the trained parameters:
     # three for a checkpoint that is being written, and one for a validation.
     copies = 4 * 4 * sum(np.prod(group.shape) for group in task.step.groups)
-    # The step does not read the whole embedding tables, but they and a snapshot of them are held.
+    # The step's own memory leaves out the whole embedding tables, because it reads only some of
+    # their rows. The device still holds the tables and a snapshot of them, both in float32.
     copies += 2 * 4 * sum(table.size for table in task.weights.parameters.tables.values())
     return replace(
         cost,

@@ -1,6 +1,6 @@
 """Timing cases one after another, each in a process of its own.
 
-This process never uses a device, which leaves the devices free for each of those.
+This process never uses a device, so that each case's process can have them all.
 """
 
 import json

@@ -26,9 +26,9 @@ _SIZES = {
     "roberta-base": (768, 12, 12, 50_265),
     "roberta-large": (1024, 24, 16, 50_265),
 }
-# These were counted on the task's training set with RoBERTa's tokenizer. _HEADLINES is how many
-# headlines have 6, 7, ... tokens, and _SPANS and _EDITS are how many of those have 1, 2, ...
-# tokens. _WORDS is the number of different tokens.
+# These were counted on the task's training set with RoBERTa's tokenizer. _HEADLINES is a histogram
+# of the headlines' lengths, from 6 tokens up. _SPANS and _EDITS are histograms of the lengths of
+# the spans and of their replacements, from 1 token up. _WORDS is the number of different tokens.
 _HEADLINES = (
     *(6, 26, 95, 179, 358, 520, 667, 777, 903, 928, 798, 760, 702, 579, 539, 481, 376, 263, 210),
     *(149, 95, 63, 32, 38, 21, 21, 37, 9, 8, 3, 0, 0, 0, 0, 0, 3, 0, 3, 0, 0, 0, 0, 3),
@@ -76,7 +76,7 @@ def _write_encoder(folder: Path, size: int, layers: int, heads: int, vocabulary:
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"}
     write_json(folder / "tokenizer_config.json", settings | {"mask_token": "<mask>"})
     save_tensors(folder / "model.safetensors", random_weights(config), {"format": "pt"})
-    # We know what transformers would read here, so a benchmark need not import it.
+    # Caching the encoder's description now saves a benchmark from importing transformers for it.
     memo_of(locate(folder)).write(Description(config, tokenizer.to_str()))
 
 

@@ -85,7 +85,7 @@ def at_hand(count: int | None, method: str) -> Hardware:
 
 
 def described(name: str, count: int, method: str) -> Hardware:
-    """A card that need not be present. XLA compiles for it from its description."""
+    """Describe `count` GPUs of a kind in `CARDS`, which XLA can compile for without having them."""
     if name.lower() not in CARDS:
         raise HumorJaxError(f"--for takes {', '.join(CARDS)}, not {name}.{suggestion(name, CARDS)}")
     card = CARDS[name.lower()]

@@ -26,7 +26,8 @@ from humor_jax.sweeps.sources import Sources
 def varies_dev(system: System, sources: Sources, out: epath.Path | None = None) -> bool:
     """Whether the system's candidates validate on different rows, or that cannot be ruled out.
 
-    `out` is the sweep's folder, whose runs may have begun under an older release's rules.
+    `out` is the sweep's folder. A run there that an older release began keeps that release's rules
+    for choosing dev rows, so the format of each existing run is taken into account.
     """
     if len(system.candidates) == 1:
         return False
@@ -34,7 +35,8 @@ def varies_dev(system: System, sources: Sources, out: epath.Path | None = None) 
         distinct = {_dev_inputs(cell, out): cell for cell in system.cells}.values()
         if len(distinct) == 1:
             return False
-        # An earlier model may not be trained yet, and opening it would take the workers' devices.
+        # The dev rows depend on the starting model or teacher, which cannot be opened here. It may
+        # not be trained yet, and opening it would take the devices that the workers need.
         if any(cell.earlier_models for cell in distinct):
             return True
         return len({_dev_fingerprints(cell, sources, out) for cell in distinct}) > 1
@@ -45,7 +47,7 @@ def varies_dev(system: System, sources: Sources, out: epath.Path | None = None) 
 def on_common_dev(scored: Sequence[tuple[Rows, Scores]]) -> list[Metrics]:
     """Each run's metrics on the rows that all the runs were scored on, which are matched by id.
 
-    Each run is given as its own reading of the dev split, and its scores on that.
+    `scored` has a pair for each run: the dev split as that run reads it, and its scores on it.
     """
     ids = [np.array(rows.ids)[scores["rows"]] for rows, scores in scored]
     common = reduce(np.intersect1d, ids)
@@ -60,7 +62,7 @@ def on_common_dev(scored: Sequence[tuple[Rows, Scores]]) -> list[Metrics]:
 
 
 def _dev_inputs(cell: Cell, out: epath.Path | None) -> str:
-    """A key made of everything that `splits_of` reads."""
+    """A key made of the inputs of `splits_of`. Cells with equal keys have the same dev rows."""
     begun = RunFolder(out / cell.folder).begun() if out else None
     settings = [(m.data, m.views, m.encoder) for m in models_of(cell.recipe)]
     return repr((settings, cell.earlier_models, begun.facts["format"] if begun else RUN_FORMAT))

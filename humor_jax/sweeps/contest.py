@@ -30,7 +30,7 @@ class Outcome:
     system: System
     candidate: Candidate
     status: Literal["selected", "finished", "failed", "not run"] = "not run"
-    target: str = ""  # The column that its runs were trained to predict, unless it is the task's.
+    target: str = ""  # The column that its runs predict, or "" if their config names none.
     summaries: list[dict[str, Any]] = field(default_factory=list)
     dev: list[Metrics] = field(default_factory=list)
     test: list[Metrics] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Outcome:
 
 
 class Contest:
-    """The state of one row. It is told how each of its cells ends, and then ranks them."""
+    """The state of one row of a grid. It records how each cell ends, and ranks the candidates."""
 
     def __init__(self, grid: Grid, system: System, sources: Sources, out: epath.Path) -> None:
         self.grid, self.system, self._sources, self._out = grid, system, sources, out
@@ -54,12 +54,15 @@ class Contest:
         for outcome in self.outcomes:
             for folder in outcome.folders:
                 self._outcomes_of.setdefault(folder, []).append(outcome)
-        self._ready: dict[Path, Scores | None] = {}  # Finished cells, with any new dev scores.
+        self._ready: dict[Path, Scores | None] = {}  # Finished cells. See `note_ready`.
         self._tested: dict[Path, Scores] = {}
 
     @cached_property
     def varies_dev(self) -> bool:
-        """If so, every cell is scored on dev again, and only the rows in common are compared."""
+        """Whether the candidates may validate on different dev rows.
+
+        If so, every cell is scored on dev again, and only the rows in common are compared.
+        """
         return varies_dev(self.system, self._sources, self._out)
 
     @property
@@ -71,6 +74,7 @@ class Contest:
             outcome.status = "failed"
 
     def note_ready(self, folder: Path, dev: Scores | None = None) -> None:
+        """Record that a cell can be ranked. `dev` has its scores if it was scored on dev again."""
         self._ready[folder] = dev
         for outcome in self._outcomes_of[folder]:
             if outcome.status == "not run" and all(own in self._ready for own in outcome.folders):
@@ -88,7 +92,7 @@ class Contest:
         """Mark the candidates that are beaten. Return the best one once every candidate has ended.
 
         A candidate is beaten only by one that has all its weights, so that deleting the weights of
-        beaten candidates always leaves the best complete one.
+        beaten candidates always leaves one candidate with weights for every seed.
         """
         finished = [outcome for outcome in self.outcomes if outcome.status == "finished"]
         all_ended = all(outcome.status in ("finished", "failed") for outcome in self.outcomes)
@@ -105,6 +109,7 @@ class Contest:
         return ranked[0] if ranked and all_ended else None
 
     def has_beaten(self, folder: Path) -> bool:
+        """Whether every candidate of this row that uses the cell has lost to a better one."""
         return all(outcome.is_beaten for outcome in self._outcomes_of[folder])
 
     def _finish(self, outcome: Outcome) -> None:
@@ -124,9 +129,10 @@ class Contest:
             ]
 
     def _on_common_dev(self, finished: list[Outcome]) -> list[Outcome]:
-        """Replace the outcomes' dev metrics by those on common rows, and return the comparable.
+        """Recompute the candidates' dev metrics on the dev rows that they have in common.
 
-        A candidate is not comparable if its weights were deleted before it was scored on dev.
+        Return the candidates that can be compared in this way. A candidate cannot be if its weights
+        were deleted before it was scored on dev.
         """
         scores = {folder: own for folder, own in self._ready.items() if own is not None}
         comparable = [own for own in finished if all(f in scores for f in own.folders)]

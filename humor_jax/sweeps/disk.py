@@ -23,7 +23,7 @@ def bytes_needed(
     keep: KeptWeights = "all",
     at_once: int = 1,
 ) -> int:
-    """The most disk that these cells of the grids will hold, with `at_once` of them training."""
+    """Estimate the peak disk use of training `cells`, when `at_once` of them train at a time."""
     sizes: dict[Path, DiskSize] = {}
     for group in by_compiled_settings(list(cells)):
         sizes |= dict.fromkeys((cell.folder for cell in group), _size(group[0], sources))
@@ -39,9 +39,10 @@ def bytes_needed(
             for candidate in system.candidates
         )
         winners += largest
-        # Where dev varies, no candidate is deleted until all of them have finished.
+        # If the candidates' dev rows differ, no weights are deleted until all have finished.
         undecided += [sum(losers)] if any(losers) and varies_dev(system, sources) else losers
-    # While one candidate is being judged, each worker may have begun another.
+    # Losers stay on disk until they are ranked. There can be one that is waiting for that, and one
+    # more for each worker, so the largest `at_once + 1` of them are counted.
     return min(everything, winners + sum(sorted(undecided)[-at_once - 1 :])) + training
 
 

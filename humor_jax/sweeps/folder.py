@@ -1,4 +1,4 @@
-"""sweep.json, which marks a folder as a sweep's and names the cells that dev selected.
+"""sweep.json, which marks a folder as a sweep's and names the cells that were selected on dev.
 
 The sweep of one grid has one such file. A sweep of several grids has one in each grid's subfolder,
 and another above them that lists the grids and their cells.
@@ -97,7 +97,11 @@ def _read_strictly(folder: epath.Path) -> SweepRecord:
 
 
 def _located(folder: epath.Path, seeds: Sequence[str]) -> list[str]:
-    """The seeds' full paths. A shared cell's `..` is resolved here, because a bucket cannot."""
+    """Return the full path of each seed's folder.
+
+    The path of a cell in another grid's subfolder starts with `..`. That is resolved here, because
+    paths in a storage bucket do not support it.
+    """
     return [
         str(folder.parent / seed.removeprefix("../") if seed.startswith("../") else folder / seed)
         for seed in seeds

@@ -27,7 +27,8 @@ GridLike = PathLike | Mapping[str, Any]
 MAX_CELLS = 10_000
 _ALL_ROWS = 2**31 - 1
 _SWEEP_FILES = ("sweep.json", "results.csv", "results.md")
-# A step takes these keys of `train` as arguments, or never reads them.
+# These keys of `train` do not change the compiled step. It takes them as run-time arguments, or
+# never reads them.
 _NOT_COMPILED = {"seed", "learning_rate", "schedule", "warmup", "patience"}
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class System:
-    """An entry of `recipes`, and a row of the grid's table. Dev selects one of its candidates."""
+    """An entry of `recipes`, which is a row of the grid. One candidate is selected on dev."""
 
     name: str
     published: dict[str, float]
@@ -126,7 +127,7 @@ class System:
 
 @dataclass(frozen=True)
 class Grid:
-    """The rows of one table."""
+    """One grid file or dictionary. Its rows share a table of results."""
 
     name: str
     systems: list[System]
@@ -219,7 +220,7 @@ def _matches_with_grid(grid: Grid, system: System, pattern: str) -> bool:
 def _read(source: GridLike) -> tuple[Path, _GridFile, _GridFile]:
     """The grid's path, its content, and its content with the values spelt as in the file.
 
-    Folders are named from the last, in which 3e-4 stays the text "3e-4".
+    Folders are named from the third value, where 3e-4 is still the text "3e-4" and not 0.0003.
     """
     if isinstance(source, Mapping):
         path = Path("The grid")
@@ -292,7 +293,8 @@ def _resolve(
 def _whole_dev(recipe: PathLike, fixed: dict[str, Any], settings: dict[str, Any]) -> dict[str, int]:
     """The overrides that keep dev whole in a grid over `data.limit`, which would also cut dev.
 
-    Using all of dev, and not as many rows as the largest limit, lets the grid grow later.
+    Cutting dev to the grid's largest limit would also make the candidates comparable. But adding a
+    larger limit later would then change the settings of the cells that have finished.
     """
     keys = [
         key.removesuffix("limit") + "dev_limit" for key in settings if key.endswith("data.limit")

@@ -25,7 +25,7 @@ class CellJob(NamedTuple):
     action: Literal["check", "survey", "train", "dev", "test"]
     cell: Cell
     judged_as: Recipe | None = None  # For scoring: the recipe whose source and subtask are used.
-    row: int = 0  # For scoring: which row of the sweep wants the scores.
+    row: int = 0  # For scoring: the index of the `Contest` that receives the scores.
 
     @property
     def needs_several_devices(self) -> bool:
@@ -63,9 +63,17 @@ class JobQueue:
         """The next job for a worker with one device, or None if it must wait for the others.
 
         Workers share the caches of compiled programs and of frozen features. A job therefore waits
-        while a `running` job is still making something that it needs, and later finds that cached.
-        Of the jobs that can start, scoring goes first, then cells whose programs and weights the
-        worker has in memory from its `last` job, then cells unlike those that others are running.
+        while a `running` job is compiling a program or encoding features that it needs too.
+
+        Among the jobs that can start, these are preferred, in order:
+
+        1. Checks and scoring, before training.
+        2. Cells with the same compiled settings as the worker's `last` job.
+        3. Cells whose compiled settings no other worker is running.
+        4. Cells that start from the same weights as the `last` job.
+
+        If the chosen cell's programs are not known yet, a "survey" job is returned to list them,
+        and the cell stays in the queue.
         """
         being_made = {entry for job in running for entry in self._still_making(job)}
         surveying = {job.cell.compiled_settings for job in running if job.action == "survey"}
@@ -106,7 +114,7 @@ class JobQueue:
         return job
 
     def _needs(self, job: CellJob) -> frozenset[str]:
-        """Keys for what the job will make unless it finds it in a cache."""
+        """Keys for the programs and features that the job will compute unless they are cached."""
         cell = job.cell
         if job.action in ("check", "survey"):
             return frozenset()
@@ -116,7 +124,7 @@ class JobQueue:
         return programs | {cell.frozen_features} if cell.frozen_features else programs
 
     def _still_making(self, job: CellJob) -> frozenset[str]:
-        """What a running job needs and has not cached yet."""
+        """Keys for the programs and features that a running job has not put in the caches yet."""
         missing = self._needs(job) - self._cached
         if missing and job.action == "train" and _has_taken_steps(self._out / job.cell.folder):
             self._cached |= missing

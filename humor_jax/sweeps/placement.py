@@ -77,7 +77,11 @@ def _tpu_chip(chip: str, port: int) -> dict[str, str]:
 
 
 def _count_devices() -> tuple[str, int]:
-    """Ask another process, because JAX holds on to every device that it has looked at."""
+    """Return the platform and the number of devices.
+
+    A subprocess finds them out. If this process started JAX's backend, it would keep the devices
+    that the workers need.
+    """
     process = subprocess.run([sys.executable, "-m", __name__], capture_output=True, text=True)
     if process.returncode:
         cause = process.stderr.strip().rpartition("\n")[2] or f"exit status {process.returncode}"

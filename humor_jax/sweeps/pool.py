@@ -89,7 +89,7 @@ def _hand_out(queue: JobQueue, workers: Sequence[_Worker]) -> bool:
 
 
 def _crash(status: int) -> JobResult:
-    """The result of a job whose process ended. If a signal to stop ended it, the sweep stops."""
+    """Return the error for a job whose process died. SIGINT or SIGTERM stops the whole sweep."""
     if (number := -status if status < 0 else status - 128) in _STOP_SIGNALS:
         raise Interrupted(_STOPPED, number)
     cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"

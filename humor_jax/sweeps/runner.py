@@ -1,4 +1,4 @@
-"""Doing a sweep's jobs, one after another, in the process at hand."""
+"""Doing one of a sweep's jobs in the current process, which is a worker or the sweep's own."""
 
 import logging
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def run_job(job: CellJob, sources: Sources, out: epath.Path) -> JobResult:
-    """Do a job. An error becomes its result, because the other cells are still wanted.
+    """Do a job. An error is returned and not raised, so that the other cells can go on.
 
     The error is made anew from its message. The original's traceback would keep the cell's arrays
     on the device, and it might not survive being sent to another process.

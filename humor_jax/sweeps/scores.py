@@ -24,14 +24,15 @@ Scores = dict[str, Any]
 
 
 def subtask_of(recipe: Recipe) -> int:
-    """An ensemble is judged on pairs only if all its members are trained on pairs."""
+    """The subtask that a recipe is judged on. It is 2 only if all its models train on pairs."""
     return min(model.data.subtask for model in models_of(recipe))
 
 
 def rows_for(run: epath.Path, judged_as: Recipe, sources: Sources, split: str) -> Rows:
-    """A split of the source of `judged_as`, read with the columns that the run was trained on.
+    """Return the rows to score a run on, read with the columns that the run was trained on.
 
-    The rows are those of that recipe's subtask, or the only ones that the source has.
+    The recipe `judged_as` chooses the data source and the subtask. If the source has no rows for
+    that subtask, those of the other subtask are returned.
     """
     source = sources.for_recipe(judged_as).read_as(models_of(RunFolder(run).config)[0].data)
     tables = evaluation_rows(source, split)

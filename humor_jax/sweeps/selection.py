@@ -27,8 +27,9 @@ log = logging.getLogger(__name__)
 class Selection:
     """The state of a whole sweep, which has a `Contest` for each row of each grid.
 
-    `cells` are the cells to train. The grids' other cells count in the tables if they have already
-    finished, except in a shard, which selects nothing.
+    `cells` are the cells that this command asks for, after --only and --shard. The grids' other
+    cells appear in the tables too if they have already finished. A shard ignores those other cells,
+    and selects nothing.
     """
 
     def __init__(
@@ -42,7 +43,8 @@ class Selection:
     ) -> None:
         self._out, self._keep, self._is_shard = out, keep, is_shard
         self.failures: dict[Path, str] = {}  # Why each cell failed, by its folder.
-        # The names of the grids in which this command's settings or data did not fit a result.
+        # The names of the grids that have a stored result which this command could not reproduce.
+        # Their stored tables are left as they are, and none of their weights are deleted.
         self.mismatched: set[str] = set()
 
         self._contests = [Contest(g, system, sources, out) for g in grids for system in g.systems]
@@ -68,7 +70,7 @@ class Selection:
         ]
 
     def first_jobs(self) -> list[CellJob]:
-        """Every finished cell is checked against its recipe and data before any cell trains."""
+        """Return a check for each finished cell, or the training jobs if no cell has finished."""
         groups = by_compiled_settings(list(self._finished.values()))
         return [CellJob("check", cell) for group in groups for cell in group] or self._training()
 
@@ -103,7 +105,11 @@ class Selection:
         return [CellJob("train", cell) for group in groups for cell in group]
 
     def _after_check(self, cell: Cell, error: HumorJaxError | None) -> list[CellJob]:
-        """Nothing is trained or deleted until the last check, since any of them may object."""
+        """Record a check. After the last one, return the scoring and training jobs.
+
+        Nothing is trained or deleted before then, because any check may find that the command has
+        the wrong data or settings.
+        """
         self._checked.append((cell, error))
         if error and cell.folder in self._wanted:
             self.mismatched |= {self._contests[row].grid.name for row in self._rows_of[cell.folder]}
@@ -136,7 +142,7 @@ class Selection:
             self._contests[row].note_failed(folder)
 
     def _select(self, row: int) -> list[CellJob]:
-        """Rank a row's candidates so far. If that decides it, return the winner's test jobs."""
+        """Rank a row's finished candidates. Once all have ended, return the winner's test jobs."""
         contest = self._contests[row]
         if contest.selected:
             return []
@@ -151,7 +157,7 @@ class Selection:
         return [CellJob("test", cell, judged_as, row) for cell in best.candidate.cells]
 
     def _discard_if_beaten(self, folder: Path) -> None:
-        """Delete a cell's weights if it has lost in every row that it is in, and none needs it."""
+        """Delete a cell's weights if it has lost in all its rows, and no other cell reads them."""
         if folder not in self._deletable:
             return
         contests = [self._contests[row] for row in self._rows_of[folder]]

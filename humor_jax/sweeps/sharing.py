@@ -65,7 +65,8 @@ def claim_folders(grids: Sequence[Grid], out: epath.Path) -> None:
     record = read_record(out)
     record.grids |= {grid.name: grid.folder.as_posix() for grid in grids}
     for cell in (cell for grid in grids for cell in grid.cells):
-        # A folder that holds a run keeps its digest, even if this cell is about to be refused.
+        # The digest describes the run that is in the folder. It is not replaced if the cell's
+        # settings have changed since, because that cell will fail and the old run will stay.
         if cell.folder.as_posix() not in record.cells or not (out / cell.folder).exists():
             record.cells[cell.folder.as_posix()] = _digest(cell.recipe)
     write_record(out, record)
@@ -85,7 +86,8 @@ def _digest(recipe: Recipe) -> str:
 def _settings(recipe: Recipe) -> object:
     if not isinstance(recipe, Config):
         return recipe.method, {name: _settings(model) for name, model in recipe.members.items()}
-    # A key that is left unset may be inherited from an earlier model, and so not be its default.
+    # With `train.init_from`, an unset key may inherit that model's value. Leaving a key unset then
+    # differs from setting it to its default.
     inherits = bool(recipe.train.init_from)
     return recipe.model_dump(exclude={"description"}, exclude_unset=inherits)
 

@@ -33,7 +33,7 @@ class DiskSize(NamedTuple):
 
 
 class _WeightBytes(NamedTuple):
-    """Sizes in float32."""
+    """The sizes of a model's weights in bytes, counted as float32."""
 
     stored: int  # A run stores no pretrained weights that it leaves unchanged.
     trained: int
@@ -92,7 +92,9 @@ def _weight_bytes(config: Config, source: Source) -> _WeightBytes:
     pretrained = {name: model.shapes[name] for name in model.pretrained}
     own = {name: shape for name, shape in model.shapes.items() if name not in pretrained}
     stored = _bytes(own | trained)
-    if config.head_type.solved:  # An axis of length 0 gets an entry for each edit in the kernel.
+    # A kernel head's shapes have a placeholder axis of length 0. Fitting the head gives that axis
+    # an entry for each edit in the kernel.
+    if config.head_type.solved:
         each = _bytes({name: shape[1:] for name, shape in own.items() if 0 in shape})
         stored += each * _kernel_edits(config, source)
     return _WeightBytes(stored, _bytes(trained), _bytes(pretrained))

@@ -55,7 +55,10 @@ def serve(parent: Connection, environment: dict[str, str]) -> None:
 
 
 def _stop_with_parent() -> None:
-    """Save and stop if the parent is killed outright, since it then cannot ask for that."""
+    """Send this worker SIGTERM when the parent dies, so that its cell saves and stops.
+
+    A parent that is killed with SIGKILL has no chance to send that signal itself.
+    """
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
