@@ -49,13 +49,13 @@ def real_headlines():
 
 def labelled(name, real):
     """Return the label of each headline of a set. A file of real headlines has only their ids."""
-    rows = csv.DictReader((FOLDER / f"{name}.csv").open())
+    rows = csv.DictReader((FOLDER / f"{name}.csv").open(encoding="utf-8"))
     return {row.get("headline") or real[row["id"]]: row["model_label"] for row in rows}
 
 
 def training_rows(real):
     """Yield each training headline, whether it is sensitive, and its weight."""
-    _, *sections = re.split(r"\[\w+\]\n", (FOLDER / "topic-examples.txt").read_text())
+    _, *sections = re.split(r"\[\w+\]\n", (FOLDER / "topic-examples.txt").read_text("utf-8"))
     held_out = {headline for name in SEEN + UNSEEN for headline in labelled(name, real)}
     for is_sensitive, section in zip((True, False), sections, strict=True):
         written = [line for line in section.splitlines() if line and line not in held_out]

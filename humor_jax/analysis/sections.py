@@ -54,7 +54,7 @@ def caveats(found: Findings) -> Iterator[str]:
     for target in targets:
         if count := target["left_out"]:
             which = f" for {target['name']}" * (len(targets) > 1)
-            yield f"A model trained on {count:,} of the rows{which}, so they are left out for all."
+            yield f"A model trained on {count:,} of the rows{which}, so no system is judged on them."
     if found["split"] == "dev":
         yield "Each model's settings, step and interval were chosen on dev, which flatters it."
     if any(target["data"] == "sample" for target in targets):
@@ -126,7 +126,9 @@ def _comparisons(subtask: Findings, target: Findings, found: Findings) -> PageTa
     for pair in subtask["comparisons"]:
         names, verdict = [pair["ahead"], pair["behind"]], "within the noise"
         if pair["real"]:
-            verdict = "beyond the choice of rows" if one_seed & {*names} else "a real difference"
+            verdict = (
+                "significant, but with one seed" if one_seed & {*names} else "a real difference"
+            )
         p_values = [f"{pair[key]:.3f}" for key in ("p", "p_corrected")]
         rows.append([*names, _interval(pair[metric], target, "+"), *p_values, verdict])
     count = sum(len(own["comparisons"]) for own in found["subtasks"])

@@ -56,7 +56,7 @@ def evaluate(
     # --split train and for ONNX exports.
     tables = [rows.without_too_long(rows.holds(scorer.too_long(rows.edits))) for rows in tables]
     if any(rows.other_scale for rows in tables):
-        log.info("These grades are on another scale than the model's, so no error is computed.")
+        log.info("These grades are on another scale than the model's, so there is no RMSE.")
 
     counts = {"left_out": left_out} | {
         reason: sum(len(rows.left_out.get(reason, ())) for rows in tables)

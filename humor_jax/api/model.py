@@ -370,7 +370,7 @@ class Model:
             raise HumorJaxError("This model grades edited headlines, which have no prompt.")
         elif edits is None:
             raise HumorJaxError(
-                "This model grades headlines with edits, so edits must be text too."
+                "This model grades edits of headlines. Give at least one edit after the headline."
             )
         else:
             parsed = inputs.parse_edits(headlines, edits)

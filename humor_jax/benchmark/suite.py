@@ -51,7 +51,10 @@ def _in_own_process(module: str, *arguments: str) -> dict[str, Any]:
     environment = huge_page_environment()
     process = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment)
     if process.returncode:
-        raise HumorJaxError(f"The benchmark's process ended with status {process.returncode}.")
+        raise HumorJaxError(
+            f"The benchmark's process ended with status {process.returncode}. A status of -9 "
+            "usually means that it ran out of memory."
+        )
     result = json.loads(process.stdout.splitlines()[-1])
     if "error" in result:
         raise HumorJaxError(result["error"])

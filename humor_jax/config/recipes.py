@@ -136,7 +136,9 @@ def reading_from(overrides: Mapping[str, Any], base: DataConfig | None = None) -
     flat = flatten(overrides)
     for key in flat:
         if not (key in _FILE_KEYS or key.startswith("data.columns.")):
-            raise HumorJaxError(f"Only data.columns, {', '.join(_FILE_KEYS)} apply, not {key}.")
+            raise HumorJaxError(
+                f"{key} cannot be set here. Only data.columns.NAME, {', '.join(_FILE_KEYS)} can."
+            )
     try:
         settings = flatten(base.model_dump(), "data.") if base else {}
         return DataConfig.model_validate(_nest(settings | flat).get("data", {}))

@@ -16,6 +16,7 @@ from humor_jax.config.schema import DataConfig
 from humor_jax.data.columns import whole_text_columns
 from humor_jax.data.header_row import header_names, names_its_columns, no_header
 from humor_jax.data.limits import check_shape
+from humor_jax.data.numbers import parse_number
 from humor_jax.data.tables import TITLE_ROWS, BadCell, Header, Table, make_table
 from humor_jax.errors import HumorJaxError
 from humor_jax.preprocessing import column_key
@@ -130,14 +131,17 @@ def _cell_pattern(separator: str, within_one_cell: bool) -> re.Pattern[str]:
 def _swallowed_cells(record: str, cells: Sequence[str], width: int) -> bool:
     """Whether quotes that belong to two texts of an unquoted TSV were taken for a quoted cell.
 
-    That is assumed if the quotes joined several cells or lines, although each of those lines has
-    enough tabs to be a whole row by itself.
+    That is assumed if the quotes joined several cells or lines, although each of those lines is a
+    whole row by itself: it has enough tabs, and its first cell is of the same kind as the others'.
     """
     if '"' not in record:
         return False
     lines = [line for line in _LINE.findall(record) if line.strip()]
     joined_something = len(lines) > 1 or len(cells) < width
-    return joined_something and all(line.count("\t") >= width - 1 for line in lines)
+    firsts = (line.partition("\t")[0].strip() for line in lines)
+    kinds = {(not first, parse_number(first) is None) for first in firsts}
+    are_rows = len(kinds) == 1 and all(line.count("\t") >= width - 1 for line in lines)
+    return joined_something and are_rows
 
 
 def _fitted(cells: list[str] | None, width: int, joins_extra: bool) -> Sequence[str | BadCell]:

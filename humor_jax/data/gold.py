@@ -118,8 +118,11 @@ def _two_classes(table: Table, column: str, data: DataConfig) -> tuple[Label, La
             raise HumorJaxError(
                 f"data.positive is {data.positive}, but the labels of {table.name} are {listed}."
             )
-        # The word "none" means a missing label, unless it is the name of the other class.
-        return positive, others[0] if others else "none" if "none" in counts else None
+        # The word "none" means a missing label, unless nearly all the other rows have it.
+        negatives = counts["none"] + given.total() - given[positive]
+        if negatives and counts["none"] >= _MOSTLY * negatives:
+            return positive, "none"
+        return positive, others[0] if others else None
 
     words = sum(n for label, n in given.items() if isinstance(label, str) and label[0].isalpha())
     if 2 * words > given.total():

@@ -8,6 +8,7 @@ import datetime
 import io
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -36,12 +37,13 @@ def columns_of(rows: Rows) -> dict[str, Column]:
 
 def named_columns(table: Table) -> Iterator[tuple[str, Column]]:
     """Each column's name, or "column N" if it has none, and its values as the file has them."""
-    stored = {}
+    stored = defaultdict(list)  # Two names may differ only in the spaces around them.
     if table.read_arrow:
         arrow = table.read_arrow().take(table.frame.index.get_level_values("row").to_numpy() - 1)
-        stored = dict(zip(map(str.strip, arrow.column_names), arrow.columns, strict=True))
+        for name, column in zip(arrow.column_names, arrow.columns, strict=True):
+            stored[name.strip()].append(column)
     for place, (key, header) in enumerate(table.headers.items(), 1):
-        cells = stored[header] if header in stored else list(map(_value, table.frame[key]))
+        cells = stored[header].pop(0) if stored[header] else list(map(_value, table.frame[key]))
         yield header or f"column {place}", cells
 
 

@@ -70,7 +70,8 @@ def assign_parts(
     default = None if any(split == own for split, _, _ in named) else own
     if unplaced := [repr(label) for split, label, _ in named if not (split or default)]:
         names = ", ".join(unplaced)[:400]
-        log.warning("%s: left out %s, which name no split.", parts[0][1].name, names)
+        file = parts[0][1].name
+        log.warning("%s: left out the rows marked %s, since that is not a split.", file, names)
     return [(found, table) for split, _, table in named if (found := split or default)]
 
 

@@ -63,8 +63,8 @@ class Splits:
         """The splits of a refit, which trains on train and dev together."""
         if (self.train.subtask, self.train.target) != (self.dev.subtask, self.dev.target):
             raise HumorJaxError(
-                f"data.refit joins {self.train.name} and {self.dev.name}, which are of different "
-                "subtasks."
+                f"data.refit joins {self.train.name} and {self.dev.name}, but their rows or "
+                "their targets are of different kinds."
             )
         return replace(self, train=self.train.joined(self.dev), validates=False)
 
@@ -185,7 +185,7 @@ def _with_funlines(source: Source, subtask: int, splits: Splits, too_long: TooLo
         log.warning("%s has no train_funlines.csv; training without FunLines.", source.name)
         return train
     if (extra.subtask, extra.target) != (train.subtask, train.target):
-        raise HumorJaxError(f"{extra.name} and {train.name} are of different subtasks.")
+        raise HumorJaxError(f"{extra.name} and {train.name} hold different kinds of row.")
     extra = _usable(extra, too_long)
     if splits.dev_is_held_out:
         in_dev = np.isin(headline_numbers(extra), headline_numbers(dev)).any(axis=1)

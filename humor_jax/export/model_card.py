@@ -251,7 +251,7 @@ def _metadata(stored: Stored, is_onnx: bool) -> ModelCardData:
     return ModelCardData(
         library_name="humor-jax",
         pipeline_tag="text-classification",
-        language="en",
+        language=None if stored.data.whole_texts else "en",  # Texts may be in any language.
         tags=[
             "humor",
             *([] if stored.data.whole_texts else ["semeval-2020-task-7"]),

@@ -127,7 +127,7 @@ def check_float(
             f"The ONNX graph's grades differ from the model's by up to {change:.2g}, and "
             f"{allowed:.2g} is allowed, so nothing was written. Use --format safetensors."
         )
-    log.info("On %d edits, the graph's grades are within %.1g of the model's.", len(ours), change)
+    log.info("On %d rows, the graph's grades are within %.1g of the model's.", len(ours), change)
     return {}
 
 
@@ -149,7 +149,7 @@ def check_int8(stored: Stored, dev: Rows, folder: Path) -> dict[str, Any]:
     outcome = f"{name.replace('rmse', 'RMSE')} is {new:.4f} in int8 and {old:.4f} in float32"
     if sign * (new - old) > allowed:
         raise HumorJaxError(
-            f"On {len(dev.edits):,} dev edits the {outcome}. That is more than {allowed:.2g} "
+            f"On {len(dev.edits):,} dev rows the {outcome}. That is more than {allowed:.2g} "
             "worse, so nothing was written. Export it without --int8."
         )
     log.info("The %s. No grade moved by more than %.3f.", outcome, figures["largest_change"])

@@ -202,7 +202,7 @@ class Siamese:
         if outputs.shape != wanted and (*outputs.shape, 1) != wanted:
             raise HumorJaxError(
                 f"The head {self.head_part[1].kind} gives the shape {outputs.shape}, and the loss "
-                f"needs {wanted}. Give the head's last layer inputs.outputs outputs."
+                f"needs {wanted}. Set the size of the head's last layer to `inputs.outputs`."
             )
         return outputs.reshape(wanted)
 

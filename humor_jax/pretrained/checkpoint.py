@@ -120,7 +120,9 @@ class WeightFiles:
         inside = [name.removeprefix(prefix) for name in unused if name.startswith(prefix)]
         inside = [n for n in inside if not (layer := _LAYER.match(n)) or int(layer[1]) < layers]
         if others := [name for name in inside if not _NOT_ENCODER.fullmatch(name)]:
-            raise HumorJaxError(f"{self._origin} has unmapped weights: {', '.join(others[:4])}.")
+            raise HumorJaxError(
+                f"{self._origin} has weights that humor-jax does not know: {', '.join(others[:4])}."
+            )
 
     def _candidates(self, name: str) -> set[_Tensor]:
         return self._by_ending[name] or self._by_ending[self._tied.get(name, name)]

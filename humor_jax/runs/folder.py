@@ -269,7 +269,7 @@ class RunFolder:
         old, new = (flatten(c.model_dump(mode="json")) for c in (self.config, config))
         unused = _NOT_ADAPTATION if kind == "adaptation" else ()
         changes = [
-            f"{key} is {old.get(key)!r}, not {new.get(key)!r}"
+            f"{key} is {old.get(key)!r} in the run, not {new.get(key)!r}"
             for key in old | new
             if not migrations.is_same_setting(recorded["format"], key, old.get(key), new.get(key))
             and not (key.endswith(_FREE_KEYS) or key.startswith(unused))
@@ -284,5 +284,5 @@ class RunFolder:
             if name in facts and before.get("fingerprint") != facts[name]["fingerprint"]:
                 raise (OtherDataError if name == "data" else HumorJaxError)(
                     f"{self.path} holds a run with different {name}. It began with "
-                    f"{before.get('name')}, whose content was not what is given now. {_REMEDY}"
+                    f"{before.get('name')}, and what is given now differs from that. {_REMEDY}"
                 )

@@ -149,7 +149,10 @@ def _open(folder: epath.Path) -> Stored:
     if facts["kind"] == "ensemble":
         return replace(_open_ensemble(folder, facts), folder=str(folder), attached=attached)
     if facts["kind"] == "adaptation":
-        raise HumorJaxError(f"{folder} adapted an encoder; it is not a model that grades.")
+        raise HumorJaxError(
+            f"{folder} is the stage of a run that adapted an encoder, and cannot grade. Open the "
+            "run that contains it."
+        )
     stored = _open_run(folder, facts) if facts["kind"] == "run" else _open_export(folder, facts)
     if not stored.is_onnx:
         model = stored.model

@@ -55,7 +55,7 @@ def explaining_out_of_memory() -> Iterator[None]:
             raise
         raise HumorJaxError(
             "Out of memory. Raising train.accumulation or setting train.remat=true saves memory "
-            "without changing the result. Otherwise set lora.rank, or lower train.batch_size or "
+            "without changing the batch. Otherwise set lora.rank, or lower train.batch_size or "
             "kernel.exact_rows."
         ) from error
 

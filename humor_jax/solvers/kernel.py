@@ -89,7 +89,7 @@ def fit_kernel(
         if best is None or selection_error(metrics) < selection_error(best[1].metrics):
             best = params, validated, solution, slope, offset
     if best is None:
-        raise HumorJaxError("Every kernel solve failed. Raise kernel.ridges.")
+        raise HumorJaxError("Every kernel solve failed. Set kernel.ridges to larger values.")
     params, validated, solution, slope, offset = best
     unseen = (
         None if folds is None else slope * (solution.out_of_fold(folds) + means[sources]) + offset

@@ -84,7 +84,8 @@ class Lesson:
         settings, train, dev = config.distill, splits.train, splits.dev
         assert settings.teacher
         if train.whole_texts != teacher.data.whole_texts:
-            raise HumorJaxError(f"The teacher grades another kind of row than {train.name} holds.")
+            kind = "whole texts" if teacher.data.whole_texts else "edited headlines"
+            raise HumorJaxError(f"The teacher grades {kind}, which {train.name} does not hold.")
         unseen = seen.unseen(dev)
         if len(unseen):
             left_out = splits.dev_left_out + len(dev) - len(unseen)

@@ -169,7 +169,8 @@ def _fitting(
     model = Siamese.of(config, pretrained.architecture)
     if source.config.features != config.features:
         raise HumorJaxError(
-            f"{name} has data.features={list(source.config.features)}. Set the same."
+            f"{name} has data.features={list(source.config.features)}. To start from it, set "
+            "data.features to that list."
         )
     if pretrained is not source.pretrained:
         if (

@@ -55,7 +55,8 @@ class _Encoder:
         sequences = [[*opening, *each.ids, *closing] for each in inputs]
         if (longest := max(map(len, sequences))) > self._tokenizer.max_length:
             raise HumorJaxError(
-                f"A headline makes {longest} tokens; suggest takes {self._tokenizer.max_length}."
+                f"A headline has {longest} tokens, and suggest can read at most "
+                f"{self._tokenizer.max_length}."
             )
         spans = [
             (number, 0, len(ids), each.start + len(opening), each.stop + len(opening))

@@ -15,6 +15,7 @@ _HEADLINE_COLUMNS = "headline", "headlines", "original", "title", "text"
 _WORD_COLUMNS = "word", "words"
 _SHEETS = {".xlsx", ".xlsm", ".xls", ".parquet", ".json", ".jsonl"}
 _DELIMITED = {".csv", ".tsv"}
+_SEPARATOR = re.compile(r"[,;|](?! )|\t")  # A comma with a space after it belongs to a sentence.
 
 
 def read_headlines(path: PathLike) -> list[str]:
@@ -50,11 +51,18 @@ def _read_items(path: PathLike, columns: tuple[str, ...]) -> list[str]:
     suffixes = {suffix.lower() for suffix in Path(path).suffixes}
     if not suffixes & _SHEETS:
         lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-        first = {column_key(cell) for line in lines[:1] for cell in re.split("[,;\t|]", line)}
+        first = {column_key(cell) for line in lines[:1] for cell in _SEPARATOR.split(line)}
         if first.isdisjoint(columns):
             if not suffixes & _DELIMITED:
                 return lines
-            rows = list(csv.reader(lines, delimiter="\t" if ".tsv" in suffixes else ","))
+            delimiter, ended = "\t" if ".tsv" in suffixes else ",", (f"{x}\n" for x in lines)
+            try:
+                rows = list(csv.reader(ended, delimiter=delimiter, strict=True))
+            except csv.Error:
+                raise HumorJaxError(
+                    f"The quotes in {path} do not pair up. If each line is one item, rename the "
+                    "file to .txt."
+                ) from None
             if all(len(row) == 1 for row in rows):  # It is one column, saved without a header.
                 return [cell for (cell,) in rows if cell]
         elif len(first) == 1 and not suffixes & _DELIMITED:

@@ -146,7 +146,7 @@ class Contest:
             ]
             metrics = iter(on_common_dev(scored))
         except HumorJaxError as error:
-            log.warning("Dev cannot select for %s: %s", self.system.name, error)
+            log.warning("No candidate of %s was selected: %s", self.system.name, error)
             return []
         for outcome in finished:
             is_comparable = outcome in comparable

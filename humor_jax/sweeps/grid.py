@@ -184,7 +184,9 @@ def select_cells(grids: Sequence[Grid], only: str = "*", shard: str | None = Non
         cell.folder: cell
         for grid in grids
         for system in grid.systems
-        if fnmatchcase(system.name, only) or _matches_with_grid(grid, system, only)
+        if system.name == only
+        or fnmatchcase(system.name, only)
+        or _matches_with_grid(grid, system, only)
         for cell in system.cells
     }
     if not by_folder:

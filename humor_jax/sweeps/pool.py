@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
@@ -116,6 +117,7 @@ def _noting_signals() -> Iterator[list[int]]:
     previous = {
         number: signal.signal(number, lambda number, _: signals.append(number))
         for number in _STOP_SIGNALS
+        if threading.current_thread() is threading.main_thread()  # No other may handle signals.
     }
     try:
         yield signals

@@ -134,7 +134,7 @@ class Selection:
 
     def _note_failure(self, folder: Path, error: HumorJaxError, rows: Sequence[int]) -> None:
         if folder not in self._wanted:
-            log.warning("%s counts as not run: %s", folder, error)
+            log.warning("%s cannot be scored, so the table shows it as not run: %s", folder, error)
             return
         log.error("%s failed: %s", folder, error)
         self.failures[folder] = str(error)

@@ -21,7 +21,7 @@ from humor_jax.runs.folder import RunFolder
 from humor_jax.runtime.cluster import from_every_process, is_leader
 from humor_jax.training.compiling import Programs
 from humor_jax.training.logger import Callback, Logger
-from humor_jax.training.monitor import Monitor, Outputs, Queued, RunProgress, Validation
+from humor_jax.training.monitor import Monitor, Queued, RunProgress, Validation, Writers
 from humor_jax.training.setup import Task
 from humor_jax.training.signals import StopRequest
 from humor_jax.training.state import TrainState
@@ -73,10 +73,10 @@ def train_loop(
 
         with StopRequest() as request:
             with (
-                _open_outputs(task, run, resumed, callbacks) as outputs,
+                _open_writers(task, run, resumed, callbacks) as writers,
                 ThreadPoolExecutor(1, "pack") as packer,
             ):
-                monitor = Monitor(config, progress, start, calendar.total, outputs)
+                monitor = Monitor(config, progress, start, calendar.total, writers)
                 if config.init_from and not resumed:
                     monitor.record_validation(queue_validation(state))
 
@@ -127,9 +127,9 @@ def train_loop(
 
 
 @contextmanager
-def _open_outputs(
+def _open_writers(
     task: Task, run: RunFolder, resumed: Checkpoint | None, callbacks: Sequence[Callback]
-) -> Iterator[Outputs | None]:
+) -> Iterator[Writers | None]:
     """Open the run's log and its checkpoint writer. Only the first process has them."""
     if not is_leader():
         yield None
@@ -139,7 +139,7 @@ def _open_outputs(
         CheckpointWriter(run.checkpoints, resumed) as writer,
         Logger(run.path, task.feed.order, start, task.calendar.total, callbacks) as logger,
     ):
-        yield Outputs(logger, writer)
+        yield Writers(logger, writer)
 
 
 def _prefetched(

@@ -42,7 +42,7 @@ class RunProgress:
         return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
 
 
-class Outputs(NamedTuple):
+class Writers(NamedTuple):
     logger: Logger
     writer: CheckpointWriter
 
@@ -66,7 +66,7 @@ class Queued(NamedTuple):
 class Monitor:
     """Logs the losses, saves the best step, and decides when to stop early.
 
-    Only the first process has `outputs`, but every process reaches the same decisions.
+    Only the first process has `writers`, but every process reaches the same decisions.
     """
 
     def __init__(
@@ -75,9 +75,9 @@ class Monitor:
         progress: RunProgress,
         step: int,
         total: int,
-        outputs: Outputs | None,
+        writers: Writers | None,
     ) -> None:
-        self._config, self._total, self._outputs = config, total, outputs
+        self._config, self._total, self._writers = config, total, writers
         self.progress, self.step = progress, step
         self.stop_wanted = False  # Whether any process has had a signal.
         self._queue: deque[Queued] = deque()
@@ -92,8 +92,8 @@ class Monitor:
         """Note a call that has just been queued, and read the results of the one before it."""
         self._clock = self._clock or time.monotonic()  # Timing starts after the first compilation.
         self._queue.append(queued)
-        if self._outputs:
-            self._outputs.logger.open_board()
+        if self._writers:
+            self._writers.logger.open_board()
         self.drain(leave=1)
 
     def drain(self, leave: int = 0) -> None:
@@ -110,8 +110,8 @@ class Monitor:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Hand a resumable checkpoint to the background writer."""
-        if self._outputs:
-            self._outputs.writer.save_latest(checkpoint)
+        if self._writers:
+            self._writers.writer.save_latest(checkpoint)
 
     def record_validation(self, validation: Validation) -> None:
         (metrics, interval), progress = validation.wait(), self.progress
@@ -125,8 +125,8 @@ class Monitor:
             progress.lowest = selection_error(metrics)
         if is_kept := better or self._config.keep == "last":
             progress.best_step, progress.dev, progress.interval = self.step, metrics, interval
-        if self._outputs:
-            logger, writer = self._outputs
+        if self._writers:
+            logger, writer = self._writers
             if is_kept:
                 writer.save_best(Checkpoint(self.step, validation.params, {"dev": metrics}))
             if metrics:
@@ -144,13 +144,13 @@ class Monitor:
             self.step += 1
             progress.losses.append(loss)
             if self.step % self._config.log_every == 0 or self.step == self._total:
-                if self._outputs:
-                    self._outputs.logger.loss(
+                if self._writers:
+                    self._writers.logger.loss(
                         self.step, sum(progress.losses) / len(progress.losses)
                     )
                 progress.losses = []
-        if self._outputs:
-            logger, writer = self._outputs
+        if self._writers:
+            logger, writer = self._writers
             logger.show(self.step, float(np.mean(progress.losses or losses)), seconds / len(losses))
             writer.check()
 

@@ -76,6 +76,12 @@ def test_no_text_changes_how_its_file_is_parsed(first):
     assert texts(read(as_csv(frame[["text"]]), graded=False)) == own
 
 
+@pytest.mark.parametrize("text", ["Line one\n\tline two", "Q:\tWhy?\nA:\tBecause."])
+def test_a_quoted_text_of_a_tsv_may_hold_tabs_and_line_breaks(text):
+    rows = read(as_csv(pd.DataFrame({"score": [3, 4], "text": [text, "b"]}), sep="\t"))
+    assert (texts(rows), grades(rows)) == ([" ".join(text.split()), "b"], [3, 4])
+
+
 def test_a_line_of_a_one_column_file_is_its_text():
     lines = ["Well, well; well", '"Hello," he said', "a\tb"]
     assert texts(read("\n".join(["text", *lines]), graded=False)) == [*lines[:2], "a b"]
@@ -177,6 +183,7 @@ def test_labels(cells, keys, target, expected, save):
         (["12,345", "900"], {}, "row 2: the comma in '12,345' may mark thousands"),
         (["pun", "plain", "pun"], {}, r"holds words: pun, plain\..*data\.positive"),
         (["pun", "plain"], {"positive": "puns"}, "the labels of x are pun, plain"),
+        (["pun", *["none"] * 20, "pnu"], {"positive": "pun"}, "row 23: .*not none or pun"),
         (["pun", "plain", "plain", "pnu"], {"positive": "pun"}, "row 5: .*not plain or pun"),
         ([0, 1] * 10 + [2], {}, r"row 22: label is '2', not 0 or 1 .*data\.target=rating"),
         ([-1, 1] * 10 + [0], {}, "row 22: label is '0', not -1 or 1"),

@@ -96,6 +96,11 @@ def test_a_workbook_keeps_its_numbers_and_dates():
     assert [cell.value for cell in sheet[2]] == ["1", *cells, 1]
 
 
+def test_parquet_columns_whose_names_differ_in_spaces_stay_apart():
+    content = parquet(pa.table({"text": ["a"], "note": [1], "note ": [2]}))
+    assert kept(content, "a.csv") == b"id,text,note,note (input),pred\n1,a,1,2,1.000000\n"
+
+
 def test_csv_cells_come_back_as_they_were():
     content = b'text,note,Note!\n"a\r\nb",  spaced ,"c\rd"\n'
     assert (

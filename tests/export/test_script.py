@@ -118,6 +118,7 @@ def json_lines(*records):
         ("texts", json_lines({"text": chat("why", "a cat"), "prompt": chat("go on")})),
         ("texts", json_lines({"chosen": chat("why", "a cat"), "rejected": chat("why", "pie")})),
         ("texts", "3\ta cat, he said\n5\ta dog\teats\n"),
+        ("texts", "3\tcall, text, or write\n5\twell, no, thanks\n"),
         ("texts", '3,a cat\n5,"a dog, he said"\n'),
     ],
 )

@@ -115,7 +115,7 @@ def test_the_metadatas_aliases_are_followed(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t | {"bert.adapter.weight": np.zeros(1)}, r"unmapped weights: adapter\.weight"),
+        (lambda t: t | {"bert.adapter.weight": np.zeros(1)}, r"does not know: adapter\.weight"),
         (lambda t: {n: x for n, x in t.items() if ".1.output" not in n}, r"for encoder\.layer\.1"),
         (lambda t: t | {f"teacher.{n}": x for n, x in t.items()}, "more than one encoder"),
         (lambda t: t | {WORDS: t[WORDS].astype(np.int8)}, "Quantised"),

@@ -46,7 +46,7 @@ def test_giving_way_keeps_a_config_that_may_be_the_users(tmp_path):
 
 def test_a_run_that_took_a_step_does_not_give_way(tmp_path):
     claim(RunFolder(tmp_path), step=1)
-    with pytest.raises(HumorJaxError, match=r"train\.seed is \d+, not 2"):
+    with pytest.raises(HumorJaxError, match=r"train\.seed is \d+ in the run, not 2"):
         claim(RunFolder(tmp_path), overrides={"train.seed": 2})
 
 

@@ -26,12 +26,22 @@ def test_headlines_are_read_however_they_were_saved(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
-    [("a.txt", " \n", "no headlines"), ("a.csv", "id,news\n1,Senate sits\n", "headline")],
+    [
+        ("a.txt", " \n", "no headlines"),
+        ("a.csv", "id,news\n1,Senate sits\n", "headline"),
+        ("a.csv", '"Hello says mayor\nSenate sits\n', "do not pair up"),
+    ],
 )
 def test_a_file_without_headlines_is_refused(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(HumorJaxError, match=message):
         read_headlines(tmp_path / name)
+
+
+def test_a_first_headline_may_mention_a_column(tmp_path):
+    headlines = ["Text, do not call, says mayor", "Senate sits, at last"]
+    (tmp_path / "a.txt").write_text("\n".join(headlines))
+    assert read_headlines(tmp_path / "a.txt") == headlines
 
 
 def test_words_come_from_a_file_or_a_list(tmp_path):

@@ -267,7 +267,7 @@ def test_another_config_other_data_or_a_users_folder_is_refused(train, tmp_path)
     data = shutil.copytree(SAMPLE, tmp_path / "data")
     first = train("baseline", data=data)
     assert train("baseline", data=SAMPLE) == first
-    with pytest.raises(HumorJaxError, match=r"train\.seed is 1, not 2"):
+    with pytest.raises(HumorJaxError, match=r"train\.seed is 1 in the run, not 2"):
         train("baseline", train__seed=2)
     (data / "dev.csv").write_text("original,edit,meanGrade\n<a/>,b,1")
     with pytest.raises(HumorJaxError, match="different data"):

@@ -88,10 +88,10 @@ def _table_records(
         cells = _cells_of(first, separator)
         return len(set(map(column_key, cells)).intersection(expected.columns)), len(cells)
 
-    separator = max(_SEPARATORS, key=fit)
+    separator = "\t" if expected.header and "\t" in first else max(_SEPARATORS, key=fit)
     if fit(separator)[0]:
         names, number = tuple(_cells_of(first, separator)), number + 1
-        if expected.header and any(map(is_number, names)):
+        if expected.header and _could_be_a_row(first, separator, len(expected.header)):
             raise ValueError(f"its first line could be a header or a row. {HOW_TO_CONVERT}")
     elif expected.header:
         top = [first, *islice(rest, _LINES_TO_INSPECT - 1)]
@@ -120,6 +120,13 @@ def _table_records(
             else:
                 fault = "it has more cells than the header; quote cells with separators"
                 yield Record(line, fault=fault)
+
+
+def _could_be_a_row(line: str, separator: str, width: int) -> bool:
+    """Whether a line that names a column when cut at `separator` is also a row of `width` cells."""
+    cells = _cells_of(line, separator)
+    other_widths = {len(_cells_of(line, other)) for other in _SEPARATORS if other != separator}
+    return any(map(is_number, cells)) or (len(cells) > 1 and width in other_widths)
 
 
 def _separator_without_header(top: Sequence[str], names: Sequence[str]) -> str:

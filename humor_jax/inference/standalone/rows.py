@@ -189,5 +189,5 @@ def _number(record: Record, name: str) -> float:
     if cell.strip().lower() in _TRUTH:
         return _TRUTH[cell.strip().lower()]
     if not is_number(cell) or abs(float(cell)) > _LARGEST_FEATURE:
-        raise ValueError(f"{name} is {cell[:40]!r}, not a plain number with a point, true or false")
+        raise ValueError(f"{name} is {cell[:40]!r}, not a number such as 1.5, or true or false")
     return float(cell)

@@ -46,7 +46,7 @@ class Surprise(Transformer):
     @classmethod
     def misfits(cls, config: schema.Config, architecture: Architecture) -> Iterable[str]:
         if not (architecture.causal and architecture.tied):
-            yield "encoder.kind=surprise needs a causal model whose output layer is tied"
+            yield "encoder.kind=surprise needs a causal model that reuses its embeddings as outputs"
         yield from super().misfits(config, architecture)
 
     def pool(self, batch: Batch) -> LayerPools:

@@ -134,7 +134,8 @@ class Family:
     def check_masked_lm(self, config: Mapping[str, Any], origin: str) -> None:
         for key, value in self.masked_lm_keys.items():
             if config.get(key, value) != value:
-                raise unsupported(origin, key, config[key], " It cannot guess masked words here.")
+                why = " Adapting and suggest cannot run its masked-language-model head."
+                raise unsupported(origin, key, config[key], why)
 
     def architecture(self, config: Mapping[str, Any], origin: str) -> TransformerArchitecture:
         """Read the architecture from a config in which every needed key is filled in."""

@@ -23,7 +23,7 @@ class Mean(Head):
     @classmethod
     def conflicts(cls, config: schema.Config) -> Iterable[str]:
         if config.encoder_type.starts_from != "nothing":
-            yield "head.kind=mean and encoder.kind=none go together"
+            yield "head.kind=mean needs encoder.kind=none"
 
     @classmethod
     def ignores(cls, config: schema.Config) -> Iterable[str]:
