@@ -54,7 +54,7 @@ def caveats(found: Findings) -> Iterator[str]:
     for target in targets:
         if count := target["left_out"]:
             which = f" for {target['name']}" * (len(targets) > 1)
-            yield f"A model trained on {count:,} of the rows{which}, so no system is judged on them."
+            yield f"A model trained on {count:,} of the rows{which}, so those count for no system."
     if found["split"] == "dev":
         yield "Each model's settings, step and interval were chosen on dev, which flatters it."
     if any(target["data"] == "sample" for target in targets):

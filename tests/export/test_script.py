@@ -247,7 +247,7 @@ def test_the_script_gives_the_same_grades_with_tokenizers_1(name, exported, pred
 def test_an_export_of_an_earlier_release_opens_and_its_copy_gets_todays_script(script, tmp_path):
     """Commit 2cba0c0 wrote the fixture, and its own score.py printed the grades."""
     pytest.importorskip("onnxruntime")
-    old = ROOT / "tests/fixtures/v3/onnx"
+    old = ROOT / "tests/fixtures/v3/served/onnx"
     printed, rows = (old.with_name("onnx-grades.csv")).read_bytes(), FRAME.to_csv(index=False)
     model = humor_jax.load(old)
     assert_close(model.predict(FRAME).pred.to_numpy(), pd.read_csv(io.BytesIO(printed)).pred.values)
