@@ -273,7 +273,7 @@ def test_a_model_refuses_the_other_kind_of_row(trained, runs, cli, tmp_path):
     model = humor_jax.load(run)
     assert "suggest needs a model of edits" in cli("suggest", run, "A bill", status=2).err
     assert "holds whole texts" in cli("predict", of_edits, file, status=2).err
-    assert "headlines with edits" in cli("score", of_edits, "A bill", status=2).err
+    assert "at least one edit" in cli("score", of_edits, "A bill", status=2).err
     assert "the same thing" in cli("ensemble", run, of_edits, "--out", tmp_path, status=2).err
     with pytest.raises(HumorJaxError, match="with no edits"):
         model.score("a <b/>", "c")
