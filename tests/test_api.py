@@ -123,7 +123,7 @@ def test_a_grade_that_is_not_finite_is_an_error(runs, value):
     ("call", "wanted"),
     [
         (lambda m: m.score(3, "a"), "headlines must be text"),
-        (lambda m: m.score(HEADLINE, None), "edits must be text"),
+        (lambda m: m.score(HEADLINE, None), "at least one edit"),
         (lambda m: m.embed(FRAME, FRAME), "edits must be text"),
         (lambda m: m.rank(HEADLINE, 4), "edits must be text"),
         (lambda m: m.score(HEADLINE, "a", prompts="b"), "have no prompt"),
