@@ -18,7 +18,7 @@ from humor_jax.batching.batch import Batch, Params
 from humor_jax.batching.packing import fill
 from humor_jax.batching.views import Views
 from humor_jax.inference.progress import OnProgress
-from humor_jax.inference.shapes import Grid, share_out
+from humor_jax.inference.shapes import CallSize, share_out
 from humor_jax.models.siamese import Siamese
 from humor_jax.runtime.devices import AXIS, Devices
 
@@ -51,14 +51,14 @@ class Calls:
         views: Views,
         items: NDArray,
         word_vectors: NDArray | None = None,
-        grid: Grid | None = None,
+        call_size: CallSize | None = None,
     ) -> Self:
         """Pack token sequences into calls of a function that runs the encoder.
 
         `items` holds indices into `views.spans`: one for each item, or a row of them for each.
         """
         items = items.reshape(len(items), -1)
-        shape, shares = share_out(views, items, devices, grid)
+        shape, shares = share_out(views, items, devices, call_size)
         places = np.full((len(shares), shape.spans // items.shape[1]), UNUSED)
         for slots, (own, _) in zip(places, shares, strict=True):
             slots[: len(own)] = own

@@ -25,7 +25,7 @@ from humor_jax.data.rows import Rows
 from humor_jax.inference.cached import cache_names, cached_vectors
 from humor_jax.inference.calls import Calls
 from humor_jax.inference.scorer import Chunk, Output, Scorer, clip, distinct
-from humor_jax.inference.shapes import Grid, usual_grids
+from humor_jax.inference.shapes import CallSize, usual_call_sizes
 from humor_jax.models.features import Features
 from humor_jax.models.heads.base import EditVectors
 from humor_jax.models.layers import Dense
@@ -134,10 +134,10 @@ class JaxScorer(Scorer):
         return too_long(edits, self.config.views, self.pretrained.tokenizer, self.data.max_tokens)
 
     def encoder_calls(
-        self, views: Views, features: NDArray, devices: Devices, grid: Grid | None = None
+        self, views: Views, features: NDArray, devices: Devices, call_size: CallSize | None = None
     ) -> Calls:
         """Pack the tokens into calls. They return grades, or vectors for a cacheable model."""
-        pack = partial(Calls.on_tokens, word_vectors=self.pretrained.vectors, grid=grid)
+        pack = partial(Calls.on_tokens, word_vectors=self.pretrained.vectors, call_size=call_size)
         if self.config.cacheable:
             return pack(Siamese.read, self.model, devices, views, np.arange(len(views.spans)))
         return pack(_grade, self.model, devices, views, views.examples).with_features(features)
@@ -156,7 +156,7 @@ class JaxScorer(Scorer):
         """Load the weights, and compile every shape that headlines of a usual length need."""
         edits, features = [self._example()], np.zeros((1, len(self.features)), np.float32)
         views, devices = self.tokenize(edits), self._tuned_for(0)
-        for rows, width in usual_grids(devices):
+        for rows, width in usual_call_sizes(devices):
             if views.lengths.sum() <= width:  # A long `views.template` never fits the narrowest.
                 calls = self.encoder_calls(views, features, devices, (rows, width))
                 self._load_weights_while_compiling(calls, self._transposed_in(calls))

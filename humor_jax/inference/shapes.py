@@ -1,7 +1,7 @@
 """Dividing token sequences among calls of an encoder.
 
-A call holds a grid of rows, and several sequences are packed into each row. Every new shape has to
-be compiled, so a job picks its grid from a short list.
+A call holds rows of one width, and several sequences are packed into each. Every new shape has to
+be compiled, so a job picks its call size from a short list.
 """
 
 import numpy as np
@@ -23,18 +23,18 @@ _ONE_ROW_WIDTHS = 32, 48, 64
 # more gets fewer for each row, because the number that it needs varies less.
 _SLOTS_IN_A_SMALL_ROW, _SLOTS_IN_A_LARGE_ROW, _LARGE_ROWS = 16, 8, 32
 
-Grid = tuple[int, int]  # The number of rows in a call, and their width in tokens.
+CallSize = tuple[int, int]  # The number of rows in a call, and their width in tokens.
 Share = tuple[NDArray, Layout]  # The items in one device's call, and where their tokens go.
 
 
-def usual_grids(devices: Devices) -> list[Grid]:
-    """The grids that `share_out` chooses from when no sequence is longer than `MIN_WIDTH`."""
+def usual_call_sizes(devices: Devices) -> list[CallSize]:
+    """The sizes that `share_out` chooses from when no sequence is longer than `MIN_WIDTH`."""
     narrow = [(1, width) for width in _ONE_ROW_WIDTHS if devices.is_cpu]
     return narrow + [(rows, MIN_WIDTH) for rows in _row_counts(MIN_WIDTH, devices)]
 
 
 def share_out(
-    views: Views, items: NDArray, devices: Devices, grid: Grid | None = None
+    views: Views, items: NDArray, devices: Devices, call_size: CallSize | None = None
 ) -> tuple[Shape, list[Share]]:
     """Divide items among calls. Return their common shape, and a `Share` per call and device.
 
@@ -42,7 +42,7 @@ def share_out(
     """
     sequences = views.spans[items, 0]
     most_sequences = 1 if (sequences == sequences[:, :1]).all() else items.shape[1]
-    rows, width = grid or _cheapest_grid(views, sequences, most_sequences, devices)
+    rows, width = call_size or _cheapest_size(views, sequences, most_sequences, devices)
     split = _deal_rows if most_sequences == 1 else _fill_in_turn
     shares = split(views, items, rows, width)
     shares += [(items[:0, 0], lay_out(views, items[:0, 0], width))] * (-len(shares) % len(devices))
@@ -59,8 +59,10 @@ def _row_counts(width: int, devices: Devices) -> list[int]:
     return [max(1, most // fraction) for fraction in _FRACTIONS]
 
 
-def _cheapest_grid(views: Views, sequences: NDArray, fewest_rows: int, devices: Devices) -> Grid:
-    """Choose the grid that wastes least on padding and on the fixed cost of each call."""
+def _cheapest_size(
+    views: Views, sequences: NDArray, fewest_rows: int, devices: Devices
+) -> CallSize:
+    """Choose the call size that wastes least on padding and on the fixed cost of each call."""
     tokens, width = int(views.lengths[np.unique(sequences)].sum()), row_width(views)
     if devices.is_cpu and tokens <= _ONE_ROW_WIDTHS[-1]:
         return 1, min(narrow for narrow in _ONE_ROW_WIDTHS if narrow >= tokens)
@@ -105,7 +107,7 @@ def _fill_in_turn(views: Views, items: NDArray, rows: int, width: int) -> list[S
         count = int(np.searchsorted(new_tokens.cumsum(), rows * width, "right"))
         while (layout := lay_out(views, items[waiting[:count]].ravel(), width)).rows > rows:
             count = min(count - 1, -(-count * rows // layout.rows))
-        assert count, "The grid is too small for one item."
+        assert count, "The call is too small for one item."
         shares.append((waiting[:count], layout))
         waiting = waiting[count:]
     return shares

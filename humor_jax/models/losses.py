@@ -18,7 +18,7 @@ from humor_jax.config.schema import HEADLINE_SCALE, LossConfig, NonNegative, Pos
 from humor_jax.errors import HumorJaxError
 
 T = TypeVar("T", bound=Callable[..., Any])
-Outputs = Float[Array, "rows edits outputs"]
+RowOutputs = Float[Array, "rows edits outputs"]
 
 
 class Loss(Part):
@@ -41,7 +41,7 @@ class Loss(Part):
     def __init__(self, config: Any) -> None:
         self.config = config
 
-    def __call__(self, outputs: Outputs, labels: Labels) -> Float[Array, "rows *edits"]:
+    def __call__(self, outputs: RowOutputs, labels: Labels) -> Float[Array, "rows *edits"]:
         """Return the loss of each row, or of each edit in each row.
 
         `outputs` is [rows, edits, outputs] and `labels.grades` is [rows, edits]. A row holds one
@@ -116,7 +116,7 @@ def _from_function(function: Callable[[Array, Array], Array]) -> type[Loss]:
         __module__ = getattr(function, "__module__", "")
         per_edit = True
 
-        def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+        def __call__(self, outputs: RowOutputs, labels: Labels) -> Array:
             predicted = self.grades(outputs).ravel()
             values = function(predicted, labels.grades.ravel())
             if jnp.shape(values) != predicted.shape:
@@ -133,7 +133,7 @@ def _from_function(function: Callable[[Array, Array], Array]) -> type[Loss]:
 class SquaredError(RatingLoss):
     per_edit = True
 
-    def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+    def __call__(self, outputs: RowOutputs, labels: Labels) -> Array:
         return jnp.square(outputs[..., 0] - self.standardised(labels.grades))
 
 
@@ -146,7 +146,7 @@ class Huber(RatingLoss):
 
     per_edit = True
 
-    def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+    def __call__(self, outputs: RowOutputs, labels: Labels) -> Array:
         gold = self.standardised(labels.grades)
         return optax.huber_loss(outputs[..., 0], gold, delta=self.config.delta)
 
@@ -157,7 +157,7 @@ class Logistic(Loss):
 
     per_edit = True
 
-    def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+    def __call__(self, outputs: RowOutputs, labels: Labels) -> Array:
         return optax.sigmoid_binary_cross_entropy(outputs[..., 0], labels.grades)
 
     def grades(self, outputs: Array) -> Array:
@@ -183,7 +183,7 @@ class Pairwise(RatingLoss):
 
     needs_pairs = True
 
-    def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+    def __call__(self, outputs: RowOutputs, labels: Labels) -> Array:
         grades, gold = outputs[..., 0], self.standardised(labels.grades)
         sign = jnp.sign(gold[:, 0] - gold[:, 1])
         margin = sign * (grades[:, 0] - grades[:, 1]) / self.config.temperature
@@ -197,7 +197,7 @@ class Judges(Loss):
 
     outputs, needs_judges, per_edit = 4, True, True
 
-    def __call__(self, outputs: Outputs, labels: Labels) -> Array:
+    def __call__(self, outputs: RowOutputs, labels: Labels) -> Array:
         return optax.softmax_cross_entropy(outputs, labels.judges)
 
     def grades(self, outputs: Array) -> Array:

@@ -28,11 +28,11 @@ Metrics = Annotated[dict[str, float | None], Field(fail_fast=True)]
 Checksums = Annotated[dict[Inside, str], Field(fail_fast=True)]
 
 
-class Record(BaseModel):
+class StoredJson(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
 
-class Origin(Record):
+class Origin(StoredJson):
     name: str
     fingerprint: str
 
@@ -41,7 +41,7 @@ class EncoderOrigin(Origin):
     revision: str | None
 
 
-class DataFacts(Record):
+class DataFacts(StoredJson):
     format: int = 2
     kind: str
     fingerprint: str = ""
@@ -50,7 +50,7 @@ class DataFacts(Record):
     inherited_rows: int = 0
 
 
-class IntervalFacts(Record):
+class IntervalFacts(StoredJson):
     centre: float
     size: Annotated[float, Field(gt=0)]
     slope: float
@@ -59,18 +59,18 @@ class IntervalFacts(Record):
     scale: Annotated[list[float], Field(min_length=2, max_length=2)] = [0, 3]
 
 
-class RefitFacts(Record):
+class RefitFacts(StoredJson):
     dev_fingerprints: Annotated[list[str], Field(fail_fast=True)] = []  # Only in format 2.
 
 
-class FoldFigures(Record):
+class FoldFigures(StoredJson):
     count: int
     mean: Metrics
     spread: Metrics
     fingerprint: str
 
 
-class Summary(Record):
+class Summary(StoredJson):
     dev: Metrics
     interval: IntervalFacts | None = None
     best_step: Step | None = None
@@ -86,7 +86,7 @@ class EnsembleSummary(Summary):
     reading: dict[str, Any] = {}  # The keys of `data` that say how its files are read.
 
 
-class Manifest(Record):
+class Manifest(StoredJson):
     kind: Literal["run", "adaptation", "ensemble", "safetensors", "stablehlo", "onnx"]
     checksums: Checksums = {}
     files: Annotated[list[Inside], Field(fail_fast=True, max_length=20_000)] = []
@@ -99,13 +99,13 @@ class Manifest(Record):
     jax: str = ""
 
 
-class MetricsLine(Record):
+class MetricsLine(StoredJson):
     step: Step
     loss: float = 0.0
     dev_rmse: float | None = None
 
 
-def checked(value: Any, record: type[Record], origin: object) -> dict[str, Any]:
+def checked(value: Any, record: type[StoredJson], origin: object) -> dict[str, Any]:
     """Return `value` unchanged if it fits the schema `record`. `origin` names it in the error."""
     try:
         record.model_validate(value)

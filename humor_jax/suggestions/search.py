@@ -19,7 +19,7 @@ from humor_jax.suggestions.places import Place
 from humor_jax.suggestions.vocabulary import Vocabulary
 from humor_jax.suggestions.word_lists import plain_words
 
-Grader = Callable[[list[Edit]], NDArray]
+GradeFunction = Callable[[list[Edit]], NDArray]
 
 # Every place is first tried with a few words. The best places then share what is left of the
 # budget, which is the number of edits that are graded for one headline.
@@ -46,7 +46,7 @@ class Proposal:
 class Search:
     def __init__(
         self,
-        grade: Grader,
+        grade: GradeFunction,
         proposer: Proposer,
         vocabulary: Vocabulary,
         past_grades: Mapping[str, float],

@@ -13,7 +13,7 @@ from humor_jax.suggestions.encoders import Proposer
 from humor_jax.suggestions.gate import Gate
 from humor_jax.suggestions.headline import Headline
 from humor_jax.suggestions.places import places_in
-from humor_jax.suggestions.search import Grader, Proposal, Search
+from humor_jax.suggestions.search import GradeFunction, Proposal, Search
 from humor_jax.suggestions.tagging import Tagger
 from humor_jax.suggestions.user_files import read_words
 from humor_jax.suggestions.vocabulary import Vocabulary
@@ -37,7 +37,7 @@ class Suggester:
         self,
         texts: Sequence[str],
         top: int,
-        grade: Grader,
+        grade: GradeFunction,
         past_grades: Mapping[str, float],
         *,
         allow_offensive: bool,
