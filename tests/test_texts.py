@@ -88,7 +88,7 @@ def test_predictions_alone_are_judged_by_the_columns_that_set_names(cli, tmp_pat
     assert "0.500" in cli("report", file, "--data", tmp_path, *keys, "-o", "-").out
 
     wrong = cli("evaluate", "--predictions", file, "--set=train.seed=1", status=2)
-    assert "not train.seed" in wrong.err
+    assert "train.seed cannot be set here" in wrong.err
 
 
 def test_texts_are_scored_ranked_and_explained(trained, cli):

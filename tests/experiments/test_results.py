@@ -38,7 +38,7 @@ def test_only_what_is_between_markers_is_rewritten(tmp_path, monkeypatch):
     page.write_text(form.format("old\n", ""))
     markers.write("page", {"a": "\\1\n", "b": "new\n"})
     assert page.read_text() == form.format("\\1\n", "new\n")
-    with pytest.raises(SystemExit, match="needs markers"):
+    with pytest.raises(SystemExit, match="must have exactly these blocks: a, b, c"):
         markers.write("page", {"a": "", "b": "", "c": ""})
 
 
