@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 # At the default precision, a float32 product runs as TF32 on a GPU and as bfloat16 on a TPU.
 EXACT = jax.lax.Precision.HIGHEST
+# A matrix with at most this many columns, such as one of LoRA's, counts as narrow.
+_NARROW = 64
 
 
 def matmul(
@@ -32,10 +34,30 @@ def _matmul_forward(a: Array, b: Array) -> tuple[Array, tuple[Array, Array, Arra
 
 def _matmul_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, Array]:
     a, b, like_b = saved
-    return _product(grad, b, -1, -1, a.dtype), _product(a, grad, -2, -2, like_b.dtype)
+    return _product(grad, b, -1, -1, a.dtype), _weight_gradient(a, grad, like_b.dtype)
 
 
 _matmul.defvjp(_matmul_forward, _matmul_backward)
+
+
+def _weight_gradient(a: Array, grad: Array, result: DTypeLike) -> Array:
+    """Compute `a.T @ grad`, which is the gradient of the right operand of a product."""
+    if a.ndim > 2 or min(a.shape[1], grad.shape[1]) > _NARROW:
+        return _product(a, grad, -2, -2, result)
+    return jax.lax.platform_dependent(
+        cpu=lambda: _narrow_weight_gradient(a, grad).astype(result),
+        default=lambda: _product(a, grad, -2, -2, result),
+    )
+
+
+def _narrow_weight_gradient(a: Array, grad: Array) -> Array:
+    """Compute `a.T @ grad` on a CPU by transposing only the narrower of the two in memory.
+
+    For LoRA's matrices, that is several times as fast as XLA's product with a transposed operand.
+    """
+    if grad.shape[1] < a.shape[1]:
+        return jax.lax.optimization_barrier(_narrow_weight_gradient(grad, a)).T
+    return _product(_transposed_in_memory(a), grad, -1, -2, jnp.float32)
 
 
 def _product(a: Array, b: Array, a_axis: int, b_axis: int, result: DTypeLike) -> Array:
@@ -54,9 +76,13 @@ def _product_on_cpu(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
     That kernel returns float32, and does not accept a transposed left operand.
     """
     if a_axis == -2 and a.ndim == 2:
-        # The barrier makes XLA write the transpose to memory, and not fold it into the product.
-        a, a_axis = jax.lax.optimization_barrier(a.T.ravel()).reshape(a.T.shape), -1
+        a, a_axis = _transposed_in_memory(a), -1
     return _dot(a, b, a_axis, b_axis, preferred_element_type=jnp.float32)
+
+
+def _transposed_in_memory(x: Array) -> Array:
+    """Make XLA write the transpose to memory, and not fold it into the product that reads it."""
+    return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
 
 
 def _dot(a: Array, b: Array, a_axis: int, b_axis: int, **options: object) -> Array:
