@@ -36,7 +36,8 @@ class HuggingFaceFolder(Pretrained):
     """A transformer's checkpoint in a local folder, which may be the hub's cached copy.
 
     The config and the tokenizer are read from `described_in` if it is given, and otherwise from the
-    same folder as the weights. Nothing large is read until it is needed.
+    same folder as the weights. With `layers`, the config is cut to that many of the lowest layers,
+    and the weights above them are ignored. Nothing large is read until it is needed.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class HuggingFaceFolder(Pretrained):
         name: str = "",
         revision: str | None = None,
         described_in: PathLike | None = None,
+        layers: int | None = None,
     ) -> None:
-        self.folder = locate(folder)
+        self.folder, self._layers = locate(folder), layers
         self.name, self.revision = name or str(self.folder), revision
         self._described_in = locate(described_in or folder)
         self._stored = description.is_stored(self._described_in)
@@ -57,10 +59,10 @@ class HuggingFaceFolder(Pretrained):
         self._converted: Params | None = None
 
     @classmethod
-    def find(cls, name: str, revision: str | None = None) -> Self:
+    def find(cls, name: str, revision: str | None = None, layers: int | None = None) -> Self:
         """Open `name` as a local folder if there is one, and otherwise as a hub id."""
         if locate(name).is_dir():
-            return cls(name)
+            return cls(name, layers=layers)
         if name.startswith((".", "/", "~")):
             raise HumorJaxError(f"The encoder folder {name} does not exist.")
 
@@ -81,7 +83,7 @@ class HuggingFaceFolder(Pretrained):
             return weight_files(folder, listed, name)
 
         folder = hub.download(name, revision, _SMALL_FILES, large_files)
-        return cls(folder, hub.full_name(name), folder.name)
+        return cls(folder, hub.full_name(name), folder.name, layers=layers)
 
     def as_described_in(self, folder: PathLike) -> Self:
         if not all((locate(folder) / name).exists() for name in ("config.json", "tokenizer.json")):
@@ -97,8 +99,7 @@ class HuggingFaceFolder(Pretrained):
             # Hash the weights in a thread while transformers reads the config. The thread takes the
             # sizes from config.json as saved, which transformers seldom changes. If it does, or if
             # the thread fails, the last line hashes the weights again and raises any error.
-            architecture = self._family.architecture
-            pool.submit(lambda: self._fingerprint(architecture(self._saved_config, self.name)))
+            pool.submit(lambda: self._fingerprint(self._saved_architecture()))
             self.tokenizer  # noqa: B018
         self._fingerprint(self.architecture)
 
@@ -177,8 +178,16 @@ class HuggingFaceFolder(Pretrained):
         save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
         return {name: array for name, array in params.items() if name not in shapes}
 
+    def _saved_architecture(self) -> TransformerArchitecture:
+        config = self._family.with_lowest_layers(self._saved_config, self._layers)
+        return self._family.architecture(config, self.name)
+
     @cached_property
     def _description(self) -> description.Description:
+        whole = self._read_description()
+        return whole._replace(config=self._family.with_lowest_layers(whole.config, self._layers))
+
+    def _read_description(self) -> description.Description:
         if self._described_in == self.folder:
             _refuse_adapter(self.folder, self.name)
         if self._stored:

@@ -12,6 +12,7 @@ from humor_jax.config.registry import ENCODERS
 from humor_jax.config.schema import Config, EncoderConfig
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike
+from humor_jax.models.encoders.transformer import Transformer
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
 from humor_jax.pretrained.word_vectors import WordVectors
@@ -48,14 +49,14 @@ def open_pretrained(config: EncoderConfig) -> Pretrained:
     """Open the encoder's pretrained source. Inside `reusing_encoders`, an open one is reused."""
     starts_from, name = ENCODERS[config.kind].starts_from, config.name
     if (reused := _reused) is None or starts_from == "nothing":
-        return _open(starts_from, name, config.revision)
-    source = starts_from, name, _stamps(Path(os.path.expanduser(name)))
+        return _open(config)
+    source = starts_from, name, kept_layers(config), _stamps(Path(os.path.expanduser(name)))
     wanted = config.revision or "main"
     # A run refers to its encoder by commit, so an encoder that was opened by branch also matches
     # the commit that the branch was at.
     same = (k for k, p in reused.items() if k[0] == source and wanted in (k[1], p.revision))
     key = next(same, (source, wanted))
-    pretrained = reused.pop(key, None) or _open(starts_from, name, config.revision)
+    pretrained = reused.pop(key, None) or _open(config)
     for other in reused.values():
         other.keep_weights(False)
     pretrained.keep_weights(True)
@@ -88,9 +89,16 @@ def require_fit(config: Config, pretrained: Pretrained) -> None:
         raise HumorJaxError(f"{pretrained.name} does not suit this recipe: {reason}.")
 
 
+def kept_layers(config: EncoderConfig) -> int | None:
+    """The value of `encoder.layers`, or None if this kind of encoder has no such key."""
+    return config.layers if isinstance(config, Transformer.Config) else None
+
+
 def _misfits(config: Config, pretrained: Pretrained) -> Iterator[str]:
     for part in config.encoder_type, config.head_type:
         yield from part.misfits(config, pretrained.architecture)
+    if (kept := kept_layers(config.encoder)) and kept != pretrained.architecture.layers:
+        yield f"it has {pretrained.architecture.layers} layers, and encoder.layers is {kept}"
     if isinstance(pretrained, HuggingFaceFolder | TokenizerOnly):
         if "context" in config.views.names and not pretrained.tokenizer.has_mask:
             yield "it has no mask token for views.feature=context. Use edit or original"
@@ -98,10 +106,11 @@ def _misfits(config: Config, pretrained: Pretrained) -> Iterator[str]:
             yield "views.joint does not support the way that its tokenizer joins a pair of texts"
 
 
-def _open(starts_from: str, name: str, revision: str | None) -> Pretrained:
-    match starts_from:
+def _open(config: EncoderConfig) -> Pretrained:
+    name, revision = config.name, config.revision
+    match ENCODERS[config.kind].starts_from:
         case "checkpoint":
-            return HuggingFaceFolder.find(name, revision)
+            return HuggingFaceFolder.find(name, revision, kept_layers(config))
         case "tokenizer":
             return TokenizerOnly(HuggingFaceFolder.find(name, revision))
         case "vectors":

@@ -2,6 +2,7 @@
 
 import re
 
+from humor_jax.pretrained.opening import kept_layers
 from humor_jax.runs.stored import StoredModel
 
 _DATA = {
@@ -21,7 +22,9 @@ def encoder_used(stored: StoredModel) -> str:
     """
     recorded = stored.summary.get("encoder")
     if recorded:
-        return recorded["name"] + (f" at {recorded['revision']}" if recorded["revision"] else "")
+        revision = f" at {recorded['revision']}" if recorded["revision"] else ""
+        layers = kept_layers(stored.config.encoder)
+        return recorded["name"] + revision + (f", up to layer {layers}" if layers else "")
     return (
         "none"
         if stored.config.encoder_type.starts_from == "nothing"

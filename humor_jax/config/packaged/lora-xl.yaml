@@ -1,5 +1,5 @@
-description: SmolLM2-1.7B on the edited headline, fine-tuned for one epoch through LoRA adapters.
+description: The lower three quarters of SmolLM2-1.7B, fine-tuned for one epoch through LoRA adapters.
 extends: lora
-encoder: {name: SmolLM2-1.7B-Instruct}
+encoder: {name: SmolLM2-1.7B-Instruct, layers: 18}
 views: {template: "Headline: {headline}\n{span} became {edit}"}
-train: {epochs: 1, remat: true}
+train: {epochs: 1, validations_per_epoch: 1}

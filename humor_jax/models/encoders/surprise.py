@@ -42,6 +42,8 @@ class Surprise(Transformer):
     def conflicts(cls, config: schema.Config) -> Iterable[str]:
         if not (config.head_type.solved and config.cacheable):
             yield "encoder.kind=surprise needs head.kind=kernel and encoder.frozen=true"
+        if isinstance(config.encoder, cls.Config) and config.encoder.layers:
+            yield "encoder.kind=surprise needs all the layers, so it takes no encoder.layers"
 
     @classmethod
     def misfits(cls, config: schema.Config, architecture: Architecture) -> Iterable[str]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Batch
 from humor_jax.config import schema
-from humor_jax.config.schema import EncoderConfig, LoraConfig, Rate
+from humor_jax.config.schema import Count, EncoderConfig, LoraConfig, Rate
 from humor_jax.models import lora
 from humor_jax.models.encoders.base import Encoder, Execution, register_encoder
 from humor_jax.models.families.base import (
@@ -47,6 +47,7 @@ class Transformer(Encoder):
 
     class Config(EncoderConfig):
         dropout: Rate | None = None
+        layers: Count | None = None  # Opening the checkpoint keeps only this many, from the bottom.
 
     starts_from = "checkpoint"
     seeds_per_layer = BLOCK_SEEDS

@@ -33,6 +33,7 @@ class DistilBertConfig(FamilyConfig):
 FAMILY = Family(
     name="distilbert",
     prefix="distilbert",
+    layers_key="n_layers",
     config=DistilBertConfig,
     table={
         "encoder.embeddings.words": ["embeddings.word_embeddings.weight"],

@@ -101,6 +101,7 @@ class Family:
     # Whether matrices are saved as [outputs, inputs], as PyTorch's `Linear` holds them.
     outputs_first: bool = True
     causal: bool = False
+    layers_key: str = "num_hidden_layers"  # The key of config.json that holds the number of layers.
     # Keys that only the masked-language-model head reads, each with the one value that we support.
     masked_lm_keys: Mapping[str, Any] = field(default_factory=dict)
 
@@ -151,6 +152,14 @@ class Family:
                 f"not divide its hidden size of {architecture.size}."
             )
         return architecture
+
+    def with_lowest_layers(self, config: dict[str, Any], layers: int | None) -> dict[str, Any]:
+        """Return a config that keeps at most `layers` of the layers, or all of them for None."""
+        if layers is None:
+            return config
+        kept = {self.layers_key: min(layers, config[self.layers_key])}
+        kinds = {"layer_types": config["layer_types"][:layers]} if config.get("layer_types") else {}
+        return config | kept | kinds
 
     def transposes(self, parameter: str) -> bool:
         """Whether checkpoints hold the transpose of this parameter."""

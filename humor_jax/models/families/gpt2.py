@@ -142,4 +142,5 @@ FAMILY = Family(
     tied={"wte.weight": "lm_head.weight"},
     outputs_first=False,
     causal=True,
+    layers_key="n_layer",
 )
