@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from humor_jax.api.arguments import require_path
 from humor_jax.api.recorded_data import source_for
-from humor_jax.config.recipes import RecipeLike, flatten, load_recipe
+from humor_jax.config.recipes import RecipeLike, flat_overrides, load_recipe
 from humor_jax.config.schema import Config
 from humor_jax.data.metrics import Metrics, selection_metric
 from humor_jax.data.splits import evaluation_rows
@@ -47,11 +47,9 @@ def distill(
 ) -> dict[str, Any]:
     """Train the student into `out`, and return its summary. See `Model.distill`."""
     require_path(out, "out")
-    if not isinstance(overrides, Mapping | None):
-        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
     host.prepare()
     given = {"distill.teacher": teacher, "distill.rows": rows, "distill.texts": texts}
-    keys = flatten(overrides or {}) | {key: x for key, x in given.items() if x is not None}
+    keys = flat_overrides(overrides) | {key: x for key, x in given.items() if x is not None}
     config = load_recipe(recipe, keys)
     if not isinstance(config, Config):
         raise HumorJaxError("The student must be one model, and this recipe is an ensemble.")

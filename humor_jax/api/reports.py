@@ -13,7 +13,7 @@ from humor_jax.analysis.findings import Predictions, TargetGroup, findings
 from humor_jax.analysis.naming import Arguments, systems_of
 from humor_jax.api.arguments import guard_output, require_path
 from humor_jax.api.recorded_data import source_for
-from humor_jax.config.recipes import reading_from
+from humor_jax.config.recipes import flat_overrides, reading_from
 from humor_jax.config.schema import DataConfig
 from humor_jax.data.rows import Rows
 from humor_jax.data.sources import Source, data_kind, open_source
@@ -61,8 +61,7 @@ def report(
         raise HumorJaxError(f"split is {split!r}, not dev or test.")
     if precision not in ("float32", "bfloat16"):
         raise HumorJaxError(f"precision is {precision!r}, not float32 or bfloat16.")
-    if not isinstance(overrides, Mapping | None):
-        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
+    overrides = flat_overrides(overrides)
     patterns = [only] if isinstance(only, str) else only or []
     if not isinstance(patterns, Sequence) or not all(isinstance(p, str) for p in patterns):
         raise HumorJaxError(f"only is a pattern or a list of patterns, not {only!r}.")
@@ -86,7 +85,7 @@ def report(
         }
         targets = _by_target(stored, data, split, overrides)
     else:
-        targets = [_Entrants(open_source(data).read_as(reading_from(overrides or {})))]
+        targets = [_Entrants(open_source(data).read_as(reading_from(overrides)))]
     if files:
         _for_files(targets).files = files
     groups = [_judge(own, systems, split, opened, precision) for own in targets]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from etils import epath
 
 from humor_jax.api.arguments import require_path
-from humor_jax.config.recipes import flatten
+from humor_jax.config.recipes import flat_overrides
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import PathLike, locate, write_text
 from humor_jax.sweeps.folder import read_record, write_selected
@@ -62,10 +62,8 @@ def sweep(
         raise HumorJaxError(f"keep is {keep!r}, not all or selected.")
     if workers is not None and not (isinstance(workers, int) and 1 <= workers <= 256):
         raise HumorJaxError(f"workers is {workers!r}, not None or a whole number from 1 to 256.")
-    if not isinstance(overrides, Mapping | None):
-        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
     folder = locate(out)
-    grids = lay_out(load_grids(grid, flatten(overrides or {})), folder)
+    grids = lay_out(load_grids(grid, flat_overrides(overrides)), folder)
     cells = select_cells(grids, only, shard)
     selection = run_sweep(grids, cells, data, folder, workers, keep, is_shard=shard is not None)
     for own in grids if shard is None else []:

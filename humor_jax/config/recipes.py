@@ -58,9 +58,7 @@ def resolve(recipe: RecipeLike, overrides: Mapping[str, Any] | None) -> tuple[Re
     """The resolved config, and a warning for each key that the user set but has no effect."""
     if not isinstance(recipe, str | os.PathLike | Mapping):
         raise HumorJaxError(f"A recipe is a name, a YAML file or a dictionary, not {recipe!r}.")
-    if not isinstance(overrides, Mapping | None):
-        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
-    overrides, files = flatten(overrides or {}), list[tuple[str, Path, dict[str, Any]]]()
+    overrides, files = flat_overrides(overrides), list[tuple[str, Path, dict[str, Any]]]()
     if isinstance(recipe, Mapping):
         origin, chosen = "The recipe", [*flatten(recipe), *overrides]
         settings = _extended(flatten(recipe), Path(), "", (), files)
@@ -129,11 +127,16 @@ def reading_of(data: Any) -> DataConfig:
     return reading
 
 
+def flat_overrides(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Check the `overrides` argument of a public function, and return it with dotted keys."""
+    if not isinstance(overrides, Mapping | None):
+        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
+    return flatten(overrides or {})
+
+
 def reading_from(overrides: Mapping[str, Any], base: DataConfig | None = None) -> DataConfig:
     """How a graded file is read, from the `--set` of a command that does not train."""
-    if not isinstance(overrides, Mapping):
-        raise HumorJaxError(f"overrides is a dictionary of keys and values, not {overrides!r}.")
-    flat = flatten(overrides)
+    flat = flat_overrides(overrides)
     for key in flat:
         if not (key in _FILE_KEYS or key.startswith("data.columns.")):
             raise HumorJaxError(

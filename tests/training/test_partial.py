@@ -118,3 +118,23 @@ def test_a_lora_run_resumes_and_can_be_trained_further(encoders, tmp_path, monke
     shutil.rmtree(tmp_path / "run")
     assert any(".lora_" in name for name in saved(tmp_path / "further"))
     assert rmse(tmp_path / "further") == pytest.approx(first.summary["dev"]["rmse"], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_fold_of_a_lora_run_is_graded_by_a_lora_model_without_its_rows(encoders, tmp_path):
+    overrides = small("lora", encoders, train__max_steps=3) | LORA
+    humor_jax.train("lora", out=tmp_path / "run", overrides=overrides | {"data.folds": 2})
+    table, train = pd.read_csv(tmp_path / "run/out-of-fold.csv"), pd.read_csv(SAMPLE / "train.csv")
+    held_out = table.fold == 1
+    data = {"train": train[~held_out], "dev": FRAME}
+    alone = humor_jax.train("lora", data=data, out=tmp_path / "alone", overrides=overrides)
+    assert_close(table.pred[held_out].to_numpy(), alone.predict(train[held_out]).pred.values, 1e-4)
+
+
+@pytest.mark.slow
+def test_a_sweep_over_ranks_stores_adapters_of_each_rank(encoders, tmp_path):
+    grid = {"recipes": ["lora"], "grid": {"lora.rank": [1, 2]}}
+    overrides = small("lora", encoders, train__max_steps=2)
+    assert not humor_jax.sweep(grid, out=tmp_path, overrides=overrides).failures
+    runs = [path.parent for path in tmp_path.rglob("metrics.jsonl")]
+    assert sorted(len(saved(run)["encoder.layers.0.expand.lora_b"]) for run in runs) == [1, 2]
