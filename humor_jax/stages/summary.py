@@ -35,13 +35,15 @@ def summarise(job: Job, stage: Stage, run: RunFolder, figures: Summary) -> Summa
         if stage.lesson.held_back:  # An interval around the teacher's grades would be too narrow.
             summary["interval"] = None
     seconds = sum(found["wall_seconds"] for folder in earlier if (found := folder.summary))
+    # The run may validate on only some of dev, which would not be recognised as the task's.
+    whole_dev = job.source.read(stage.config.data.subtask, "dev") or splits.dev
     return summary | {
         "wall_seconds": round(figures["wall_seconds"] + seconds, 1),
         "precision": job.precision,
         "hardware": host.hardware(),
         "data": {
             "format": job.rules.format,
-            "kind": data_kind(job.source, splits.dev),
+            "kind": data_kind(job.source, whole_dev),
             "fingerprint": facts["data"]["fingerprint"],
             "train_rows": len(train),
             "funlines_rows": int(train.sources.sum()),

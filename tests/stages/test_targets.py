@@ -12,7 +12,7 @@ from humor_jax.config.recipes import load_recipe
 from humor_jax.data.rows import rows_from_frame
 from humor_jax.runs.stored import open_stored
 from humor_jax.stages.targets import for_rows
-from tests.support import TRAIN
+from tests.support import REAL_DATA, TRAIN, needs_data
 
 
 def texts(first, count=60, **columns):
@@ -84,3 +84,10 @@ def test_a_starting_model_on_the_same_scale_keeps_its_standardisation(run):
 def test_a_setting_for_texts_is_refused_with_edits(setting):
     with pytest.raises(HumorJaxError, match="holds edited headlines"):
         for_rows(load_recipe("fast", setting), TRAIN)
+
+
+@needs_data
+@pytest.mark.slow
+def test_a_copy_of_the_tasks_data_is_recognised_when_only_part_of_dev_is_used(tmp_path):
+    model = humor_jax.train("baseline", data=REAL_DATA, out=tmp_path, overrides={"data.limit": 64})
+    assert (model.summary["data"]["kind"], model.summary["data"]["dev_rows"]) == ("humicroedit", 64)
