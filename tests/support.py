@@ -44,6 +44,7 @@ def small(recipe, encoders, **changes):
         **{"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": 3e-3},
         **{"train.shapes": 1, "train.devices": 1, "train.log_every": 1},
     }
+    shrunk |= {"encoder.layers": 1} if getattr(encoder, "layers", None) else {}
     read = {key: value for key, value in shrunk.items() if not config.why_ignored(key)}
     return read | {key.replace("__", "."): value for key, value in changes.items()}
 

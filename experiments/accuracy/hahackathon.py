@@ -4,6 +4,7 @@ import argparse
 import json
 
 from experiments import RESULTS
+from experiments.accuracy.record import without_folders
 from humor_jax.analysis.statistics import bootstrap
 from humor_jax.analysis.tables import markdown
 from humor_jax.api.recorded_data import source_for
@@ -12,11 +13,12 @@ from humor_jax.files import require_vacant, write_json, write_text
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.runs.feature_cache import DiskStore
 from humor_jax.runs.held_out import unseen_split
-from humor_jax.runs.stored import open_stored
+from humor_jax.runs.stored import StoredModel, open_stored
 from humor_jax.runtime import host
 
 FOLDER = RESULTS / "hahackathon"
-RECIPES = "jokes-large", "jokes", "baseline"
+# "stack" is no recipe. It is what `humor-jax ensemble` makes of the two runs that follow it here.
+RECIPES = "stack", "jokes-lora", "jokes-large", "jokes", "baseline"
 # For each column of grades, its task and the metrics that are shown.
 TASKS = {"humor_rating": ("rating", ["rmse"]), "is_humor": ("detection", ["f1", "accuracy"])}
 
@@ -58,8 +60,10 @@ def main():
     facts = {"commit": options.commit, "test_rows": len(rows), "test_rows_left_out": left_out}
     # The run's time is not kept, because it depends on what the feature cache already held.
     kept = {key: value for key, value in stored.summary.items() if key != "wall_seconds"}
-    config = stored.config.model_dump(mode="json")
-    write_json(folder / "summary.json", {**facts, "test": test, **kept, "config": config})
+    summary = {**facts, "test": test, **kept}
+    if isinstance(stored, StoredModel):
+        summary["config"] = stored.config.model_dump(mode="json")
+    write_json(folder / "summary.json", without_folders(summary))
     print(test)
 
 
