@@ -17,7 +17,7 @@ from humor_jax.runs.stored import StoredModel, open_stored
 from humor_jax.runtime import host
 
 FOLDER = RESULTS / "hahackathon"
-# "stack" is no recipe. It is what `humor-jax ensemble` makes of the two runs that follow it here.
+# "stack" is not a recipe, but the ensemble of the runs of jokes-lora and jokes-large.
 RECIPES = "stack", "jokes-lora", "jokes-large", "jokes", "baseline"
 # For each column of grades, its task and the metrics that are shown.
 TASKS = {"humor_rating": ("rating", ["rmse"]), "is_humor": ("detection", ["f1", "accuracy"])}

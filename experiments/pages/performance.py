@@ -9,7 +9,6 @@ _WORK = {
     "train": "Steps of 32 rows",
     "score": "Scoring",
     "large-batch": "Large batches",
-    "lora": "LoRA steps of 32 rows",
     "choices": "Steps of 32 rows",
 }
 _SYSTEMS = {
@@ -61,10 +60,10 @@ def job_table(log):
     return work + markdown(headings, rows)
 
 
-def step_table(log):
+def step_table(log, stages=_WORK):
     """Tabulate the rows a second after compiling, or return None if the log has no such timing."""
     rows = []
-    for stage, work in _WORK.items():
+    for stage, work in stages.items():
         for precision, systems in log["stages"].get(stage, {}).items():
             for system, result in systems.items():
                 cells = rates(result, systems.get("humor-jax"), log["ceiling_flops"][precision])
@@ -91,7 +90,11 @@ def rates(result, ours, ceiling):
     ]
 
 
-TABLES = {"epoch": epoch_table, "jobs": job_table, "steps": step_table}
+def lora_table(log):
+    return step_table(log, {"lora": "Steps of 32 rows"})
+
+
+TABLES = {"epoch": epoch_table, "jobs": job_table, "steps": step_table, "lora": lora_table}
 
 
 def blocks():

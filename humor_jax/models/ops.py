@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 # At the default precision, a float32 product runs as TF32 on a GPU and as bfloat16 on a TPU.
 EXACT = jax.lax.Precision.HIGHEST
-# A matrix with at most this many columns, such as one of LoRA's, counts as narrow.
+# A weight is narrow if it has at most this many rows or columns, as LoRA's matrices do.
 _NARROW = 64
 
 

@@ -97,8 +97,11 @@ def kept_layers(config: EncoderConfig) -> int | None:
 def _misfits(config: Config, pretrained: Pretrained) -> Iterator[str]:
     for part in config.encoder_type, config.head_type:
         yield from part.misfits(config, pretrained.architecture)
-    if (kept := kept_layers(config.encoder)) and kept != pretrained.architecture.layers:
-        yield f"it has {pretrained.architecture.layers} layers, and encoder.layers is {kept}"
+    layers = pretrained.architecture.layers
+    if (kept := kept_layers(config.encoder)) and kept > layers:
+        yield f"it has {layers} layers, and encoder.layers is {kept}"
+    elif kept and kept < layers:  # Any other source was cut when it was opened.
+        yield f"encoder.layers is {kept}, and a model of train.init_from keeps all its {layers}"
     if isinstance(pretrained, HuggingFaceFolder | TokenizerOnly):
         if "context" in config.views.names and not pretrained.tokenizer.has_mask:
             yield "it has no mask token for views.feature=context. Use edit or original"

@@ -16,7 +16,7 @@ from humor_jax.files import PathLike, read_json
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.base import Pretrained
 from humor_jax.pretrained.huggingface import HuggingFaceFolder
-from humor_jax.pretrained.opening import open_pretrained, require_fit
+from humor_jax.pretrained.opening import kept_layers, open_pretrained, require_fit
 from humor_jax.pretrained.tensors import check_shapes
 from humor_jax.runs import manifest, migrations
 from humor_jax.runs.folder import RunFolder
@@ -140,12 +140,15 @@ def _has_trained_encoder(path: PathLike) -> bool:
 def _inheriting(config: Config, source: Config) -> Config:
     """Fill in the settings that `config` inherits from `source`, the config of `train.init_from`.
 
-    A recipe that sets any of `views`, `encoder` and `head` inherits only the encoder's name and
-    revision. Otherwise it inherits all three, and any LoRA, features and loss that it leaves unset.
+    A recipe that sets any of `views`, `encoder` and `head` inherits only the encoder's name,
+    revision and number of layers. Otherwise it inherits all three, and any LoRA, features and loss
+    that it leaves unset.
     """
     settings, theirs = config.model_dump(), source.model_dump()
     if config.model_fields_set & {"views", "encoder", "head"}:
         settings["encoder"] |= {key: theirs["encoder"][key] for key in ("name", "revision")}
+        if "layers" in settings["encoder"] and (layers := kept_layers(source.encoder)):
+            settings["encoder"]["layers"] = settings["encoder"]["layers"] or layers
     else:
         if source.head_type.solved:
             raise HumorJaxError("train.init_from needs a head that is trained by gradient.")

@@ -35,7 +35,7 @@ def summarise(job: Job, stage: Stage, run: RunFolder, figures: Summary) -> Summa
         if stage.lesson.held_back:  # An interval around the teacher's grades would be too narrow.
             summary["interval"] = None
     seconds = sum(found["wall_seconds"] for folder in earlier if (found := folder.summary))
-    # The run may validate on only some of dev, which would not be recognised as the task's.
+    # Humicroedit is recognised by its whole dev split, and the run may have used only a part.
     whole_dev = job.source.read(stage.config.data.subtask, "dev") or splits.dev
     return summary | {
         "wall_seconds": round(figures["wall_seconds"] + seconds, 1),

@@ -12,6 +12,7 @@ from humor_jax.data.sources import SAMPLE
 from humor_jax.models.families.known import FAMILIES
 from humor_jax.models.siamese import Siamese
 from humor_jax.pretrained.opening import open_pretrained, require_fit, reusing_encoders
+from humor_jax.runs.stored import open_stored
 from tests.support import GOLDEN, assert_close, small
 
 
@@ -68,3 +69,10 @@ def test_a_lora_run_on_the_lowest_layers_opens_and_exports_only_those(encoders, 
         grades = humor_jax.load(tmp_path / folder).score(dev.original, dev.edit)
         rmse = np.sqrt(np.mean((grades - dev.meanGrade) ** 2))
         assert rmse == pytest.approx(model.summary["dev"]["rmse"], abs=1e-5)
+
+    further = {"head": {"kind": "contrast"}, "views": {"feature": "edit"}}
+    further["train"] = {"init_from": tmp_path / "run", "max_steps": 1, "devices": 1}
+    humor_jax.train(further, data=SAMPLE, out=tmp_path / "further")
+    assert open_stored(tmp_path / "further").config.encoder.layers == 2
+    with pytest.raises(HumorJaxError, match=r"a model of train\.init_from keeps all its 2"):
+        humor_jax.train(further | {"encoder": {"layers": 1}}, data=SAMPLE, out=tmp_path / "fewer")
