@@ -45,13 +45,14 @@ def main():
     parser.add_argument("run")
     parser.add_argument("recipe", choices=RECIPES)
     parser.add_argument("--commit", required=True, help="the commit that trained the run")
+    parser.add_argument("--data", help="the data's folder, which an ensemble does not record")
     options = parser.parse_args()
     host.prepare()
     stored = open_stored(options.run)
     folder = FOLDER / f"{options.recipe}-{TASKS[stored.data.columns.grade][0]}"
     require_vacant(folder)
 
-    (rows,), left_out, _ = unseen_split(stored, source_for(stored, None), "test")
+    (rows,), left_out, _ = unseen_split(stored, source_for(stored, options.data), "test")
     (grades,) = open_scorer(stored).grade_rows([rows], DiskStore())
     write_text(folder / "test.csv", submissions.to_csv(rows, {"pred": grades}))
     # The grades are rounded as they are in the file, so that anyone can check the figures.
