@@ -53,7 +53,7 @@ def _weight_gradient(a: Array, grad: Array, result: DTypeLike) -> Array:
 def _narrow_weight_gradient(a: Array, grad: Array) -> Array:
     """Compute `a.T @ grad` on a CPU by transposing only the narrower of the two in memory.
 
-    For LoRA's matrices, that is several times as fast as XLA's product with a transposed operand.
+    XLA's product with a transposed operand is slow for LoRA's shapes, and cost 4% of a layer.
     """
     if grad.shape[1] < a.shape[1]:
         return jax.lax.optimization_barrier(_narrow_weight_gradient(grad, a)).T
