@@ -57,7 +57,7 @@ def _narrow_weight_gradient(a: Array, grad: Array) -> Array:
     """
     if grad.shape[1] < a.shape[1]:
         return jax.lax.optimization_barrier(_narrow_weight_gradient(grad, a)).T
-    return _product(_transposed_in_memory(a), grad, -1, -2, jnp.float32)
+    return _product(transposed_in_memory(a), grad, -1, -2, jnp.float32)
 
 
 def _product(a: Array, b: Array, a_axis: int, b_axis: int, result: DTypeLike) -> Array:
@@ -76,11 +76,11 @@ def _product_on_cpu(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
     That kernel returns float32, and does not accept a transposed left operand.
     """
     if a_axis == -2 and a.ndim == 2:
-        a, a_axis = _transposed_in_memory(a), -1
+        a, a_axis = transposed_in_memory(a), -1
     return _dot(a, b, a_axis, b_axis, preferred_element_type=jnp.float32)
 
 
-def _transposed_in_memory(x: Array) -> Array:
+def transposed_in_memory(x: Array) -> Array:
     """Make XLA write the transpose to memory, and not fold it into the product that reads it."""
     return jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from humor_jax.batching.batch import Tensor
-from humor_jax.models.ops import EXACT
+from humor_jax.models.ops import EXACT, transposed_in_memory
 
 
 class Transposed(NamedTuple):
@@ -23,5 +23,5 @@ class Transposed(NamedTuple):
     def product(self, x: Float[Array, "n inputs"]) -> Float[Array, "n outputs"]:
         # Without the barriers, XLA would fold both transposes into the product and swap its
         # operands back.
-        columns = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
+        columns = transposed_in_memory(x)
         return jax.lax.optimization_barrier(jnp.matmul(self.matrix, columns, precision=EXACT)).T
