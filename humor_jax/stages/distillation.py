@@ -167,14 +167,20 @@ def teach(lesson: Lesson, run: RunFolder, precision: str) -> NDArray:
             "The teacher has %s of %s rows left to grade.", f"{len(missing):,}", f"{len(keys):,}"
         )
         scorer = open_scorer(open_stored(lesson.teacher), precision)
-        refused, progress = scorer.too_long(missing), ProgressLog("The teacher is grading")
+        refused = scorer.too_long(missing)
         missing = [edit for edit in missing if edit not in refused]
-        for first in range(0, len(missing), _GRADED_AT_ONCE):
-            edits = missing[first : first + _GRADED_AT_ONCE]
-            entry = CacheEntry([keys[edit] for edit in edits], scorer.grades(edits))
-            store.add(name, entry)
-            known.update(zip(entry.keys, entry.pooled.tolist(), strict=True))
-            progress((first + len(edits)) / len(missing))
+        # A frozen teacher left the real edits' vectors in the feature cache when it was trained.
+        # The extra edits bypass that cache, since they would fill gigabytes that nothing reads.
+        real = set(lesson.real.train.edits)
+        for kind, vectors in ("real", store), ("extra", None):
+            rows = [edit for edit in missing if (edit in real) == (kind == "real")]
+            progress = ProgressLog(f"The teacher is grading the {kind} rows")
+            for first in range(0, len(rows), _GRADED_AT_ONCE):
+                edits = rows[first : first + _GRADED_AT_ONCE]
+                entry = CacheEntry([keys[edit] for edit in edits], scorer.grades(edits, vectors))
+                store.add(name, entry)
+                known.update(zip(entry.keys, entry.pooled.tolist(), strict=True))
+                progress((first + len(edits)) / len(rows))
 
     grades = [known.get(key) for key in keys.values()]
     write_json(path, {"lesson": lesson.fingerprint, "grades": grades})

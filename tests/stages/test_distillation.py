@@ -8,6 +8,7 @@ import humor_jax
 from humor_jax import HumorJaxError
 from humor_jax.data.invented import invent_edits
 from humor_jax.data.sources import SAMPLE
+from humor_jax.inference.jax_scorer import JaxScorer
 from humor_jax.inference.scorer import Scorer
 from humor_jax.runs.stored import open_stored
 from humor_jax.stages import distillation
@@ -102,13 +103,32 @@ def test_it_resumes_while_the_teacher_grades_and_while_the_student_trains(
         teacher.distill(tmp_path / "run", rows=96, overrides=student).summary["resumed_from"] == 3
     )
     teacher.distill(tmp_path / "unbroken", rows=96, overrides=student)
-    assert graded == [100, 100, 100, 56]  # Only the interrupted chunk was graded twice.
+    assert graded == [100, 60, 60, 96]  # Only the interrupted chunk was graded twice.
     assert_identical(*(open_stored(tmp_path / name).params for name in ("run", "unbroken")))
     kept = json.loads((tmp_path / "run/teacher-grades.json").read_text())["grades"]
     assert_close(
         np.array(kept[: len(TRAIN)]),
         teacher.predict(pd.read_csv(SAMPLE / "train.csv")).pred.to_numpy(),
     )
+
+
+@pytest.mark.slow
+def test_a_frozen_teacher_encodes_only_the_invented_edits_and_caches_none_of_them(
+    student, encoders, tmp_path, monkeypatch, cache
+):
+    teacher = humor_jax.train("fast", out=tmp_path / "teacher", overrides=small("fast", encoders))
+    vectors, encoded, pack = set(cache.glob("features/*/*")), [], JaxScorer.encoder_calls
+
+    def counting(scorer, views, *rest):
+        if scorer.config.encoder.frozen:
+            encoded.append(len(views.examples))
+        return pack(scorer, views, *rest)
+
+    monkeypatch.setattr(JaxScorer, "encoder_calls", counting)
+    teacher.distill(tmp_path / "student", rows=40, overrides=student)
+    assert encoded == [40]
+    added = set(cache.glob("features/*/*")) - vectors
+    assert added and all("teacher" in path.parent.name for path in added)
 
 
 @pytest.mark.slow
