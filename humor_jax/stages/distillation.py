@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from humor_jax.config.recipes import changed, flatten
-from humor_jax.config.schema import Config, DataConfig
+from humor_jax.config.schema import READING_KEYS, Config, DataConfig
 from humor_jax.data.columns import expected_columns
 from humor_jax.data.formats import read_table
 from humor_jax.data.invented import as_rows, invent_edits
@@ -48,7 +48,7 @@ def with_teachers_reading(config: Config, teacher: Stored) -> Config:
             f"The teacher also reads the column {features[0]}, which invented rows do not have."
         )
     own, usual, theirs = (
-        flatten(data.reading.model_dump(), "data.")
+        flatten(data.model_dump(include=set(READING_KEYS)), "data.")
         for data in (config.data, DataConfig(), reading_for(teacher))
     )
     keys = {key: value for key, value in theirs.items() if own[key] == usual[key]}
