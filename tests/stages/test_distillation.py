@@ -132,6 +132,22 @@ def test_a_frozen_teacher_encodes_only_the_invented_edits_and_caches_none_of_the
 
 
 @pytest.mark.slow
+def test_a_student_chooses_its_own_rows_and_takes_only_the_teachers_way_of_reading(
+    student, tmp_path
+):
+    (data := tmp_path / "data").mkdir()
+    train = pd.read_csv(SAMPLE / "train.csv")
+    files = {"train": train[:100], "train_funlines": train[100:]}
+    for name, frame in (files | {"dev": pd.read_csv(SAMPLE / "dev.csv")}).items():
+        frame.rename(columns={"meanGrade": "stars"}).to_csv(data / f"{name}.csv", index=False)
+    overrides = {"data.columns.grade": "stars"}
+    teacher = humor_jax.train("baseline", data=data, out=tmp_path / "teacher", overrides=overrides)
+    overrides = student | {"data.funlines": True, "data.dev_limit": 10}
+    used = teacher.distill(tmp_path / "student", rows=0, overrides=overrides).summary["data"]
+    assert (used["train_rows"], used["funlines_rows"], used["dev_rows"]) == (160, 60, 10)
+
+
+@pytest.mark.slow
 def test_the_student_of_a_refitted_teacher_is_never_judged_on_dev(student, tmp_path, cli):
     humor_jax.train(
         "baseline", data=SAMPLE, out=tmp_path / "teacher", overrides={"data.refit": True}

@@ -3,4 +3,4 @@ data: {funlines: true}
 views: {feature: edit}
 encoder: {name: sentence-transformers/all-MiniLM-L6-v2, dropout: 0}
 head: {kind: contrast}
-train: {epochs: 2, batch_size: 64, learning_rate: 1.0e-4, schedule: linear}
+train: {epochs: 2, batch_size: 64, learning_rate: 2.0e-4, schedule: linear}
