@@ -69,9 +69,13 @@ class Scorer(ABC):
         edits: Sequence[Edit],
         store: FeatureStore | None = None,
         features: NDArray | None = None,
+        progress: OnProgress | None = None,
     ) -> NDArray:
-        """Grade each edit on the model's scale. A frozen encoder reads and fills `store`."""
-        chunks, which = self._split(edits, store, features)
+        """Grade each edit on the model's scale. A frozen encoder reads and fills `store`.
+
+        Progress is logged, unless the caller passes its own `progress`.
+        """
+        chunks, which = self._split(edits, store, features, progress)
         parts = [self.compute(chunk, "grades") for chunk in chunks]
         grades = self.clip(_joined(parts))[which]
         if np.isnan(grades).any():
@@ -85,7 +89,7 @@ class Scorer(ABC):
 
     def embeddings(self, edits: Sequence[Edit], features: NDArray | None = None) -> NDArray:
         """Return the vector that the head reads for each edit."""
-        chunks, which = self._split(edits, None, features)
+        chunks, which = self._split(edits, None, features, None)
         return _joined([self.compute(chunk, "embeddings") for chunk in chunks])[which]
 
     def clip(self, grades: NDArray) -> NDArray:
@@ -113,7 +117,11 @@ class Scorer(ABC):
         return parse_text("a") if self.data.whole_texts else Edit("", "a", "", "b")
 
     def _split(
-        self, edits: Sequence[Edit], store: FeatureStore | None, features: NDArray | None
+        self,
+        edits: Sequence[Edit],
+        store: FeatureStore | None,
+        features: NDArray | None,
+        progress: OnProgress | None,
     ) -> tuple[list[Chunk], NDArray]:
         """Return chunks of the distinct edits, and each edit's index among those."""
         if features is None and self.features:
@@ -128,7 +136,7 @@ class Scorer(ABC):
         count = -(-len(firsts) // CHUNK)
         if count > 1:
             self._refuse_longest(edits)
-        progress, chunks = ProgressLog(f"Grading {len(firsts)} {self.noun}s"), []
+        progress, chunks = progress or ProgressLog(f"Grading {len(firsts)} {self.noun}s"), []
         # The chunks are of equal size, so that they usually share one compiled program.
         for number, places in enumerate(np.array_split(firsts, count)):
             own, report = [edits[i] for i in places], part_of(progress, number, count)

@@ -7,8 +7,9 @@ of unlabelled texts. `teach` has the teacher grade them. The ordinary fit then t
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -24,10 +25,11 @@ from humor_jax.data.seen import Seen
 from humor_jax.data.splits import Splits, TooLong
 from humor_jax.errors import HumorJaxError
 from humor_jax.files import read_json, write_json
-from humor_jax.inference.progress import ProgressLog
+from humor_jax.inference.progress import ProgressLog, part_of
+from humor_jax.inference.scorer import Scorer
 from humor_jax.inference.scorers import open_scorer
 from humor_jax.preprocessing import Edit
-from humor_jax.runs.feature_cache import CacheEntry, DiskStore
+from humor_jax.runs.feature_cache import CacheEntry, DiskStore, FeatureStore
 from humor_jax.runs.folder import RunFolder
 from humor_jax.runs.provenance import encoder_used
 from humor_jax.runs.readings import reading_for
@@ -150,7 +152,8 @@ def teach(lesson: Lesson, run: RunFolder, precision: str) -> NDArray:
     """Return the teacher's grade of each edit of the lesson, and keep them in the run's folder.
 
     The grades are also written to the cache as they are computed. An interrupted run, or another
-    student of the same teacher, then asks only for those that are missing.
+    student of the same teacher, then asks only for those that are missing. An edit that is too long
+    for the teacher gets NaN.
     """
     path = run.path / GRADES_FILE
     if path.exists() and (kept := read_json(path)).get("lesson") == lesson.fingerprint:
@@ -169,22 +172,38 @@ def teach(lesson: Lesson, run: RunFolder, precision: str) -> NDArray:
         scorer = open_scorer(open_stored(lesson.teacher), precision)
         refused = scorer.too_long(missing)
         missing = [edit for edit in missing if edit not in refused]
-        # A frozen teacher left the real edits' vectors in the feature cache when it was trained.
-        # The extra edits bypass that cache, since they would fill gigabytes that nothing reads.
         real = set(lesson.real.train.edits)
-        for kind, vectors in ("real", store), ("extra", None):
-            rows = [edit for edit in missing if (edit in real) == (kind == "real")]
-            progress = ProgressLog(f"The teacher is grading the {kind} rows")
-            for first in range(0, len(rows), _GRADED_AT_ONCE):
-                edits = rows[first : first + _GRADED_AT_ONCE]
-                entry = CacheEntry([keys[edit] for edit in edits], scorer.grades(edits, vectors))
-                store.add(name, entry)
-                known.update(zip(entry.keys, entry.pooled.tolist(), strict=True))
-                progress((first + len(edits)) / len(rows))
+        # Real edits reuse the encoder vectors that a frozen teacher cached in training. For extra
+        # edits only the grades are cached, since their vectors would fill gigabytes for no use.
+        for entry in chain(
+            _graded(scorer, [edit for edit in missing if edit in real], store, "real"),
+            _graded(scorer, [edit for edit in missing if edit not in real], None, "extra"),
+        ):
+            store.add(name, entry)
+            known.update(zip(entry.keys, entry.pooled.tolist(), strict=True))
 
     grades = [known.get(key) for key in keys.values()]
     write_json(path, {"lesson": lesson.fingerprint, "grades": grades})
     return np.array(grades, float).astype(np.float32)
+
+
+def _graded(
+    scorer: Scorer, edits: Sequence[Edit], vectors: FeatureStore | None, kind: str
+) -> Iterator[CacheEntry]:
+    """Grade the edits a part at a time, and yield each part's grades as an entry for the cache.
+
+    `vectors` is the cache of a frozen encoder's outputs, if any. `kind` labels the progress log.
+    """
+    progress = ProgressLog(f"The teacher is grading {len(edits):,} {kind} rows")
+    starts = range(0, len(edits), _GRADED_AT_ONCE)
+    for number, first in enumerate(starts):
+        part, report = (
+            edits[first : first + _GRADED_AT_ONCE],
+            part_of(progress, number, len(starts)),
+        )
+        grades = scorer.grades(part, vectors, progress=report)
+        yield CacheEntry([_digest(*edit) for edit in part], grades)
+        report(1)
 
 
 def _extra_edits(config: Config, tables: Sequence[Rows], seen: Seen) -> list[Edit]:
