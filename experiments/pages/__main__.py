@@ -6,7 +6,7 @@ import importlib
 from experiments import ROOT
 from experiments.pages import markers
 
-PAGES = ("api", "performance", "results", "paper-tables")
+PAGES = ("api", "distillation", "performance", "results", "paper-tables")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -94,6 +94,31 @@ def lora_table(log):
     return step_table(log, {"lora": "Steps of 32 rows"})
 
 
+def exports_table(log):
+    """Tabulate the log of `python -m experiments.speed.exports`, with a line for each system."""
+    one_edit, file, starts = (log["seconds"][k] for k in ("one_edit", "dev_file", "first_grade"))
+    systems = {  # The values are a system's name in the table, and its command in the log.
+        "pytorch": ("`fast` in PyTorch", None),
+        "Model.score": ("`fast` in JAX", "humor-jax score"),
+        "onnx": ("`fast` in ONNX", "score.py"),
+        "int8": ("`fast` in int8 ONNX", "score.py, int8"),
+        "student": ("`tiny` in int8 ONNX", "score.py, student"),
+    }
+    rows = [
+        [
+            name,
+            f"{log['megabytes'][key]:.1f}" if key in log["megabytes"] else "",
+            f"{1000 * one_edit[key]:.1f}",
+            f"{file['edits'] / file[key]:.0f}" if key in file else "not run",
+            f"{file['rmse'][key]:.4f}" if key in file else "not run",
+            f"{starts[command]:.1f}" if command else "not run",
+        ]
+        for key, (name, command) in systems.items()
+    ]
+    headings = ["System", "MB", "One edit, ms", "Dev file, rows/s", "Dev RMSE", "First grade, s"]
+    return markdown(headings, rows)
+
+
 TABLES = {"epoch": epoch_table, "jobs": job_table, "steps": step_table, "lora": lora_table}
 
 
@@ -105,4 +130,5 @@ def blocks():
     for block, table in TABLES.items():
         parts = [caption(log, name) + text for name, log in logs.items() if (text := table(log))]
         found[block] = "\n".join(parts) or "Not run.\n"
-    return found
+    exports = json.loads((RESULTS / "exports-fast.json").read_text())
+    return found | {"exports": exports_table(exports)}

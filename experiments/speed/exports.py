@@ -1,10 +1,13 @@
 """Time a model's exports beside PyTorch on this machine's CPU. Run nothing else meanwhile.
 
-    humor-jax export RUN onnx --format onnx
-    humor-jax export RUN int8 --format onnx --int8
-    python -m experiments.speed.exports RUN onnx int8
+    humor-jax export RUN out/onnx --format onnx
+    humor-jax export RUN out/int8 --format onnx --int8
+    humor-jax export STUDENT out/student --format onnx --int8
+    python -m experiments.speed.exports RUN out/onnx out/int8 out/student
 
-PyTorch runs the same model in float32, from text to grades. It encodes each distinct sequence once,
+STUDENT is a small model from `humor-jax distill`. It is timed beside the larger model RUN.
+
+PyTorch runs RUN's model in float32, from text to grades. It encodes each distinct sequence once,
 sorted by length, with SDPA. For one edit it runs eagerly. For the dev file it runs in whichever of
 three forms is fastest on a sample: eager, with weights packed for oneDNN, or compiled.
 """
@@ -15,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -34,6 +38,7 @@ from humor_jax.runs.stored import open_stored
 from humor_jax.runtime import host
 
 SEQUENCES_PER_CALL, SAMPLE = 64, 128
+EXPORTS = ("onnx", "int8", "student")
 
 
 def in_pytorch(grader, stored):
@@ -87,15 +92,18 @@ def take_turns(systems, rounds):
     return {name: median(seconds[name]) for name in systems}, results
 
 
+def grade_one(export, edit):
+    return export.grades([standalone.parse(edit.marked, edit.replacement)])
+
+
 def time_one_edit(options, eager, edits):
     model = humor_jax.load(options.run, warm=True)
-    onnx, int8 = standalone.Model(options.onnx), standalone.Model(options.int8)
     systems = {
         "pytorch": lambda edit: eager([edit]),
         "Model.score": lambda edit: model.score(edit.marked, edit.replacement),
-        "onnx": lambda edit: onnx.grades([standalone.parse(edit.marked, edit.replacement)]),
-        "int8": lambda edit: int8.grades([standalone.parse(edit.marked, edit.replacement)]),
     }
+    for name in EXPORTS:
+        systems[name] = partial(grade_one, standalone.Model(getattr(options, name)))
     take_turns(systems, [edits[-5:]])
     seconds, grades = take_turns(systems, [edits[i : i + 20] for i in range(0, options.calls, 20)])
     for name in "pytorch", "onnx":
@@ -107,7 +115,9 @@ def time_file(options, forms, dev):
     take_turns(forms, [[dev.edits[:SAMPLE]]])
     sample, _ = take_turns(forms, [[dev.edits[:SAMPLE]]])
     best = min(sample, key=sample.get)
-    systems = {"pytorch": forms[best], "int8": standalone.Model(options.int8).grades}
+    systems = {"pytorch": forms[best]}
+    for name in "int8", "student":
+        systems[name] = standalone.Model(getattr(options, name)).grades
     seconds, grades = take_turns(systems, [[dev.edits]] * options.passes)
     rmse = {name: dev.evaluate(grades[name])["rmse"] for name in systems}
     return seconds | {"pytorch_form": best, "sample": sample, "rmse": rmse, "edits": len(dev.edits)}
@@ -123,6 +133,7 @@ def time_first_grade(options, dev, scratch):
         ),
         "score.py": [sys.executable, options.onnx / "score.py", file],
         "score.py, int8": [sys.executable, options.int8 / "score.py", file],
+        "score.py, student": [sys.executable, options.student / "score.py", file],
     }
     systems = {
         name: lambda _, line=line: subprocess.run(line, cwd=ROOT, capture_output=True, check=True)
@@ -132,14 +143,18 @@ def time_first_grade(options, dev, scratch):
     return take_turns(systems, [[None]] * options.starts)[0]
 
 
+def megabytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    for name in "run", "onnx", "int8":
+    for name in "run", *EXPORTS:
         parser.add_argument(name, type=lambda path: Path(path).resolve())
     parser.add_argument("--calls", type=int, default=100, help="how many single edits to time")
-    parser.add_argument("--passes", type=int, default=1, help="how often to grade the dev file")
+    parser.add_argument("--passes", type=int, default=3, help="how often to grade the dev file")
     parser.add_argument("--starts", type=int, default=3, help="how often to start each command")
     parser.add_argument("--rows", type=int, help="how many dev rows to grade; default: all")
     parser.add_argument("--out", type=Path, help="default: experiments/results/exports-RUN.json")
@@ -163,6 +178,8 @@ def main():
         "One edit, Model.score over PyTorch eager": one_edit["pytorch"] / one_edit["Model.score"],
         "One edit, ONNX over PyTorch eager": one_edit["pytorch"] / one_edit["onnx"],
         "The dev file, int8 over tuned PyTorch": file["pytorch"] / file["int8"],
+        "One edit, the student over PyTorch eager": one_edit["pytorch"] / one_edit["student"],
+        "The dev file, the student over int8": file["int8"] / file["student"],
         "First grade, score.py over humor-jax score": (
             first_grade["humor-jax score"] / first_grade["score.py"]
         ),
@@ -172,6 +189,8 @@ def main():
         "encoder": Path(stored.config.encoder.name).name,
         "head": stored.config.head.kind,
         "views": stored.config.views.names,
+        "student_encoder": Path(open_stored(options.student).config.encoder.name).name,
+        "megabytes": {name: megabytes(getattr(options, name)) for name in EXPORTS},
         "hardware": host.hardware(),
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "vnni": "vnni" in Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else None,
