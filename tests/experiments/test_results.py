@@ -4,7 +4,7 @@ import pytest
 
 from experiments import GRIDS
 from experiments.accuracy import hahackathon, record, record_sweep
-from experiments.pages import markers, paper_tables, performance, results
+from experiments.pages import distillation, markers, paper_tables, performance, results
 from tests.support import REAL_DATA, needs_data
 
 
@@ -25,6 +25,10 @@ def test_the_pages_are_what_the_predictions_give():
 
 def test_the_page_agrees_with_the_results_on_whole_texts():
     assert markers.read("results")["hahackathon"] == hahackathon.table()
+
+
+def test_the_manual_shows_the_recorded_students():
+    assert markers.read("distillation") == distillation.blocks()
 
 
 def test_the_manual_shows_the_recorded_timings():
