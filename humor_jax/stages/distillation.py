@@ -197,10 +197,8 @@ def _graded(
     progress = ProgressLog(f"The teacher is grading {len(edits):,} {kind} rows")
     starts = range(0, len(edits), _GRADED_AT_ONCE)
     for number, first in enumerate(starts):
-        part, report = (
-            edits[first : first + _GRADED_AT_ONCE],
-            part_of(progress, number, len(starts)),
-        )
+        part = edits[first : first + _GRADED_AT_ONCE]
+        report = part_of(progress, number, len(starts))
         grades = scorer.grades(part, vectors, progress=report)
         yield CacheEntry([_digest(*edit) for edit in part], grades)
         report(1)
