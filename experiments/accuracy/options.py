@@ -6,10 +6,10 @@ Every run has the same seed, so it starts from the same head and sees the rows i
 """
 
 import argparse
-import csv
 from pathlib import Path
 
 from experiments import RESULTS
+from experiments.accuracy import record_sweep
 from humor_jax.config.recipes import load_recipe
 from humor_jax.runtime.allocator import restart_with_huge_pages
 from humor_jax.stages.recipe import train_recipe
@@ -52,10 +52,7 @@ def main() -> None:
             }
         )
         print(rows[-1], flush=True)
-    with TABLE.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    record_sweep.write(TABLE, list(rows[0]), rows)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,13 @@ def read(table):
         return list(csv.DictReader(file))
 
 
+def write(table, columns, lines):
+    with table.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(lines)
+
+
 def is_concluded(line):
     """Whether this candidate was selected on dev and, if the table has test columns, was tested."""
     tested = [line[column] for column in ("test_rmse", "test_accuracy") if column in line]
@@ -35,10 +42,7 @@ def keep(new, table, note=""):
     kept += [line for line in lines if line["row"] in concluded]
     order = list(dict.fromkeys(line["row"] for line in lines + kept))
     columns = dict.fromkeys(column for line in lines + kept for column in line)
-    with table.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(sorted(kept, key=lambda line: order.index(line["row"])))
+    write(table, columns, sorted(kept, key=lambda line: order.index(line["row"])))
 
 
 def main():

@@ -9,7 +9,6 @@ Each student is the recipe `tiny`, with the same seed. Finished students are not
 """
 
 import argparse
-import csv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,10 +80,7 @@ def main():
     parser.add_argument("runs", type=Path, help="the folder of the teachers; students go there too")
     runs = parser.parse_args().runs.resolve()
     lines = [train(runs, name) for name in TRIALS]
-    with TABLE.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(lines[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(lines)
+    record_sweep.write(TABLE, list(lines[0]), lines)
 
 
 if __name__ == "__main__":
